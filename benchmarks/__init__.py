@@ -1,0 +1,1 @@
+"""Benchmarks: run `python -m benchmarks`, or one topic as `python -m benchmarks.<topic>`."""

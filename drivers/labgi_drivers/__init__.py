@@ -1,0 +1,1 @@
+"""Device protocols, and drivers for GenICam cameras, NI-DAQ cards and SLMs."""

@@ -1,0 +1,1 @@
+"""From patterns and buckets to a checked ghost image."""

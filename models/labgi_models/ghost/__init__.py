@@ -1,0 +1,1 @@
+"""Ghost imaging estimators and networks."""

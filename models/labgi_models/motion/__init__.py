@@ -1,0 +1,1 @@
+"""Frame merging (FMA): find the motion of the object, and undo it."""

@@ -1,0 +1,1 @@
+"""Light and objects, generated once for both training and the simulated bench."""

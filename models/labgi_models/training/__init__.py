@@ -1,0 +1,1 @@
+"""Training recipes for every shipped network, and the loop that runs them."""
