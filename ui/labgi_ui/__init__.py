@@ -1,1 +1,3 @@
-"""The Qt window."""
+"""The window. Importing this package loads torch first: after PyQt6, torch fails to load on Windows."""
+
+import torch  # noqa: F401
