@@ -1,0 +1,1 @@
+"""The files that labs already have, and the files that labgi writes."""

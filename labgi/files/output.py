@@ -1,0 +1,84 @@
+"""Writing a file whole or not at all, and never over another unasked."""
+
+import csv
+import json
+import os
+import secrets
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, is_dataclass
+from enum import Enum
+from math import isfinite
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from labgi.errors import LabgiError
+
+
+def check_output(path: Path, overwrite: bool = False, suffixes: Sequence[str] = ()) -> None:
+    """Refuse an output that could not be written. Call it before long work."""
+    if suffixes and path.suffix.lower() not in suffixes:
+        raise LabgiError(f"{path}: the suffix picks the format. Use one of {', '.join(suffixes)}.")
+    if path.is_dir():
+        raise LabgiError(f"{path} is a folder. Give the name of a file.")
+    if path.exists() and not overwrite:
+        raise LabgiError(f"{path} already exists. Choose another name, or replace it with --overwrite.")
+
+
+@contextmanager
+def new_file(path: Path, overwrite: bool = False) -> Iterator[Path]:
+    """Yield a temporary path, with the same suffix, that becomes `path` if the block succeeds."""
+    check_output(path, overwrite)
+    partial = path.with_name(f".partial-{secrets.token_hex(4)}{path.suffix.lower()}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield partial
+        with partial.open("r+b") as file:
+            os.fsync(file.fileno())
+        if not overwrite:
+            path.touch(exist_ok=False)  # another program may have taken the name meanwhile
+        partial.replace(path)
+    except OSError as error:
+        raise LabgiError(f"{path} could not be written: {error.strerror or error}.") from error
+    finally:
+        if partial.exists():
+            partial.unlink()
+
+
+def plain(value: Any) -> Any:
+    """`value` in JSON's own types. JSON has no NaN or infinity, so those become null."""
+    match value:
+        case Enum():
+            return plain(value.value)
+        case None | bool() | int() | str():
+            return value
+        case np.ndarray() | np.generic():
+            return plain(value.tolist())
+        case float():
+            return value if isfinite(value) else None
+        case Mapping():
+            return {str(key): plain(item) for key, item in value.items()}
+        case list() | tuple() | range():
+            return [plain(item) for item in value]
+    return plain(asdict(value)) if is_dataclass(value) and not isinstance(value, type) else str(value)
+
+
+def to_json(value: object) -> str:
+    return json.dumps(plain(value), indent=2)
+
+
+def write_csv(
+    path: Path, header: Sequence[str], rows: Iterable[Iterable[object]], overwrite: bool = False
+) -> None:
+    """Write a table that a spreadsheet opens with its text left as text."""
+    with new_file(path, overwrite) as partial, partial.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file)
+        writer.writerow(map(_inert, header))
+        writer.writerows(map(_inert, row) for row in rows)
+
+
+def _inert(cell: object) -> object:
+    is_formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{cell}" if is_formula else cell
