@@ -1,5 +1,9 @@
-"""The errors that devices raise."""
+"""The failures of a device."""
 
 
 class DeviceError(Exception):
-    """A device failed. The message names the device, the cause and the cure."""
+    """A device failed or refused a setting. The message names the cause and the cure."""
+
+
+class DataLostError(DeviceError):
+    """The device lost count, as after a buffer overflow. It works again after `stop` and `start`."""

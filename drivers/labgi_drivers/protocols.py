@@ -1,0 +1,178 @@
+"""What a camera, a bucket detector, a shot clock, a modulator and an analog output must do.
+
+Rules for every device:
+
+- Its constructor only stores its frozen settings. One thread makes every later call, `open` to `close`.
+- `open` applies the settings and returns them as read back. `close` releases everything, is safe after a
+  failed `open` or an unplugging, may be repeated, and never raises. A closed device can be opened again.
+- Every wait has a time limit, and every expected failure is a `DeviceError`.
+- It reports only its own counter and its own time. Pairing is not its job.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+Trigger = Literal["clock", "camera", "software", "free"]
+"""What starts an exposure: a wire from the shot clock (the rig's own, or an external one), a wire from the
+reference camera's exposure output, a call of `trigger()`, or the device's own timer."""
+
+DeviceKind = Literal["camera", "detector", "clock", "modulator", "output"]
+
+
+@dataclass(frozen=True, slots=True)
+class Timing:
+    """The timing that all devices of a rig share."""
+
+    rate_hz: float  # when shots are fired one at a time, an upper limit
+    exposure_us: float  # cameras expose, and detectors average, for this long after each trigger
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class DeviceInfo:
+    name: str  # for messages: model and serial number
+    settings: Mapping[str, Any] = field(default_factory=dict)  # as read back; JSON values only
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class CameraInfo(DeviceInfo):
+    shape: tuple[int, int]
+    bit_depth: int  # pixels run from 0 to 2**bit_depth - 1: uint8 up to 8 bits, otherwise uint16
+    trigger: Trigger
+    max_rate_hz: float | None = None
+    rate_hz: float | None = None  # of a free-running camera
+    timestamps: bool = False  # whether `Frames.times_s` is given; only for a clock that never wraps
+    id_period: int | None = None  # ids repeat after this many frames: 65535 on GigE
+    first_id: int | None = None  # the id of the first frame after `start`, where that is known
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class DetectorInfo(DeviceInfo):
+    trigger: Trigger
+    limits: tuple[float, float] | None = None  # where the input clips; None for a photon counter
+    unit: str = "V"
+    monitor: bool = False  # whether `Readings.monitor` is given
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ClockInfo(DeviceInfo):
+    rate_hz: float  # after the card's rounding
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ModulatorInfo(DeviceInfo):
+    shape: tuple[int, int]  # the largest pattern that fits, in macro-pixels
+    settle_ms: float  # the sequencer waits this long between `show` and the shot
+    refresh_hz: float | None = None  # exposures are rounded up to whole periods of it
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class OutputInfo(DeviceInfo):
+    limits_v: tuple[float, float]
+
+
+@dataclass(frozen=True, slots=True)
+class Frames:
+    """Whole frames, oldest first, owned by the caller. A lost or incomplete frame leaves a jump in `ids`."""
+
+    pixels: NDArray[Any]  # (N, H, W)
+    ids: NDArray[np.int64]  # (N,), the camera's own counter, wraps included
+    times_s: NDArray[np.float64] | None = None  # (N,), on the camera's own clock
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+
+@dataclass(frozen=True, slots=True)
+class Readings:
+    """One value for each of a run of consecutive triggers, averaged over the exposure."""
+
+    first: int  # the number of triggers between `start` and the first of these
+    bucket: NDArray[np.float64]  # (N,)
+    clipped: NDArray[np.bool_]  # (N,), whether any sample of the exposure reached the input's limits
+    monitor: NDArray[np.float64] | None = None  # (N,), the laser's power
+
+    def __len__(self) -> int:
+        return len(self.bucket)
+
+
+class Device(Protocol):
+    def open(self, timing: Timing) -> DeviceInfo: ...
+
+    def close(self) -> None: ...
+
+
+class Sensor(Device, Protocol):
+    """A device that gives one record for each trigger."""
+
+    def start(self) -> None:
+        """Discard anything waiting, and return once the next trigger will be answered."""
+
+    def trigger(self) -> None:
+        """Begin one exposure. Called only where the trigger is "software"."""
+
+    def read(self, timeout_s: float) -> Frames | Readings:
+        """Return what has arrived as soon as there is any, or an empty block after `timeout_s` (0: at once).
+
+        Raises `DataLostError` where records were lost without a trace in the device's counter.
+        """
+
+    def stop(self) -> None: ...
+
+
+class Camera(Sensor, Protocol):
+    def open(self, timing: Timing) -> CameraInfo: ...
+
+    def read(self, timeout_s: float) -> Frames: ...
+
+
+class Detector(Sensor, Protocol):
+    def open(self, timing: Timing) -> DetectorInfo: ...
+
+    def read(self, timeout_s: float) -> Readings: ...
+
+
+class Clock(Device, Protocol):
+    """The one source of triggers. `fire` may be called whenever the pulse train is not running."""
+
+    def open(self, timing: Timing) -> ClockInfo: ...
+
+    def start(self) -> None:
+        """Begin the pulse train. Its first pulse leaves during this call."""
+
+    def stop(self) -> None: ...
+
+    def fire(self) -> None:
+        """Send exactly one pulse, during this call."""
+
+
+class Modulator(Device, Protocol):
+    def open(self, timing: Timing) -> ModulatorInfo: ...
+
+    def show(self, pattern: NDArray[np.float32], timeout_s: float) -> None:
+        """Return once the pattern is confirmed on the panel, without waiting for it to settle.
+
+        `pattern` is (h, w) in macro-pixels, from 0 to 1: dark to bright, or a phase of 0 to 2π.
+        """
+
+
+class AnalogOutput(Device, Protocol):
+    """Drives a phase-stepping piezo."""
+
+    def open(self, timing: Timing) -> OutputInfo: ...
+
+    def write(self, volts: float) -> None:
+        """Raises `DeviceError` outside `limits_v`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Driver:
+    """One entry of a table of drivers. A rig file chooses it with `driver = name`."""
+
+    kind: DeviceKind
+    name: str
+    settings: type[Any]  # a frozen dataclass of the rig file's keys; ValueError from it refuses a value
+    create: Callable[[Any], Device]  # from those settings
