@@ -152,10 +152,10 @@ class Clock(Device, Protocol):
 class Modulator(Device, Protocol):
     def open(self, timing: Timing) -> ModulatorInfo: ...
 
-    def show(self, pattern: NDArray[np.float32], timeout_s: float) -> None:
+    def show(self, levels: NDArray[np.uint8], timeout_s: float) -> None:
         """Return once the pattern is confirmed on the panel, without waiting for it to settle.
 
-        `pattern` is (h, w) in macro-pixels, from 0 to 1: dark to bright, or a phase of 0 to 2π.
+        `levels` is (h, w) in macro-pixels. Level L transmits L/255, or delays the light by 2πL/256.
         """
 
 

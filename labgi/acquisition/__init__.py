@@ -1,0 +1,1 @@
+"""From devices to paired shots in a ring buffer."""

@@ -1,0 +1,143 @@
+"""What turns raw shots into patterns and buckets. Rings and sessions stay raw, so it can be changed later."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import TypeAdapter
+from scipy import ndimage
+
+from labgi.acquisition.registration import Registration
+from labgi.acquisition.shots import BUCKET, FRAME, MONITOR, OBJECT_FRAME, PATTERN, Shots
+from labgi.errors import LabgiError
+
+PatternLookup = Callable[[NDArray[np.int64]], NDArray[Any]]
+"""From places in an SLM's sequence to the intensity that fell on the object, (N, H, W)."""
+
+_DARK_MONITOR = 1e-3  # volts; below it the laser is off, and dividing would only amplify noise
+
+
+class Region(NamedTuple):
+    top: int
+    left: int
+    height: int
+    width: int
+
+    def of(self, images: NDArray[Any]) -> NDArray[Any]:
+        rows, columns = images.shape[-2:]
+        if min(self) < 0 or not (
+            0 < self.height <= rows - self.top and 0 < self.width <= columns - self.left
+        ):
+            raise LabgiError(
+                f"The region {list(self)} (top, left, height, width) does not fit in frames of "
+                f"{rows}×{columns}. Choose one inside the frame."
+            )
+        return images[..., self.top : self.top + self.height, self.left : self.left + self.width]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Calibration:
+    region: Region | None = None  # of the reference frame, after registration
+    binning: int = 1
+    bucket_region: Region | None = None  # of the object camera's frame
+    dark: NDArray[np.float32] | None = None
+    hot: NDArray[np.bool_] | None = None
+    object_dark: NDArray[np.float32] | None = None
+    bucket_offset: float | None = None
+    monitor_offset: float = 0.0
+    lag: int | None = None  # measured; the pipeline uses it in place of a search
+    registration: Registration | None = None
+    settle_ms: float | None = None  # measured; replaces the SLM's own setting
+    grey_table: NDArray[np.uint8] | None = None  # (256,), the SLM levels that give even steps of brightness
+    measured: Mapping[str, str] = field(default_factory=dict)  # when each part was measured, in ISO 8601
+
+    def __post_init__(self) -> None:
+        if self.binning < 1:
+            raise LabgiError(f"Binning must be 1 or more, not {self.binning}.")
+
+    def measurement(
+        self, shots: Shots, lookup: PatternLookup | None = None
+    ) -> tuple[NDArray[Any], NDArray[np.float64]]:
+        return self.patterns(shots, lookup), self.buckets(shots)
+
+    def patterns(self, shots: Shots, lookup: PatternLookup | None = None) -> NDArray[Any]:
+        """Measured patterns where there is a reference camera, and otherwise computed ones."""
+        if FRAME not in shots.channels:
+            if lookup is None:
+                raise LabgiError("These shots have neither reference frames nor a pattern sequence.")
+            return self.cropped(lookup(shots.channels[PATTERN]))
+        frames = self.corrected(shots.channels[FRAME])
+        if self.registration is not None and OBJECT_FRAME in shots.channels:
+            frames = self.registration.apply(frames, shots.channels[OBJECT_FRAME].shape[1:])
+        return self.cropped(frames)
+
+    def buckets(self, shots: Shots) -> NDArray[np.float64]:
+        channels = shots.channels
+        if BUCKET in channels:
+            buckets = channels[BUCKET] - (self.bucket_offset or 0.0)
+        elif OBJECT_FRAME in channels:
+            buckets = self._summed(channels[OBJECT_FRAME])
+            if self.object_dark is not None:
+                buckets -= self._summed(self.object_dark)
+        else:
+            raise LabgiError("These shots have no bucket. Add a [bucket] or an [object_camera] to the rig.")
+        # Measured patterns carry the laser's drift just as the buckets do; computed ones do not.
+        if MONITOR in channels and FRAME not in channels:
+            power = np.abs(channels[MONITOR] - self.monitor_offset)
+            buckets = buckets / np.where(power > _DARK_MONITOR, power, 1.0)
+        return np.asarray(buckets, np.float64)
+
+    def corrected(self, frames: NDArray[Any]) -> NDArray[Any]:
+        """Frames less the dark frame, each hot pixel replaced by its nearest good neighbour."""
+        if self.dark is None:
+            return frames
+        if self.dark.shape != frames.shape[-2:]:
+            raise LabgiError("The dark frame was taken with another camera region. Take it again.")
+        frames = np.subtract(frames, self.dark, dtype=np.float32)
+        if self.hot is not None:
+            frames[..., self.hot] = frames[..., self._neighbours[0], self._neighbours[1]]
+        return frames
+
+    def cropped(self, images: NDArray[Any]) -> NDArray[Any]:
+        """The region of images (..., H, W), averaged over bins. Rows and columns left over are dropped."""
+        images = images if self.region is None else self.region.of(images)
+        step = self.binning
+        if step == 1:
+            return images
+        rows, columns = (size // step * step for size in images.shape[-2:])
+        if not rows or not columns:
+            raise LabgiError(
+                f"Binning by {step} leaves nothing of the region. Lower it, or widen the region."
+            )
+        # Strided sums are several times faster than a mean over two inner axes.
+        lines = sum(images[..., k:rows:step, :columns].astype(np.float32) for k in range(step))
+        return np.asarray(sum(np.asarray(lines)[..., k::step] for k in range(step))) / np.float32(step**2)
+
+    def to_record(self) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
+        """JSON values and arrays, by name, for a session."""
+        parts = {each.name: getattr(self, each.name) for each in fields(self)}
+        arrays = {name: value for name, value in parts.items() if isinstance(value, np.ndarray)}
+        values = {name: value for name, value in parts.items() if name not in arrays}
+        return TypeAdapter(dict[str, Any]).dump_python(values, mode="json"), arrays
+
+    @classmethod
+    def from_record(cls, values: Mapping[str, Any], arrays: Mapping[str, NDArray[Any]]) -> "Calibration":
+        types = {each.name: each.type for each in fields(cls)}
+        parts: dict[str, Any] = {
+            name: TypeAdapter(types[name]).validate_python(value)
+            for name, value in values.items()
+            if value is not None
+        }
+        return cls(**parts, **arrays)  # type: ignore[arg-type]
+
+    def _summed(self, frames: NDArray[Any]) -> NDArray[np.float64]:
+        frames = frames if self.bucket_region is None else self.bucket_region.of(frames)
+        return np.asarray(frames.sum(axis=(-2, -1), dtype=np.float64))
+
+    @cached_property
+    def _neighbours(self) -> NDArray[np.int32]:
+        nearest = ndimage.distance_transform_edt(self.hot, return_distances=False, return_indices=True)
+        return np.asarray(nearest[:, self.hot])
