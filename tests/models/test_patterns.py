@@ -79,7 +79,7 @@ def test_fourier_patterns_are_a_complete_basis_of_single_rising_frequencies(shap
 
 def test_far_field_matches_the_transform_of_the_finely_sampled_mask():
     sequence = PatternSequence("phase", (8, 6), "far-field", zero_order_px=1.2)
-    mask = np.kron(np.exp(2j * np.pi * sequence.levels(4)[0] / 256), np.ones((32, 32)))
+    mask = np.kron(np.exp(2j * np.pi * sequence.shown(4)[0]), np.ones((32, 32)))
     exact = np.abs(np.fft.fftshift(np.fft.fft2(mask, (512, 384)))) ** 2 / 32**4 / 48
     exact = exact[256 - 8 : 256 + 8, 192 - 6 : 192 + 6]
     exact[7:10, 6] = exact[8, 5:8] = 0

@@ -4,12 +4,12 @@ import numpy as np
 import scipy.fft
 from numpy.typing import NDArray
 
-_PHASORS = np.exp(2j * np.pi * np.arange(256) / 256).astype(np.complex64)
+_PHASORS = np.exp(2j * np.pi * np.arange(256) / 255).astype(np.complex64)
 _PIXELS_AT_ONCE = 2**17  # keeps the complex field in the processor's cache
 
 
 def far_field(levels: NDArray[np.uint8], oversample: int, zero_order_px: float) -> NDArray[np.float32]:
-    """Fraunhofer intensity of evenly lit masks (N, H, W) of square cells, with level 256 standing for 2π.
+    """Fraunhofer intensity of evenly lit masks (N, H, W) of square cells, with level 255 standing for 2π.
 
     The result spans the central diffraction order, λf / (cell width) across, with the axis at pixel
     (rows // 2, columns // 2). Random masks give a mean near 1 at the centre. The light that a real SLM leaves

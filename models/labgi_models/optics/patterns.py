@@ -26,7 +26,7 @@ LARGEST_SIDE = 4096
 class PatternSequence:
     """An endless numbered sequence of 8-bit patterns.
 
-    In amplitude mode level L transmits L/255 of the light; in far-field mode it delays it by 2πL/256.
+    In amplitude mode level L transmits L/255 of the light; in far-field mode it delays it by 2πL/255.
 
     Patterns come in sets of `set_size`, counting inverses. A basis or a stack starts again after each set
     (by default, when it is used up). A random set is shown `set_repeats` times and then drawn anew: the
@@ -94,13 +94,16 @@ class PatternSequence:
         levels ^= (index % 2 * 255).astype(np.uint8)[:, None, None]
         return levels
 
+    def shown(self, numbers: ArrayLike) -> NDArray[np.float32]:
+        """`levels` from 0 to 1, as a modulator takes them."""
+        shown: NDArray[np.float32] = np.divide(self.levels(numbers), 255, dtype=np.float32)
+        return shown
+
     def intensity(self, numbers: ArrayLike) -> NDArray[np.float32]:
         """The light that these patterns put on the object, (N, *image_shape)."""
-        levels = self.levels(numbers)
         if self.mode == "far-field":
-            return far_field(levels, self.oversample, self.zero_order_px)
-        light: NDArray[np.float32] = np.divide(levels, 255, dtype=np.float32)
-        return light
+            return far_field(self.levels(numbers), self.oversample, self.zero_order_px)
+        return self.shown(numbers)
 
     def _distinct(self, index: NDArray[np.int64]) -> Levels:
         if self.kind == "hadamard":
