@@ -1,0 +1,1 @@
+"""Fringe denoising and phase analysis on tensors."""

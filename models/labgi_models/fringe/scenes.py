@@ -1,0 +1,136 @@
+"""Fringe images as real benches save them, for training a network that works outside the protocols."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Generator, Tensor
+
+from labgi_models.fringe.protocols import Pair, exposed, paper_speckle, speckle_frames, uneven_beam
+from labgi_models.fringe.smoothing import gaussian_blur
+from labgi_models.optics.interferograms import as_phase, ideal_fringes, random_plane, random_surface, uniform
+
+Shape = tuple[int, int]
+
+
+def _chance(generator: Generator, probability: float) -> bool:
+    return uniform(generator) < probability
+
+
+def _log_uniform(generator: Generator, low: float, high: float) -> float:
+    return low * math.pow(high / low, uniform(generator))
+
+
+def _clouds(shape: Shape, cell_px: float, generator: Generator) -> Tensor:
+    """Noise of about unit variance that is smooth over `cell_px`."""
+    cells = torch.randn(1, 1, *(int(side / cell_px) + 2 for side in shape), generator=generator)
+    return F.interpolate(cells, shape, mode="bicubic", align_corners=True)[0, 0]
+
+
+def _radius_squared(shape: Shape, smallest: float, largest: float, generator: Generator) -> Tensor:
+    """1 on the rim of a random ellipse, whose half-axes are given in image sides."""
+    radius = uniform(generator, smallest, largest)
+    down, across = (
+        (torch.linspace(0, 1, side) - uniform(generator, 0.2, 0.8)) / (radius * uniform(generator, 0.75, 1.3))
+        for side in shape
+    )
+    return down[:, None] ** 2 + across**2
+
+
+def _phase(shape: Shape, period_px: float, generator: Generator) -> Tensor:
+    surface = random_surface(shape, generator)
+    if _chance(generator, 0.15):  # a carrier
+        surface += random_plane(shape, generator) * _log_uniform(generator, 3, 60)
+    if _chance(generator, 0.25):  # a blister over a debond: dense rings among broad fringes
+        blister = (1 - _radius_squared(shape, 0.12, 0.45, generator)).clamp(min=0)
+        surface += blister ** uniform(generator, 1, 2) * uniform(generator, -6, 6)
+    if _chance(generator, 0.15):  # a crease
+        surface += torch.tanh(random_plane(shape, generator) * uniform(generator, 4, 25)) * uniform(generator)
+    phase = as_phase(surface, period_px, generator)
+    if _chance(generator, 0.3):  # real fringes waver
+        phase += _clouds(shape, period_px * uniform(generator, 1.5, 4), generator) * uniform(
+            generator, 0, 0.5
+        )
+    if _chance(generator, 0.12):  # a crack
+        phase += (random_plane(shape, generator) > 0) * uniform(generator, 0, 2 * math.pi)
+    return phase
+
+
+def _aperture(shape: Shape, generator: Generator) -> Tensor:
+    """1 on the object, 0 beside it and in shadows."""
+    inside = torch.ones(shape)
+    if _chance(generator, 0.22):
+        inside *= _radius_squared(shape, 0.35, 0.7, generator) < 1
+    if _chance(generator, 0.1):
+        inside *= random_plane(shape, generator) < 0.15
+    if _chance(generator, 0.05):
+        inside *= _radius_squared(shape, 0.06, 0.2, generator) > 1
+    return inside
+
+
+def _markings(shape: Shape, generator: Generator) -> Tensor:
+    """Patches of another reflectivity: paint, inlays, labels."""
+    patches = _clouds(shape, _log_uniform(generator, 8, 80), generator) > uniform(generator, 0, 1.5)
+    return 1 + patches * uniform(generator, -0.5, 1.5)
+
+
+def _subtracted(phase: Tensor, light: Tensor, grain_px: float, generator: Generator) -> Tensor:
+    correlation = 1 - 0.45 * uniform(generator) ** 2
+    frames = torch.cat(speckle_frames(phase, grain_px, correlation, generator)) * light
+    level = _log_uniform(generator, 15, 110)
+    before, after = exposed(frames, level, level * _log_uniform(generator, 0.01, 0.12), generator)
+    form = uniform(generator)
+    if form < 0.2:
+        return (after - before).square()
+    return (after - before).clamp(min=0) if form < 0.27 else (after - before).abs()
+
+
+def _averaged(fringes: Tensor, light: Tensor, grain_px: float, generator: Generator) -> Tensor:
+    """A plain interferogram, or speckle fringes averaged over frames or pixels: mild noise on a pedestal."""
+    shape = (fringes.shape[0], fringes.shape[1])
+    pedestal = _log_uniform(generator, 0.03, 1.5)
+    image = (pedestal + (fringes + 0.005) ** uniform(generator, 0.45, 1.2)) * light
+    contrast = _log_uniform(generator, 0.03, 0.5) / (1 + pedestal)
+    image *= 1 + contrast * _clouds(shape, grain_px, generator)
+    image *= 1 + contrast * uniform(generator, 0, 0.4) * _clouds(shape, 3 * grain_px, generator)
+    return image + torch.randn(shape, generator=generator) * _log_uniform(generator, 0.002, 0.08)
+
+
+def _saved(image: Tensor, grain_px: float, generator: Generator) -> Tensor:
+    """What acquisition programs do to a picture: smoothing, gamma, a raised black, clipping, few levels."""
+    if _chance(generator, 0.3):
+        image = gaussian_blur(image, grain_px * uniform(generator, 0.25, 0.7))
+    image = image.clamp(min=0) / image.square().mean().sqrt()
+    if _chance(generator, 0.2):
+        image = image ** uniform(generator, 0.5, 1.3)
+    if _chance(generator, 0.25):
+        image += uniform(generator, -0.15, 0.7)
+    levels = _log_uniform(generator, 60, 255)
+    white = float(image.max()) * (uniform(generator, 0.5, 1) if _chance(generator, 0.4) else 1)
+    return ((image / white).clamp(0, 1) * levels).round()
+
+
+def real_fringes(shape: Shape, generator: Generator) -> Pair:
+    """One of: subtraction speckle, a plain interferogram, or either with no fringes at all."""
+    grain = _log_uniform(generator, 1, 5)
+    kind = uniform(generator)
+    grains_per_fringe = _log_uniform(generator, 3, 24)
+    phase = _phase(shape, max(grain * grains_per_fringe, 4.5), generator)
+    inside = _aperture(shape, generator)
+    light = uneven_beam(shape, generator, 0.55) * (inside + (1 - inside) * 0.15 * uniform(generator) ** 3)
+    light *= 1 + uniform(generator, 0, 0.12) * _clouds(shape, uniform(generator, 30, 100), generator)
+    fringes = ideal_fringes(phase)
+    clean = fringes * inside
+    if _chance(generator, 0.14):  # no fringes: mid-grey, with the object's markings as they are
+        markings = _markings(shape, generator) if _chance(generator, 0.35) else torch.ones(shape)
+        phase, fringes = torch.full(shape, uniform(generator, 1, math.pi)), torch.full(shape, 0.5)
+        light, clean = light * markings, (0.5 * inside * markings / markings.mean()).clamp(max=1)
+    elif _chance(generator, 0.06):
+        light *= _markings(shape, generator).sqrt()
+    if kind < 0.6:
+        image = _subtracted(phase, light, grain, generator)
+    elif kind < 0.67:
+        image = light * paper_speckle(phase, uniform(generator, 1, 150), uniform(generator, 0, 50), generator)
+    else:
+        image = _averaged(fringes, light, grain, generator)
+    return Pair(_saved(image, grain, generator), clean)

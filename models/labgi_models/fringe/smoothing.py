@@ -1,0 +1,22 @@
+"""Gaussian smoothing, for the generators, the filters and the quality maps."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+def gaussian_blur(images: Tensor, sigma_px: float) -> Tensor:
+    """Blur the last two axes of real or complex images, repeating the edge pixels outwards."""
+    if images.is_complex():
+        return torch.complex(*gaussian_blur(torch.stack([images.real, images.imag]), sigma_px))
+    reach = math.ceil(3 * sigma_px)
+    offsets = torch.arange(-reach, reach + 1, dtype=images.dtype, device=images.device)
+    taps = torch.softmax(-0.5 * (offsets / sigma_px) ** 2, 0)
+    # One group for each image selects the fast depthwise kernels.
+    stack = F.pad(images.reshape(1, -1, *images.shape[-2:]), (reach,) * 4, mode="replicate")
+    count = stack.shape[1]
+    for kernel in (taps[:, None], taps[None, :]):
+        stack = F.conv2d(stack, kernel.expand(count, 1, -1, -1), groups=count)
+    return stack.reshape(images.shape)

@@ -1,0 +1,68 @@
+"""Interference of two fields, and the deformations that show as fringes."""
+
+import math
+
+import torch
+from torch import Tensor
+
+
+def uniform(generator: torch.Generator, low: float = 0.0, high: float = 1.0) -> float:
+    return low + (high - low) * torch.rand((), generator=generator).item()
+
+
+def interfere(object_field: Tensor, reference_field: Tensor, phase_rad: Tensor) -> Tensor:
+    """The intensity |O exp(iφ) + R|². A surface that moves towards the camera raises φ."""
+    field = object_field * torch.complex(phase_rad.cos(), phase_rad.sin()) + reference_field
+    return field.real.square() + field.imag.square()
+
+
+def decorrelated(field: Tensor, fresh_field: Tensor, correlation: float) -> Tensor:
+    """A speckle field of the same power whose correlation with `field` is `correlation`."""
+    return correlation * field + math.sqrt(1 - correlation**2) * fresh_field
+
+
+def ideal_fringes(phase_rad: Tensor) -> Tensor:
+    """(1 − cos Δφ)/2: what a denoiser should return."""
+    return (1 - phase_rad.cos()) / 2
+
+
+def bulge(shape: tuple[int, int]) -> Tensor:
+    """The deflection (1 − r²)² of a clamped round plate under pressure, 1 at its centre."""
+    rows, columns = (torch.linspace(-1, 1, side) for side in shape)
+    return (1 - rows[:, None] ** 2 - columns**2).clamp(min=0) ** 2
+
+
+def random_plane(shape: tuple[int, int], generator: torch.Generator) -> Tensor:
+    """Signed distance from a random line across the image, in image sides."""
+    angle = uniform(generator, 0, 2 * math.pi)
+    rows, columns = (
+        (torch.arange(side) - uniform(generator, 0.1, 0.9) * side) / max(shape) for side in shape
+    )
+    return rows[:, None] * math.cos(angle) + columns * math.sin(angle)
+
+
+def random_surface(shape: tuple[int, int], generator: torch.Generator) -> Tensor:
+    """Eq. 18 of the fringe paper: a random sum of a quadratic, Gaussians, and their products."""
+    y, x = (torch.linspace(-1, 1, side) * side / max(shape) for side in shape)
+    y = y[:, None]
+
+    def quadratic() -> Tensor:
+        a, b, c, d, e = torch.randn(5, generator=generator).tolist()
+        return (a * y + b) * y + (c * x + d) * x + e * y * x
+
+    surface = quadratic() * uniform(generator, 0, 0.6)
+    for _ in range(int(uniform(generator, 1, 5))):
+        width = 0.2 * 5 ** uniform(generator)
+        down, across = (
+            torch.exp(-(((axis - uniform(generator, -0.9, 0.9)) / (width * uniform(generator, 1, 2))) ** 2))
+            for axis in (y, x)
+        )
+        term = down * across * uniform(generator, -2, 2)
+        surface += term * quadratic() if uniform(generator) < 0.25 else term
+    return surface
+
+
+def as_phase(surface: Tensor, densest_period_px: float, generator: torch.Generator) -> Tensor:
+    """`surface` scaled so that its densest fringes have the given period, plus a random offset."""
+    steepest = (surface.diff(dim=0)[:, 1:].square() + surface.diff(dim=1)[1:].square()).max().sqrt()
+    return surface * (2 * math.pi / densest_period_px / steepest) + uniform(generator, 0, 2 * math.pi)
