@@ -18,7 +18,7 @@ _LEVEL_SAMPLES = 256  # a side; enough to set levels, and quick on a 4096 × 409
 
 
 class ImageView(QWidget):
-    """Add regions and markers to `box`, where pixel (row, column) spans x = column..column + 1, y = row..row + 1."""
+    """Add regions and markers to `box`, where x is the column and y the row, from a pixel's top left corner."""
 
     def __init__(self, title: str, colours: str = "grey", unit: str = "") -> None:
         super().__init__()

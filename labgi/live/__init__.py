@@ -1,0 +1,1 @@
+"""From a source's ring to the newest images, with no screen."""

@@ -1,0 +1,24 @@
+"""What the user may change while a run goes on."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from labgi.errors import LabgiError
+from labgi.ghost.options import Options
+
+FEWEST_SHOTS = 16
+
+
+@dataclass(frozen=True, slots=True)
+class LiveSettings:
+    options: Options = field(default_factory=Options)
+    accumulate: bool = True  # otherwise images follow the newest `shots_per_image`
+    shots_per_image: int = 512
+    uncompensated: bool = False  # also reconstruct a moving object as if it were still
+
+    def __post_init__(self) -> None:
+        if self.shots_per_image < FEWEST_SHOTS:
+            raise LabgiError(f"An image needs {FEWEST_SHOTS} shots or more, not {self.shots_per_image}.")
+
+    def with_options(self, **changes: Any) -> "LiveSettings":
+        return replace(self, options=replace(self.options, **changes))

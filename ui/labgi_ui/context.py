@@ -1,0 +1,178 @@
+"""What the panels share: the source and its run, the live settings, background tasks and the error sink."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from labgi.live.pipeline import Pipeline
+from PyQt6.QtCore import QObject, QSettings, pyqtSignal
+
+from labgi.acquisition.source import FinishReason, RunState, Source, SourceInfo
+from labgi.errors import LabgiError
+from labgi.live.settings import LiveSettings
+from labgi_ui.tasks import Tasks
+
+_log = logging.getLogger("labgi")
+
+
+class Context(QObject):
+    """`use`, `start`, `stop` and `restart` return at once: they state a wish, and a thread carries it out."""
+
+    source_changed = pyqtSignal()
+    started = pyqtSignal()  # `info`, `pipeline` and the source's ring are new
+    finished = pyqtSignal()  # however the run ended
+    state_changed = pyqtSignal()
+    settings_changed = pyqtSignal()
+    ticked = pyqtSignal()  # about 30 times a second, whatever is visible
+    message = pyqtSignal(str, str)  # its text and tone
+    panel_wanted = pyqtSignal(object)
+    opened = pyqtSignal(Path)  # emit it to put a path among the recent files
+
+    def __init__(self, preferences: QSettings, parent: QObject | None = None) -> None:
+        super().__init__(parent)
+        self.preferences = preferences
+        self.tasks = Tasks(self.report, self)
+        self.settings = LiveSettings()
+        self.state = RunState.IDLE
+        self.source: Source | None = None
+        self.source_name = ""
+        self.info: SourceInfo | None = None  # of this source's latest run, which may have ended
+        self.pipeline: Pipeline | None = None  # likewise; ghost imaging only
+        self._next_source: tuple[Source, str] | None = None
+        self._start_wanted = False
+        self._stop_wanted = False
+
+    @property
+    def running(self) -> bool:
+        return self.state is RunState.RUNNING
+
+    def use(self, source: Source, name: str, start: bool = False) -> None:
+        """End any run, and change to another source."""
+        self._next_source = (source, name)
+        self._wish(start=start, stop=True)
+
+    def start(self) -> None:
+        if self.state not in (RunState.STARTING, RunState.RUNNING) or self._stop_wanted:
+            self._wish(start=True, stop=self._stop_wanted)
+
+    def stop(self) -> None:
+        self._wish(start=False, stop=True)
+
+    def restart(self) -> None:
+        self._wish(start=True, stop=True)
+
+    def clear(self) -> None:
+        """Begin the images again from the next shot."""
+        if self.pipeline is not None and self.running:
+            self.pipeline.clear()
+
+    def configure(self, settings: LiveSettings) -> None:
+        if settings != self.settings:
+            self.settings = settings
+            if self.pipeline is not None:
+                self.pipeline.configure(settings)
+            self.settings_changed.emit()
+
+    def change_options(self, **changes: Any) -> None:
+        """Change fields of `labgi.ghost.options.Options`, such as the lag."""
+        self.configure(self.settings.with_options(**changes))
+
+    def change_settings(self, **changes: Any) -> None:
+        self.configure(replace(self.settings, **changes))
+
+    def report(self, error: BaseException | str) -> None:
+        """Show an error in the window, and log it. Any thread may call it."""
+        if isinstance(error, LabgiError | str):
+            _log.error("%s", error)
+            self.message.emit(str(error), "bad")
+        else:
+            _log.error("Unexpected error", exc_info=error)
+            self.message.emit(f"Unexpected {type(error).__name__}: {error}. The log file has more.", "bad")
+
+    def warn(self, text: str) -> None:
+        _log.warning("%s", text)
+        self.message.emit(text, "warning")
+
+    def inform(self, text: str) -> None:
+        _log.info("%s", text)
+        self.message.emit(text, "plain")
+
+    def tick(self) -> None:
+        if self.running and self.source is not None and self.source.status.state is RunState.FINISHED:
+            self._ended()
+        self.ticked.emit()
+
+    def close(self) -> None:
+        """Release the devices and end every thread. Slow."""
+        self.tasks.close()
+        if self.source is not None:
+            self.source.stop()
+        if self.pipeline is not None:
+            self.pipeline.close()
+
+    def _wish(self, start: bool, stop: bool) -> None:
+        self._start_wanted, self._stop_wanted = start, stop
+        self._advance()
+
+    def _advance(self) -> None:
+        if self.state in (RunState.STARTING, RunState.STOPPING):
+            return
+        if self.running and self.source is not None:
+            if self._stop_wanted:
+                self._enter(RunState.STOPPING)
+                self.tasks.run(self.source.stop, lambda _: self._ended(), failed=self._failed)
+            return
+        start, self._start_wanted, self._stop_wanted = self._start_wanted, False, False
+        if self._next_source is not None:
+            (self.source, self.source_name), self._next_source = self._next_source, None
+            self._forget_run()
+            self._enter(RunState.IDLE)
+            self.source_changed.emit()
+        if start and self.source is not None and self.state is not RunState.STARTING:
+            self._forget_run()
+            self._enter(RunState.STARTING)
+            self.tasks.run(self._start_run, self._began, failed=self._failed)
+
+    def _start_run(self) -> None:
+        assert self.source is not None
+        self.source.start()
+        if self.source.info.kind == "ghost":
+            self.pipeline = Pipeline(self.source, self.settings)
+
+    def _began(self, _: None) -> None:
+        assert self.source is not None
+        self.info = self.source.info
+        if self.pipeline is not None:
+            self.pipeline.configure(self.settings)  # they may have changed while the devices opened
+        self._enter(RunState.RUNNING)
+        self.inform(f"Started {self.source_name}.")
+        self.started.emit()
+        self._advance()
+
+    def _ended(self) -> None:
+        assert self.source is not None
+        status = self.source.status
+        self._enter(RunState.FINISHED)
+        if status.reason is FinishReason.FAILED:
+            self.report(status.message)
+        self.inform(f"The run ended after {status.shots:,} shots, with {status.lost:,} lost.")
+        self.finished.emit()
+        self._advance()
+
+    def _failed(self, error: Exception) -> None:
+        had_run = self.state is RunState.STOPPING
+        self._enter(RunState.FINISHED if had_run else RunState.IDLE)
+        self.report(error)
+        if had_run:
+            self.finished.emit()
+        self._advance()
+
+    def _forget_run(self) -> None:
+        if self.pipeline is not None:
+            self.tasks.run(self.pipeline.close)
+        self.info = self.pipeline = None
+
+    def _enter(self, state: RunState) -> None:
+        self.state = state
+        self.state_changed.emit()

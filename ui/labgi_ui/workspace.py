@@ -1,0 +1,117 @@
+"""Where the panels sit in the window, and how that is remembered."""
+
+from collections.abc import Sequence
+
+from PyQt6.QtCore import QByteArray, Qt
+from PyQt6.QtWidgets import QDockWidget, QFrame, QMainWindow, QScrollArea, QTabWidget, QWidget
+
+from labgi_ui.context import Context
+from labgi_ui.panel import Panel
+from labgi_ui.panels import PanelEntry, Place
+
+_AREAS: dict[Place, Qt.DockWidgetArea] = {
+    "left": Qt.DockWidgetArea.LeftDockWidgetArea,
+    "left-lower": Qt.DockWidgetArea.LeftDockWidgetArea,
+    "right": Qt.DockWidgetArea.RightDockWidgetArea,
+    "right-lower": Qt.DockWidgetArea.RightDockWidgetArea,
+    "bottom": Qt.DockWidgetArea.BottomDockWidgetArea,
+}
+_DOCK_CHARACTERS = 37  # the first width of a side dock
+
+
+class Workspace:
+    def __init__(self, window: QMainWindow, context: Context, entries: Sequence[PanelEntry]) -> None:
+        self._window = window
+        self._entries = {entry.title: entry for entry in entries}
+        self.panels = {entry.title: entry.build(context) for entry in entries}
+        self.views = QTabWidget()
+        self.views.setDocumentMode(True)
+        self.docks: dict[str, QDockWidget] = {}
+        self._set_aside: list[QDockWidget] = []
+        for entry in entries:
+            holder = _scrolling(self.panels[entry.title])
+            if entry.place == "view":
+                self.views.addTab(holder, entry.title)
+            else:
+                self.docks[entry.title] = dock = QDockWidget(entry.title, window)
+                dock.setObjectName(entry.title)
+                dock.setWidget(holder)
+        window.setTabPosition(Qt.DockWidgetArea.AllDockWidgetAreas, QTabWidget.TabPosition.North)
+        window.setCorner(Qt.Corner.BottomLeftCorner, Qt.DockWidgetArea.LeftDockWidgetArea)
+        window.setCorner(Qt.Corner.BottomRightCorner, Qt.DockWidgetArea.RightDockWidgetArea)
+        self.views.currentChanged.connect(self._suit_docks_to_view)
+        context.panel_wanted.connect(self.bring_forward)
+
+    def reset(self) -> None:
+        self._set_aside.clear()
+        for dock in self.docks.values():
+            dock.setFloating(False)
+            self._window.removeDockWidget(dock)
+        width = _DOCK_CHARACTERS * self._window.fontMetrics().horizontalAdvance("n")
+        for place, area in _AREAS.items():
+            titles = [title for title in self.docks if self._entries[title].place == place]
+            docks = [self.docks[title] for title in titles]
+            for title, dock in zip(titles, docks, strict=True):
+                self._window.addDockWidget(area, dock)
+                if dock is not docks[0]:
+                    self._window.tabifyDockWidget(docks[0], dock)
+                dock.setVisible(self._entries[title].shown)
+            for dock in docks[:1]:
+                dock.raise_()
+                if place == "bottom":
+                    self._window.resizeDocks([dock], [width // 2], Qt.Orientation.Vertical)
+                else:
+                    narrowed = min(width, self._window.width() // 4)
+                    self._window.resizeDocks([dock], [narrowed], Qt.Orientation.Horizontal)
+        self._suit_docks_to_view()
+
+    def state(self) -> QByteArray:
+        self._bring_back()
+        return self._window.saveState()
+
+    def bring_forward(self, panel: Panel) -> None:
+        title = next(title for title, each in self.panels.items() if each is panel)
+        if title in self.docks:
+            self.docks[title].show()
+            self.docks[title].raise_()
+        else:
+            self.views.setCurrentIndex(self.view_titles.index(title))
+
+    def show_kind(self, kind: str) -> None:
+        """Leave a view that is for the other kind of rig."""
+        suitable = [title for title in self.view_titles if self._entries[title].kind == kind]
+        if suitable and self._kind_in_view not in (None, kind):
+            self.bring_forward(self.panels[suitable[0]])
+
+    def refresh(self) -> None:
+        for panel in self.panels.values():
+            if not panel.visibleRegion().isEmpty():  # a dock behind another's tab still counts as visible
+                panel.refresh()
+
+    @property
+    def view_titles(self) -> list[str]:
+        return [title for title in self.panels if title not in self.docks]
+
+    @property
+    def _kind_in_view(self) -> str | None:
+        return self._entries[self.view_titles[self.views.currentIndex()]].kind if self.view_titles else None
+
+    def _bring_back(self) -> None:
+        while self._set_aside:
+            self._set_aside.pop().show()
+
+    def _suit_docks_to_view(self) -> None:
+        self._bring_back()
+        for title, dock in self.docks.items():
+            if len({self._kind_in_view, self._entries[title].kind} - {None}) == 2 and not dock.isHidden():
+                self._set_aside.append(dock)
+                dock.hide()
+
+
+def _scrolling(panel: QWidget) -> QScrollArea:
+    """On a small screen a panel scrolls, rather than push the window off the screen."""
+    area = QScrollArea()
+    area.setFrameShape(QFrame.Shape.NoFrame)
+    area.setWidgetResizable(True)
+    area.setWidget(panel)
+    return area
