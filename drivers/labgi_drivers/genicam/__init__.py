@@ -1,0 +1,1 @@
+"""GenICam cameras, through harvesters and the camera maker's GenTL producer."""

@@ -1,0 +1,195 @@
+"""A GenICam camera."""
+
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from labgi_drivers.errors import DataLostError, DeviceError
+from labgi_drivers.genicam.configure import bits_in_use, configure
+from labgi_drivers.genicam.nodes import Nodes
+from labgi_drivers.genicam.pixels import unpack
+from labgi_drivers.genicam.producers import acquirer, library_errors
+from labgi_drivers.genicam.settings import CameraSettings
+from labgi_drivers.protocols import CameraInfo, Frames, Timing
+from labgi_drivers.release import release
+
+BUFFERED_S = 2.0
+BUFFERED_BYTES = 512e6
+BLOCK_BYTES = 8e6
+INCOMPLETE_IN_A_ROW = 20
+CLOCKED_TRANSPORTS = ("GEV", "U3V", "CXP")  # their standards demand a 64-bit timestamp
+
+
+class GenicamCamera:
+    def __init__(self, settings: CameraSettings) -> None:
+        self._settings = settings
+        self._name = f"The camera {settings.serial or ''}".strip()
+        self._opened = ExitStack()
+        self._device: Any = None
+
+    def open(self, timing: Timing) -> CameraInfo:
+        self._errors = library_errors()
+        with self._explained(), ExitStack() as opening:
+            device, found = opening.enter_context(acquirer(self._settings.serial, self._settings.producer))
+            self._name = f"{found.model} {found.serial}"
+            nodes = self._nodes = Nodes(device.remote_device.node_map, self._name)
+            max_rate_hz, rate_hz = configure(nodes, self._settings, timing)
+            self._format = nodes.get("PixelFormat")
+            self._format_code = nodes.find("PixelFormat").get_int_value()
+            self._shape = (nodes.get("Height"), nodes.get("Width"))
+            bit_depth, self._unused_bits = bits_in_use(nodes, self._format)
+            self._dtype = np.uint8 if bit_depth <= 8 else np.uint16
+            transport = device.device.tl_type
+            timestamps = self._settings.timestamps
+            self._timestamps = transport in CLOCKED_TRANSPORTS if timestamps is None else timestamps
+            self._tick_hz = nodes.get("GevTimestampTickFrequency") or 1e9
+            short_ids = transport == "GEV" and nodes.get("GevGVSPExtendedIDMode") not in ("On", True)
+            size = nodes.get("PayloadSize") or 2 * self._shape[0] * self._shape[1]
+            self._block = max(1, int(BLOCK_BYTES / size))
+            buffers = min(timing.rate_hz * BUFFERED_S, BUFFERED_BYTES / size, 4096)
+            device.num_buffers = max(int(buffers), device.min_num_buffers, 8)
+            _on_incomplete_buffer(device, self._count_incomplete)
+            info = CameraInfo(
+                name=self._name,
+                settings={"producer": found.producer.name, "transport": transport, **nodes.read_back()},
+                shape=self._shape,
+                bit_depth=bit_depth,
+                trigger=self._settings.trigger,
+                max_rate_hz=max_rate_hz,
+                rate_hz=rate_hz,
+                timestamps=self._timestamps,
+                id_period=65535 if short_ids else None,
+            )
+            self._device, self._opened = device, opening.pop_all()
+        return info
+
+    def start(self) -> None:
+        self.stop()
+        self._incomplete, self._delivered = 0, 0
+        with self._explained():
+            self._device.start()
+            self._stream = self._device.data_streams[0].module
+            self._underruns = self._optional(self._stream, "num_underrun")
+
+    def trigger(self) -> None:
+        with self._explained():
+            self._nodes.find("TriggerSoftware").execute()
+
+    def read(self, timeout_s: float) -> Frames:
+        deadline = time.monotonic() + timeout_s
+        records: list[tuple[NDArray[Any], int, float]] = []
+        with self._explained():
+            while len(records) < self._block:
+                if record := self._fetch():
+                    records.append(record)
+                elif records or time.monotonic() >= deadline:
+                    break
+                else:
+                    time.sleep(0.001)
+            # Some producers number the frames after an underrun as if none had been lost.
+            if self._optional(self._stream, "num_underrun") != self._underruns:
+                raise DataLostError(
+                    f"{self._name} ran out of buffers. Lower rate_hz, or use a smaller region."
+                )
+        pixels = np.array([record[0] for record in records], self._dtype).reshape(-1, *self._shape)
+        ids = np.array([record[1] for record in records], np.int64)
+        return Frames(pixels, ids, np.array([record[2] for record in records]) if self._timestamps else None)
+
+    def stop(self) -> None:
+        if self._device is not None:
+            with self._explained():
+                self._device.stop()
+
+    def close(self) -> None:
+        self._opened.callback(self.stop)
+        release(self._opened)
+        self._device = self._stream = None
+
+    def _fetch(self) -> tuple[NDArray[Any], int, float] | None:
+        """The oldest whole frame, its id and its time."""
+        # Waiting inside the producer holds the GIL, so go there only when a buffer is known to be ready.
+        while (waiting := self._optional(self._stream, "num_awaiting_delivery")) != 0:
+            incomplete = self._incomplete
+            buffer = self._device.try_fetch(timeout=0.05 if waiting else 0.0005, is_raw=True)
+            if buffer is not None:
+                try:
+                    record = self._pixels(buffer), buffer.frame_id, self._time_s(buffer)
+                finally:
+                    self._stream.queue_buffer(buffer)
+                self._incomplete, self._delivered = 0, self._delivered + 1
+                return record
+            if self._incomplete == incomplete:
+                break
+            cure = (
+                "Check the cable; on GigE, enable jumbo frames or lower GevSCPSPacketSize under `features`."
+            )
+            if not self._delivered:  # with no id before it, this loss would leave no jump
+                raise DataLostError(f"The first frame from {self._name} arrived incomplete. {cure}")
+            if self._incomplete >= INCOMPLETE_IN_A_ROW:
+                raise DeviceError(f"{self._name} sends only incomplete frames. {cure}")
+        return None
+
+    def _pixels(self, buffer: Any) -> NDArray[Any]:
+        told = partial(self._optional, buffer)
+        shape = (told("height", self._shape[0]), told("width", self._shape[1]))
+        if shape != self._shape or told("pixel_format", self._format_code) != self._format_code:
+            raise DeviceError(
+                f"{self._name} was set to {self._format} at {self._shape}, but sent another format or size "
+                f"({told('pixel_format', 0):#x} at {shape}). Choose another pixel_format, such as Mono8."
+            )
+        raw = np.frombuffer(buffer.raw_buffer, np.uint8, offset=told("image_offset", 0))
+        try:
+            # The shift also makes the copy that must exist before the buffer is queued again.
+            return unpack(raw, self._format, shape, told("padding_x", 0)) >> int(self._unused_bits)
+        except ValueError as error:
+            raise DeviceError(f"{self._name} sent too few bytes for a frame. Try Mono8 or Mono16.") from error
+
+    def _time_s(self, buffer: Any) -> float:
+        if not self._timestamps:
+            return 0.0
+        if (nanoseconds := self._optional(buffer, "timestamp_ns")) is not None:
+            return float(nanoseconds / 1e9)
+        if (ticks := self._optional(buffer, "timestamp")) is not None:
+            return float(ticks / self._tick_hz)
+        raise DeviceError(f"The producer gives no timestamps for {self._name}. Set timestamps = false.")
+
+    def _count_incomplete(self) -> None:
+        self._incomplete += 1
+
+    def _optional(self, module: Any, name: str, default: Any = None) -> Any:
+        """GenTL lets a producer leave out most facts about streams and buffers."""
+        from genicam import gentl
+
+        try:
+            return getattr(module, name)
+        except (
+            gentl.NotImplementedException,
+            gentl.NotAvailableException,
+            gentl.NoDataException,
+            gentl.InvalidParameterException,
+        ):
+            return default
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except self._errors as error:
+            raise DeviceError(
+                f"{self._name} stopped answering ({type(error).__name__}: {error}). Check its cable and "
+                "power, then start again."
+            ) from error
+
+
+def _on_incomplete_buffer(device: Any, action: Any) -> None:
+    """harvesters requeues an incomplete buffer, and says so only through a callback."""
+    from harvesters.core import Callback
+
+    callback = Callback()
+    callback.emit = lambda context=None: action()
+    device.add_callback(device.Events.INCOMPLETE_BUFFER, callback)

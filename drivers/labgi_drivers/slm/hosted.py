@@ -1,0 +1,110 @@
+"""An SLM whose display runs in a process of its own.
+
+There no busy interface can delay a pattern, and a call that hangs or crashes can be ended.
+"""
+
+import pickle
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from labgi_drivers.errors import DeviceError
+from labgi_drivers.protocols import ModulatorInfo, Timing
+from labgi_drivers.release import release
+from labgi_drivers.slm.layout import PanelSettings
+
+OPEN_LIMIT_S = 30.0
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ScreenSettings(PanelSettings):
+    display: ClassVar[str] = "labgi_drivers.slm.screen:ScreenDisplay"
+    screen: str | None = None  # its name, or part of its model; by default, the one beside the main screen
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class HoloeyeSettings(PanelSettings):
+    display: ClassVar[str] = "labgi_drivers.slm.holoeye:HoloeyeDisplay"
+    sdk: Path | None = None  # the SDK's folder; by default, the one that its installer announced
+    device: str = "index:0"  # version 4's preselect, such as "name:pluto"; empty, it would open a chooser
+
+
+class HostedSlm:
+    def __init__(self, settings: ScreenSettings | HoloeyeSettings) -> None:
+        self._settings = settings
+        self._opened = ExitStack()
+
+    def open(self, timing: Timing) -> ModulatorInfo:
+        self._host = Host(self._opened)
+        info: ModulatorInfo = self._host.call(OPEN_LIMIT_S, "open", self._settings)
+        return info
+
+    def show(self, levels: NDArray[np.uint8], timeout_s: float) -> None:
+        self._host.call(timeout_s, "show", levels)
+
+    def close(self) -> None:
+        release(self._opened)
+
+
+def list_screens() -> list[str]:
+    """A description of each screen, as the SLM's own process sees it."""
+    opened = ExitStack()
+    try:
+        return list(Host(opened).call(OPEN_LIMIT_S, "screens"))
+    finally:
+        release(opened)
+
+
+class Host:
+    """The near end of `labgi_drivers.slm.host`. It lasts until `opened` closes."""
+
+    def __init__(self, opened: ExitStack) -> None:
+        self._printed = opened.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        # A pipe has no time limit on Windows, so a thread does the waiting.
+        self._courier = opened.enter_context(ThreadPoolExecutor(1, "slm-pipe"))
+        self._process: Any = opened.enter_context(
+            subprocess.Popen(
+                [sys.executable, "-P", "-m", "labgi_drivers.slm.host"],  # -P: import nothing from this folder
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=self._printed,
+                creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+            )
+        )
+        opened.callback(self._end)
+
+    def call(self, timeout_s: float, method: str, *arguments: object) -> Any:
+        try:
+            answer = self._courier.submit(self._exchange, (method, arguments)).result(timeout_s)
+        except TimeoutError as error:
+            self._process.kill()  # a late answer would be mistaken for the next pattern's
+            raise DeviceError(
+                f"The SLM did not answer within {timeout_s:g} s. Check its cable and power, then start again."
+            ) from error
+        except (OSError, EOFError, pickle.UnpicklingError) as error:
+            self._printed.seek(0)
+            words = " ".join(self._printed.read().decode(errors="replace").split())[-500:]
+            raise DeviceError(f"The SLM's process ended. Run `labgi doctor`. {words}".strip()) from error
+        if isinstance(answer, DeviceError):
+            raise answer
+        return answer
+
+    def _exchange(self, request: object) -> Any:
+        self._process.stdin.write(pickle.dumps(request))
+        self._process.stdin.flush()
+        return pickle.load(self._process.stdout)
+
+    def _end(self) -> None:
+        try:
+            self._courier.submit(self._process.stdin.close).result(3)
+            self._process.wait(3)
+        except (OSError, subprocess.TimeoutExpired):
+            self._process.kill()
