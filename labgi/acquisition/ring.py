@@ -59,7 +59,7 @@ class Ring:
                 self._changed.notify_all()
 
     def wait_for_room(self, count: int, timeout_s: float) -> bool:
-        """Wait until `count` more shots would overrun no reader. For writers that can pause, like a replay."""
+        """Wait until `count` more shots would overrun no reader. For a writer that can pause: a replay."""
         with self._changed:
             return self._changed.wait_for(lambda: self._backlog() + count <= self.capacity, timeout_s)
 

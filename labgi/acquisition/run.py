@@ -1,0 +1,223 @@
+"""A rig as a source of shots: the life of a run, from opening the devices to releasing them."""
+
+import atexit
+import logging
+import threading
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from labgi.acquisition.calibration import Calibration
+from labgi.acquisition.open_rig import FRAME_CHANNELS, OpenRig
+from labgi.acquisition.progress import Progress
+from labgi.acquisition.ring import Ring
+from labgi.acquisition.sequencer import Probe, Sequencer
+from labgi.acquisition.shots import BUCKET, Channel, Shots
+from labgi.acquisition.source import FinishReason, RunState, SourceInfo, Status
+from labgi.acquisition.streaming import stream
+from labgi.acquisition.wiring import Master, check_roles
+from labgi.errors import LabgiError, translated
+from labgi.rig import Rig
+from labgi.simulator.devices import SimulatedDevice
+from labgi_drivers.protocols import CameraInfo, DetectorInfo, Device
+
+if TYPE_CHECKING:
+    from labgi.simulator.bench import Bench
+
+_log = logging.getLogger(__name__)
+_RING_SHOTS = (8, 2**18)  # fewest and most
+
+
+class Acquisition:
+    """The `Source` of a real or simulated rig. `devices` adds or replaces devices, by the name of their table.
+
+    `calibration`, `stepping` and the settings of `bench`, the simulator, can be replaced during a run.
+    """
+
+    def __init__(self, rig: Rig, devices: Mapping[str, Device] | None = None) -> None:
+        self.rig = rig
+        self.sequence = rig.patterns
+        self.stepping = rig.stepping
+        regions = rig.regions
+        self.calibration = Calibration(
+            region=regions.reference, bucket_region=regions.bucket, binning=regions.binning
+        )
+        self.bench: Bench | None = None
+        if rig.simulated:
+            from labgi.simulator import bench  # needs torch, which a real rig's recording does not
+
+            self.bench = bench.Bench(rig)
+        self._given = dict(devices or {})
+        check_roles(rig.kind, {*rig.devices, *self._given})
+        self._progress: Progress | None = None
+        self._info: SourceInfo | None = None
+        self._ring: Ring | None = None
+        self._sequencer: Sequencer | None = None
+        self._thread: threading.Thread | None = None
+        self._starting = threading.Lock()
+        self._error: str | None = None
+
+    @property
+    def info(self) -> SourceInfo:
+        if self._info is None:
+            raise LabgiError("The rig has not run yet. Start it first.")
+        return self._info
+
+    @property
+    def ring(self) -> Ring:
+        if self._ring is None:
+            raise LabgiError("The rig has not run yet. Start it first.")
+        return self._ring
+
+    @property
+    def status(self) -> Status:
+        return Status() if self._progress is None else self._progress.status
+
+    def create_devices(self) -> dict[str, Device]:
+        """New, unopened devices, by the name of their table."""
+        devices: dict[str, Device] = {}
+        for role, choice in self.rig.devices.items():
+            if role not in self._given:
+                devices[role] = device = choice.driver.create(choice.settings)
+                if isinstance(device, SimulatedDevice) and self.bench is not None:
+                    device.connect(self.bench, role)
+        return devices | self._given
+
+    def start(self, shots: int | None = None) -> None:
+        if shots is not None and shots < 1:
+            raise LabgiError(f"A run needs at least one shot, not {shots}.")
+        with self._starting:
+            if not self.wait(0):
+                raise LabgiError("The rig is already running. Stop it first.")
+            progress = Progress(shots, self.bench.announce if self.bench else lambda _: None)
+            opened = threading.Event()
+            self._progress, self._error, self._sequencer = progress, None, None
+            thread = threading.Thread(
+                target=self._run, args=(progress, opened), name="labgi run", daemon=True
+            )
+            atexit.register(self.stop)
+            thread.start()
+            self._thread = thread
+        try:
+            while not opened.wait(0.1):  # in slices, since Ctrl-C cannot interrupt a wait on Windows
+                pass
+        except KeyboardInterrupt:
+            self.stop()
+            raise
+        if progress.ring is None:
+            raise LabgiError(progress.status.message)
+
+    def stop(self, error: str | None = None) -> None:
+        if self._progress is not None and not self.wait(0):
+            self._error = self._error or error
+            self._progress.halt.set()
+            while not self.wait(0.1):  # the run's thread has a time limit on each of its own waits
+                pass
+
+    def wait(self, timeout_s: float) -> bool:
+        if (thread := self._thread) is not None:
+            thread.join(timeout_s)
+        return thread is None or not thread.is_alive()
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def measurement(self, shots: Shots) -> tuple[NDArray[Any], NDArray[np.float64]]:
+        return self.calibration.measurement(shots, self.sequence.intensity if self.sequence else None)
+
+    def truth(self, trigger: int) -> NDArray[np.float32] | None:
+        return None if self.bench is None else self.calibration.cropped(self.bench.truth(trigger))
+
+    def probe(self, levels: NDArray[np.uint8], settle_ms: NDArray[np.float64]) -> Shots:
+        """Interrupt the SLM's sequence with test patterns (N, h, w). Their shots stay out of the ring."""
+        probe = Probe(levels, settle_ms)
+        if self._sequencer is None or self.sequence is None:
+            raise LabgiError("This needs a running rig that shows patterns on an SLM.")
+        self._sequencer.probes.put(probe)
+        while not probe.answer.done():
+            if self.wait(0.02) and not probe.answer.done():
+                raise LabgiError(self.status.message or "The run ended before the measurement did.")
+        return probe.answer.result()
+
+    def _run(self, progress: Progress, opened: threading.Event) -> None:
+        devices, message = None, ""
+        try:
+            with translated():
+                if self.bench is not None:
+                    self.bench.reset()
+                devices = OpenRig(self.create_devices(), self.rig.timing)
+                devices.open()
+                self._declare(devices, progress)
+                opened.set()
+                if self._sequencer is not None:
+                    self._sequencer.run()
+                else:
+                    stream(devices, progress)
+        except LabgiError as error:
+            message = str(error)
+        except Exception as error:
+            _log.exception("The run failed")
+            message = f"The run failed unexpectedly: {error!r}. The log has the details."
+        progress.status = replace(progress.status, state=RunState.STOPPING)
+        if devices is not None and (stuck := devices.close()):
+            message += f" The driver of [{stuck[0]}] is stuck. Replug the device, or restart the program."
+        message = (self._error or message).strip()
+        reason = FinishReason.COMPLETED if progress.complete else FinishReason.STOPPED
+        progress.status = replace(
+            progress.status,
+            state=RunState.FINISHED,
+            reason=FinishReason.FAILED if message else reason,
+            message=message,
+        )
+        if progress.ring is not None:
+            progress.ring.close()
+        atexit.unregister(self.stop)
+        opened.set()
+
+    def _declare(self, devices: OpenRig, progress: Progress) -> None:
+        channels = devices.channels()
+        if devices.master is Master.SEQUENCER:
+            self._sequencer = Sequencer(
+                devices, progress, self.sequence, lambda: (self.calibration, self.stepping)
+            )
+            channels |= self._sequencer.channels()
+        info = _describe(self.rig, devices, channels, progress.started_unix_s)
+        shot_bytes = 16 + sum(channel.nbytes for channel in channels.values())
+        ring = Ring(channels, int(np.clip(self.rig.timing.ring_mb * 2**20 // shot_bytes, *_RING_SHOTS)))
+        if self.rig.kind == "ghost":
+            self.measurement(ring.newest(0))  # refuses regions that do not fit, before any shot is taken
+        self._info, self._ring, progress.ring = info, ring, ring
+        progress.status = replace(progress.status, state=RunState.RUNNING)
+
+
+def _describe(
+    rig: Rig, devices: OpenRig, channels: Mapping[str, Channel], started_unix_s: float
+) -> SourceInfo:
+    tables = rig.tables()
+    cameras = [role for role in FRAME_CHANNELS if role in devices.infos]
+    detector = devices.info("bucket", DetectorInfo) if BUCKET in channels else None
+    return SourceInfo(
+        name=rig.name,
+        kind=rig.kind,
+        simulated=rig.simulated,
+        rate_hz=devices.timing.rate_hz,
+        exposure_us=devices.timing.exposure_us,
+        channels=channels,
+        bit_depths={FRAME_CHANNELS[role]: devices.info(role, CameraInfo).bit_depth for role in cameras},
+        bucket_limits=detector.limits if detector else None,
+        bucket_unit=detector.unit if detector else "counts",
+        patterns=tables.get("patterns"),
+        settings={
+            "rig": tables,
+            "master": devices.master.value,
+            "devices": {role: {"name": info.name, **info.settings} for role, info in devices.infos.items()},
+        },
+        started_unix_s=started_unix_s,
+    )

@@ -1,0 +1,222 @@
+"""Acquisition from a steady train of triggers. Each sensor streams on its own thread, and pairing joins them."""
+
+import threading
+import time
+from collections import deque
+from concurrent.futures import Future
+from functools import partial
+
+import numpy as np
+
+from labgi.acquisition.numbering import Anchor, FrameNumbering
+from labgi.acquisition.open_rig import OpenRig, Records, ShotLostError
+from labgi.acquisition.pairing import EXPOSURE, TRIGGER, Columns, Pairing, joined
+from labgi.acquisition.progress import Progress
+from labgi.acquisition.shots import Shots
+from labgi.acquisition.source import Gap
+from labgi.acquisition.wiring import Master
+from labgi_drivers.errors import DataLostError, DeviceError
+from labgi_drivers.protocols import CameraInfo, Clock, Frames, Sensor
+
+_TICK_S = 0.005  # pairing works on blocks, so its cost does not grow with the rate
+_READ_S = 0.05
+_QUIET_S = 0.15  # after which nothing more is on its way from a device
+_FRUITLESS_TRAINS = 5  # in a row, before the run is given up
+
+
+def stream(rig: OpenRig, progress: Progress) -> None:
+    """Run until told to stop. Where the counts cannot be reconciled, re-arm and record the gap."""
+    fruitless = 0
+    lost: DataLostError | None = None
+    zero_s: float | None = None
+    while progress.going:
+        train, before = _Train(rig, progress), progress.status.shots
+        try:
+            train.begin()
+            zero_s = train.started_s if zero_s is None else zero_s
+            if lost:
+                # Numbered by the time that has passed, since motion is counted in triggers.
+                due = round((train.started_s - zero_s) * rig.timing.rate_hz)
+                train.first = max(due, progress.next_trigger + 1)
+                progress.mark(Gap(progress.next_trigger, train.first, str(lost)))
+            train.run()
+            return
+        except DataLostError as error:
+            # The single pulse before a train is no shot of the run, so its loss leaves no gap.
+            failure, lost = error, lost if isinstance(error, ShotLostError) else error
+        finally:
+            train.end()
+        fruitless = fruitless + 1 if progress.status.shots - before < 2 else 0
+        if rig.master is Master.EXTERNAL:
+            raise DeviceError(f"{failure} An external clock cannot be re-armed: stop it, then start again.")
+        if fruitless >= _FRUITLESS_TRAINS:
+            raise DeviceError(
+                f"{failure} Re-arming did not help. Check the trigger's wiring, then start again."
+            )
+        rig.disarm()
+
+
+class _Train:
+    """The shots between one arming of the sensors and the next."""
+
+    def __init__(self, rig: OpenRig, progress: Progress) -> None:
+        self._rig, self._progress = rig, progress
+        self._sensors = rig.sensors
+        self._rate_hz = rig.timing.rate_hz
+        self._done = threading.Event()
+        self._arrived: dict[str, deque[Records]] = {role: deque() for role in self._sensors}
+        self._pumps: dict[str, Future[None]] = {}
+        self._numberings: dict[str, FrameNumbering] = {}
+        self._counted: dict[str, int] = {}  # the last trigger that each sensor has answered
+        self._silent_s = dict.fromkeys(self._sensors, 0.0)
+        self._keys = {
+            role: EXPOSURE if role == "bucket" and info.trigger == "camera" else TRIGGER
+            for role, info in self._sensors.items()
+        }
+        self._pairing = Pairing(self._keys)
+        self._primed: dict[str, Records] = {}
+        self._readings_before = 0
+        self.first = 0
+        self.started_s = 0.0
+
+    def begin(self) -> None:
+        rig = self._rig
+        rig.arm()
+        self._primed = rig.single_shot() if rig.master is Master.CLOCK else {}
+        self._pumps = {role: rig.threads[role].submit(partial(self._pump, role)) for role in self._sensors}
+        self.started_s = self._progress.now_s()
+
+    def run(self) -> None:
+        rig, progress = self._rig, self._progress
+        progress.announce(self.first)
+        latest_start_s = 0.0
+        if rig.master is Master.CLOCK:
+            begun_s = rig.threads["clock"].call(_start_clock)
+            latest_start_s, self.started_s = begun_s - rig.fired_s, progress.now_s()
+        elif rig.master is Master.EXTERNAL:
+            self._await_external_clock()
+        self._anchor(latest_start_s)
+        while progress.going:
+            self._tick()
+        if rig.master is Master.CLOCK:
+            self._confirm_counts()
+
+    def end(self) -> None:
+        """Stop the pulses and the reading. Closing comes next if a device has failed, so nothing is raised."""
+        if self._rig.master is Master.CLOCK:
+            self._rig.threads["clock"].submit(lambda clock: clock.stop())
+        self._done.set()
+
+    def _pump(self, role: str, sensor: Sensor) -> None:
+        while not self._done.is_set():
+            if len(records := sensor.read(_READ_S)):
+                self._arrived[role].append(records)
+
+    def _anchor(self, latest_start_s: float) -> None:
+        steady_hz = None if self._rig.master is Master.FREE and len(self._cameras()) == 1 else self._rate_hz
+        for role, info in self._cameras().items():
+            anchor = None
+            if isinstance(frame := self._primed.get(role), Frames):
+                time_s = None if frame.times_s is None else float(frame.times_s[0])
+                anchor = Anchor(int(frame.ids[0]), time_s, latest_start_s)
+            self._numberings[role] = FrameNumbering(info, steady_hz, anchor)
+        reading = self._primed.get("bucket")
+        self._readings_before = 0 if reading is None or isinstance(reading, Frames) else reading.first + 1
+
+    def _cameras(self) -> dict[str, CameraInfo]:
+        return {role: info for role, info in self._sensors.items() if isinstance(info, CameraInfo)}
+
+    def _await_external_clock(self) -> None:
+        """Devices armed one after another under a running clock would count from different triggers."""
+        halt = self._progress.halt
+        if sum(info.trigger == "clock" for info in self._sensors.values()) > 1:
+            halt.wait(_QUIET_S + 1 / self._rate_hz)
+            if any(self._arrived.values()):
+                raise DeviceError(
+                    "The external clock was already running, so the devices began at different triggers. Start "
+                    'it after the run, or let the camera\'s exposure output clock the bucket (trigger = "camera").'
+                )
+        deadline = time.perf_counter() + self._rig.limits.start_timeout_s
+        while not any(self._arrived.values()) and not halt.wait(_TICK_S):
+            self._check_pumps()
+            if time.perf_counter() > deadline:
+                raise DeviceError(
+                    "No trigger came from the external clock. Check its cable, or add a [clock]."
+                )
+        self.started_s = self._progress.now_s()
+
+    def _tick(self) -> None:
+        time.sleep(_TICK_S)
+        for role, arrived in self._arrived.items():
+            # Counted in ticks, so that a computer that was busy or asleep is not taken for a silent device.
+            self._silent_s[role] = 0.0 if arrived else self._silent_s[role] + _TICK_S
+            if blocks := [arrived.popleft() for _ in range(len(arrived))]:
+                self._pairing.add(role, self._numbered(role, blocks))
+        if (paired := self._pairing.take()) is not None:
+            count = paired[TRIGGER]
+            channels = {name: values for name, values in paired.items() if name not in (TRIGGER, EXPOSURE)}
+            self._progress.write(Shots(self.first + count, self.started_s + count / self._rate_hz, channels))
+        self._check_pumps()
+        self._check_silence()
+
+    def _numbered(self, role: str, blocks: list[Records]) -> Columns:
+        columns = dict(joined(self._rig.columns(role, block) for block in blocks))
+        frames = [block for block in blocks if isinstance(block, Frames)]
+        if frames:
+            numbering = self._numberings[role]
+            dropped, missed = numbering.dropped_frames, numbering.missed_triggers
+            times = [block.times_s for block in frames if block.times_s is not None]
+            ids = np.concatenate([block.ids for block in frames])
+            columns[EXPOSURE], columns[TRIGGER] = numbering.number(
+                ids, np.concatenate(times) if times else None
+            )
+            self._progress.count_losses(
+                numbering.dropped_frames - dropped, numbering.missed_triggers - missed
+            )
+        else:
+            counts = [b.first + np.arange(len(b)) for b in blocks if not isinstance(b, Frames)]
+            columns[self._keys[role]] = np.concatenate(counts) - self._readings_before
+        if TRIGGER in columns:
+            self._counted[role] = int(columns[TRIGGER][-1])
+        return columns
+
+    def _check_pumps(self) -> None:
+        for pump in self._pumps.values():
+            if pump.done():
+                pump.result()
+
+    def _check_silence(self) -> None:
+        limit_s = self._rig.limits.timeout_s + 3 / self._rate_hz
+        if silent := [role for role, seconds in self._silent_s.items() if seconds > limit_s]:
+            waiting = [role for role, seconds in self._silent_s.items() if seconds > limit_s / 2]
+            names = " and ".join(f"{self._sensors[role].name} ([{role}])" for role in waiting or silent)
+            raise DeviceError(
+                f"Nothing came from {names} for {limit_s:.3g} s. "
+                "Check the cables, the power and the trigger line, then start again."
+            )
+        drifted = self._pairing.backlog > max(256, 2 * limit_s * self._rate_hz)
+        if drifted and max(self._silent_s.values()) < limit_s / 4:
+            raise DataLostError("One device has counted far more triggers than another.")
+
+    def _confirm_counts(self) -> None:
+        """Once the pulses have stopped, every sensor must have reached the same trigger."""
+        self._rig.threads["clock"].call(lambda clock: clock.stop())
+        deadline = time.perf_counter() + self._rig.limits.timeout_s
+        self._silent_s = dict.fromkeys(self._sensors, 0.0)
+        while time.perf_counter() < deadline:
+            self._tick()
+            agreed = len(set(self._counted.values())) <= 1
+            if min(self._silent_s.values()) > (2 * _TICK_S if agreed else _QUIET_S):
+                break
+        if len(set(self._counted.values())) > 1:
+            counts = ", ".join(f"[{role}] {count + 1}" for role, count in self._counted.items())
+            reason = (
+                f"The devices ended on different counts of triggers: {counts}. Either the last frames were "
+                "lost, or a device miscounted and later shots have a lag."
+            )
+            self._progress.mark(Gap(self.first, self._progress.next_trigger, reason, kept=True))
+
+
+def _start_clock(clock: Clock) -> float:
+    clock.start()
+    return time.perf_counter()

@@ -1,0 +1,98 @@
+"""Whether a rig's devices can be paired at all, and which of them sets the pace."""
+
+from collections.abc import Collection, Mapping
+from enum import StrEnum
+
+from labgi.errors import LabgiError
+from labgi_drivers.protocols import CameraInfo, DetectorInfo, Timing
+
+SensorInfo = CameraInfo | DetectorInfo
+
+
+class Master(StrEnum):
+    CLOCK = "clock"  # the rig's own pulse train
+    EXTERNAL = "external"  # someone else's
+    FREE = "free"  # a device's own timer
+    SEQUENCER = "sequencer"  # one shot at a time
+
+
+def check_roles(kind: str, roles: Collection[str]) -> None:
+    buckets = [role for role in ("bucket", "object_camera") if role in roles]
+    if kind == "espi":
+        if "camera" not in roles or buckets:
+            raise LabgiError("An ESPI rig has a [camera], and neither a [bucket] nor an [object_camera].")
+        if "piezo" in roles and "slm" in roles:
+            raise LabgiError("The phase is stepped by a [piezo] or by an [slm]. Remove one of them.")
+    elif "camera" not in roles and "slm" not in roles:
+        raise LabgiError("Ghost imaging needs the patterns. Add a [camera] that sees them, or an [slm].")
+    elif not buckets:
+        raise LabgiError(
+            'Ghost imaging needs a [bucket] or an [object_camera]. For a camera alone, set kind = "espi".'
+        )
+    elif "piezo" in roles:
+        raise LabgiError('A [piezo] steps the phase of an ESPI rig. Set kind = "espi", or remove it.')
+
+
+def choose_master(sensors: Mapping[str, SensorInfo], roles: Collection[str], timing: Timing) -> Master:
+    triggers = {role: info.trigger for role, info in sensors.items()}
+    lead = next(role for role in ("camera", "object_camera", "bucket") if role in triggers)
+    stepped = "slm" in roles or "piezo" in roles or "software" in triggers.values()
+    if triggers[lead] == "camera":
+        raise LabgiError(f'[{lead}] has trigger = "camera", but no camera to follow. Choose another trigger.')
+    if "free" in triggers.values():
+        _check_free(triggers, lead, stepped)
+        return Master.SEQUENCER if stepped else Master.FREE
+    if stepped and "clock" in triggers.values() and "clock" not in roles:
+        raise LabgiError(
+            'This rig fires its shots one at a time, so a device with trigger = "clock" needs a [clock]. '
+            'Add one, or set trigger = "software".'
+        )
+    if stepped:
+        return Master.SEQUENCER
+    _check_rate(sensors, timing)
+    if blind := _blind_cameras(sensors, lead):
+        if "clock" in roles:
+            return Master.SEQUENCER
+        raise LabgiError(
+            f"{blind[0]} gives no timestamps, so a trigger that it missed would mispair every later shot. "
+            'Let its exposure output clock the bucket (trigger = "camera"), or add a [clock].'
+        )
+    return Master.CLOCK if "clock" in roles else Master.EXTERNAL
+
+
+def _check_free(triggers: Mapping[str, str], lead: str, stepped: bool) -> None:
+    others = [trigger for role, trigger in triggers.items() if role != lead]
+    if any(trigger != "camera" for trigger in others):
+        raise LabgiError(
+            "A free-running device shares no clock with the others, so their shots cannot be paired. Trigger "
+            'them all from one clock, or let only the camera run free and give the rest trigger = "camera".'
+        )
+    if stepped and (others or lead == "bucket"):
+        raise LabgiError(
+            "The SLM's sequencer must fire each shot, so nothing that is paired with it can run free. "
+            'Set trigger = "clock" or "software".'
+        )
+
+
+def _check_rate(sensors: Mapping[str, SensorInfo], timing: Timing) -> None:
+    if timing.exposure_us >= 1e6 / timing.rate_hz:
+        raise LabgiError(
+            f"An exposure of {timing.exposure_us:g} µs does not fit between shots at {timing.rate_hz:g} Hz. "
+            "Lower exposure_us or rate_hz."
+        )
+    for info in sensors.values():
+        if isinstance(info, CameraInfo) and info.max_rate_hz and timing.rate_hz > info.max_rate_hz:
+            raise LabgiError(
+                f"{info.name} reaches {info.max_rate_hz:.4g} Hz with these settings, and would miss triggers "
+                f"at {timing.rate_hz:g} Hz. Lower rate_hz, the exposure or the camera's region."
+            )
+
+
+def _blind_cameras(sensors: Mapping[str, SensorInfo], lead: str) -> list[str]:
+    """The cameras whose missed triggers would shift the pairing unseen."""
+    followed = all(info.trigger == "camera" for role, info in sensors.items() if role != lead)
+    return [
+        info.name
+        for role, info in sensors.items()
+        if isinstance(info, CameraInfo) and not info.timestamps and not (role == lead and followed)
+    ]

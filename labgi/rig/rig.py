@@ -1,0 +1,153 @@
+"""A checked rig."""
+
+import dataclasses
+from collections.abc import Mapping
+from copy import deepcopy
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import tomlkit
+from pydantic import TypeAdapter
+
+from labgi.errors import LabgiError, translated
+from labgi.rig.tables import Espi, Live, Regions, Role, Stepping, TimingTable, checked, unknown
+from labgi.simulator.devices import SIMULATED
+from labgi.simulator.settings import Faults, Simulation
+from labgi_drivers.protocols import DeviceKind, Driver
+from labgi_drivers.table import DRIVERS
+from labgi_models.optics.patterns import PatternSequence
+
+KINDS: Mapping[Role, DeviceKind] = {
+    "camera": "camera",
+    "object_camera": "camera",
+    "bucket": "detector",
+    "clock": "clock",
+    "slm": "modulator",
+    "piezo": "output",
+}
+_TABLES = {
+    "timing": TimingTable,
+    "stepping": Stepping,
+    "regions": Regions,
+    "espi": Espi,
+    "live": Live,
+    "simulator": Simulation,
+    "faults": Faults,
+}
+
+
+@dataclass(frozen=True, slots=True)
+class DeviceChoice:
+    driver: Driver
+    settings: Any
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Rig:
+    name: str
+    folder: Path  # relative paths in the file start here
+    document: Mapping[str, Any]  # as written
+    kind: Literal["ghost", "espi"]
+    devices: Mapping[Role, DeviceChoice]
+    patterns: PatternSequence | None
+    timing: TimingTable
+    stepping: Stepping
+    regions: Regions
+    espi: Espi
+    live: Live
+    simulator: Simulation
+    faults: Faults
+
+    @classmethod
+    def of(cls, document: Mapping[str, Any], name: str, folder: Path) -> "Rig":
+        for key in document:
+            if key not in (known := ["kind", *KINDS, "patterns", *_TABLES]):
+                raise unknown("table or key", key, known)
+        kind = document.get("kind", "ghost")
+        if kind not in ("ghost", "espi"):
+            raise unknown("kind of rig", kind, ["ghost", "espi"])
+        devices = {role: _choice(role, document[role], folder) for role in KINDS if role in document}
+        if "patterns" in document and (kind != "ghost" or "slm" not in devices):
+            raise LabgiError("[patterns] is for ghost imaging with an [slm]. Add one, or remove the table.")
+        shows_patterns = kind == "ghost" and "slm" in devices
+        tables: dict[str, Any] = {key: checked(t, document.get(key, {}), key) for key, t in _TABLES.items()}
+        patterns = _patterns(document.get("patterns", {}), folder) if shows_patterns else None
+        return cls(
+            name=name,
+            folder=folder,
+            document=document,
+            kind=kind,
+            devices=devices,
+            patterns=patterns,
+            **tables,
+        )
+
+    @property
+    def simulated(self) -> bool:
+        """Whether any device is simulated."""
+        return any(choice.driver in SIMULATED for choice in self.devices.values())
+
+    def changed(self, values: Mapping[str, Any]) -> "Rig":
+        """A checked copy with values such as {"timing.rate_hz": 500}. None removes a key or a table."""
+        document = deepcopy(dict(self.document))
+        for path, value in values.items():
+            table, _, key = path.rpartition(".")
+            place = document.setdefault(table, {}) if table else document
+            if value is None:
+                place.pop(key, None)
+            else:
+                place[key] = value
+        return Rig.of(document, self.name, self.folder)
+
+    def tables(self) -> dict[str, dict[str, Any]]:
+        """Every setting that applies to this rig, defaults included, as JSON values by table."""
+        tables = {"timing": _plain(self.timing)}
+        for role, choice in self.devices.items():
+            tables[role] = {"driver": choice.driver.name, **_plain(choice.settings)}
+        if self.patterns is not None:
+            names = [each.name for each in dataclasses.fields(self.patterns) if each.name != "stack"]
+            tables["patterns"] = _plain({name: getattr(self.patterns, name) for name in names})
+        others = ["regions"] + ["stepping", "espi"] * (self.kind == "espi")
+        others += ["simulator", "faults"] * self.simulated
+        return tables | {name: _plain(getattr(self, name)) for name in others}
+
+    def to_toml(self) -> str:
+        return tomlkit.dumps(self.document)
+
+
+def _plain(settings: object) -> dict[str, Any]:
+    return dict(TypeAdapter(type(settings)).dump_python(settings, mode="json"))
+
+
+def _choice(role: Role, table: object, folder: Path) -> DeviceChoice:
+    drivers = {driver.name: driver for driver in (*DRIVERS, *SIMULATED) if driver.kind == KINDS[role]}
+    if not isinstance(table, Mapping) or "driver" not in table:
+        raise LabgiError(f"[{role}] must be a table with a driver. Choose from: {', '.join(drivers)}.")
+    values = dict(table)
+    name = str(values.pop("driver"))
+    if name not in drivers:
+        raise unknown(f"driver in [{role}]", name, drivers)
+    settings = checked(drivers[name].settings, values, role)
+    paths = {key: folder / path for key in values if isinstance(path := getattr(settings, key), Path)}
+    return DeviceChoice(drivers[name], dataclasses.replace(settings, **paths))
+
+
+def _patterns(table: Any, folder: Path) -> PatternSequence:
+    values = checked(_PatternKeys, table, "patterns")
+    given = {key: getattr(values, key) for key in table if key != "file"}
+    if values.file is not None:
+        from labgi.files.stacks import read_stack
+
+        given = {"kind": "stack", **given, "stack": np.asarray(read_stack(folder / values.file)[:])}
+    with translated():
+        return PatternSequence(**given)
+
+
+# The sequence's own fields, with a file in place of the array.
+_PatternKeys: Any = dataclasses.make_dataclass(
+    "_PatternKeys",
+    [(f.name, f.type, f.default) for f in dataclasses.fields(PatternSequence) if f.name != "stack"]
+    + [("file", Path | None, None)],
+)

@@ -1,0 +1,102 @@
+"""The tables of a rig file that belong to no driver, and how any table is checked."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
+from typing import Any, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+
+from labgi.acquisition.calibration import Region
+from labgi.errors import LabgiError, translated
+
+T = TypeVar("T")
+Role = Literal["camera", "object_camera", "bucket", "clock", "slm", "piezo"]
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    def changed(self: T, **values: Any) -> T:
+        """A checked copy with these values."""
+        return checked(type(self), {**vars(self), **values}, type(self).__name__.lower())
+
+
+class TimingTable(Table):
+    rate_hz: float = Field(100.0, gt=0, le=1e6, description="Shots a second")
+    exposure_us: float = Field(1000.0, gt=0, le=60e6, description="Exposure of cameras and detectors, in µs")
+    timeout_s: float = Field(3.0, gt=0, le=600, description="A device silent for this long ends the run")
+    start_timeout_s: float = Field(
+        60.0,
+        gt=0,
+        le=3600,
+        description="Time allowed for opening a device, or for an external clock to start",
+    )
+    ring_mb: float = Field(256.0, gt=0, le=65536, description="Memory for the newest shots, in MB")
+
+
+class Stepping(Table):
+    """Phase stepping by the piezo or the SLM. The steps are spread evenly over one turn."""
+
+    steps: int = Field(1, ge=1, le=64, description="Steps in a cycle; 1 holds the phase still")
+    volts_per_turn: float = Field(4.0, description="The piezo's drive for a phase change of 2π, in V")
+    start_v: float = Field(0.0, description="The piezo's drive at the first step, in V")
+    settle_ms: float = Field(10.0, ge=0, le=60e3, description="Wait after moving the piezo, in ms")
+
+
+class Regions(Table):
+    reference: Region | None = Field(None, description="Top, left, height and width of the image")
+    bucket: Region | None = Field(None, description="The part of the object camera's frame that is summed")
+    binning: int = Field(1, ge=1, le=64, description="Side of the squares of pixels that are averaged")
+
+
+class Espi(Table):
+    """What turns phase into displacement. Nothing here has a default, since it cannot be guessed."""
+
+    wavelength_nm: float | None = Field(None, gt=0, description="The laser's wavelength, in nm")
+    illumination_deg: float | None = Field(None, gt=-90, lt=90, description="From the surface's normal")
+    viewing_deg: float | None = Field(None, gt=-90, lt=90, description="From the surface's normal")
+
+
+class Live(Table):
+    """Where the window and the demo start. The pipeline checks the names."""
+
+    method: str = "auto"
+    prior: str = "general"
+    motion: Literal["none", "rotation", "translation"] = "none"
+    accumulate: bool = True
+    shots_per_image: int = Field(512, ge=2, le=10**6)
+
+
+def unknown(what: str, name: object, known: Iterable[str]) -> LabgiError:
+    known = list(known)
+    close = get_close_matches(str(name), known, n=1)
+    cure = f"Did you mean {close[0]!r}?" if close else f"Choose from: {', '.join(known)}."
+    return LabgiError(f"Unknown {what}: {name!r}. {cure}")
+
+
+def checked(kind: type[T], values: object, table: str) -> T:
+    """A table's values as `kind`, which is a `Table` or a driver's dataclass."""
+    if not isinstance(values, Mapping):
+        raise LabgiError(f"{table} must be a table. Write [{table}] on its own line, with its keys below.")
+    if issubclass(kind, BaseModel):
+        keys = list(kind.model_fields)
+    else:
+        keys = [each.name for each in dataclasses.fields(kind) if each.init]  # type: ignore[arg-type]
+    for key in values:
+        if key not in keys:
+            raise unknown(f"key in [{table}]", key, keys)
+    try:
+        with translated():
+            return TypeAdapter(kind).validate_python(values)
+    except ValidationError as error:
+        raise LabgiError(" ".join(_sentence(table, each) for each in error.errors())) from None
+
+
+def _sentence(table: str, problem: Mapping[str, Any]) -> str:
+    if not problem["loc"]:
+        return f"[{table}]: {problem['msg'].removeprefix('Value error, ').rstrip('.')}."
+    key = problem["loc"][0]
+    if problem["type"] == "missing" and len(problem["loc"]) == 1:
+        return f"[{table}] needs the key {key}."
+    return f"[{table}] {key} = {problem['input']!r}: {problem['msg'].rstrip('.')}."

@@ -1,0 +1,145 @@
+"""The simulated bench: its pulses, and the light that each one sends to the armed devices.
+
+It has no thread. Whichever device is read next renders the pulses that have fallen due.
+"""
+
+import math
+import threading
+import time
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from labgi.rig import Rig
+from labgi.simulator.devices import SimulatedSensor
+from labgi.simulator.optics import EspiOptics, GhostOptics, Light, Panel
+from labgi.simulator.scene import Scene
+from labgi.simulator.settings import Faults, Simulation
+
+Signals = dict[str, tuple[NDArray[Any], ...]]  # what each sensor makes of the light, by role
+_PIXELS_AT_ONCE = 2**20
+
+
+class Bench:
+    """`settings` and `faults` may be replaced at any time, from any thread."""
+
+    def __init__(self, rig: Rig) -> None:
+        self._rig = rig
+        self._settings = rig.simulator
+        self.faults: Faults = rig.faults
+        self.shape = rig.simulator.shape if rig.patterns is None else rig.patterns.image_shape
+        self.lock = threading.RLock()
+        self.reset()
+
+    def reset(self) -> None:
+        """Return to the first shot, with no device open."""
+        rig, seed = self._rig, self._settings.seed
+        self._scene = Scene(self._settings, self.shape, rig.folder)
+        self._optics = (
+            EspiOptics(self.shape, seed)
+            if rig.kind == "espi"
+            else GhostOptics(self._scene, self.shape, seed, rig.patterns)
+        )
+        self.panel = Panel()
+        self.piezo_v = 0.0
+        self.exposure_s = rig.timing.exposure_us / 1e6
+        self.sensors: dict[str, SimulatedSensor] = {}
+        self._trigger = 0
+        self._next_pulse_s = math.inf
+        self._period_s = 0.0
+        self._loop: Signals | None = None
+        self._shared: Signals = {}  # the shot that software triggers are answering
+
+    @property
+    def settings(self) -> Simulation:
+        return self._settings
+
+    @settings.setter
+    def settings(self, settings: Simulation) -> None:
+        self._scene.change(settings, self._trigger)
+        self._settings = settings
+
+    def announce(self, trigger: int) -> None:
+        """Give the next pulse its number in the run, which is the clock of everything that moves."""
+        with self.lock:
+            self._trigger, self._shared = trigger, {}
+
+    def truth(self, trigger: int) -> NDArray[np.float32]:
+        if isinstance(self._optics, EspiOptics):
+            return self._optics.truth(trigger, self._settings).numpy()
+        return self._optics.truth(trigger).numpy()
+
+    def start_pulses(self, rate_hz: float) -> None:
+        with self.lock:
+            self._period_s, self._next_pulse_s = 1 / rate_hz, time.perf_counter()
+
+    def stop_pulses(self) -> None:
+        with self.lock:
+            self._next_pulse_s = math.inf
+
+    def fire(self) -> None:
+        """One pulse on the clock's wire."""
+        now_s = time.perf_counter()
+        with self.lock:
+            self._shared = self._signals(1)
+            self._deliver(self._shared, np.array([now_s]), {"clock"})
+
+    def trigger(self, role: str) -> None:
+        """A software trigger. Those of one shot, to different devices, see the same light."""
+        now_s = time.perf_counter()
+        with self.lock:
+            if role not in self._shared:
+                self._shared = self._signals(1)
+            self._deliver(self._shared, np.array([now_s]), {"software"}, role)
+            del self._shared[role]
+
+    def advance(self) -> None:
+        """Render the pulses of the train that are due, or a batch of them if the computer has fallen behind."""
+        with self.lock:
+            late_s = time.perf_counter() - self._next_pulse_s
+            if late_s < 0 or "clock" in (self.faults.stalled, self.faults.unplugged):
+                return
+            count = min(int(late_s / self._period_s) + 1, max(1, _PIXELS_AT_ONCE // math.prod(self.shape)))
+            times_s = self._next_pulse_s + self._period_s * np.arange(count)
+            self._next_pulse_s += self._period_s * count
+            self._deliver(self._signals(count), times_s, {"clock", "free"})
+
+    def _deliver(
+        self, signals: Signals, times_s: NDArray[np.float64], wires: set[str], only: str = ""
+    ) -> None:
+        exposed = np.zeros(len(times_s), bool)
+        for role in sorted(self.sensors, key=["camera", "object_camera", "bucket"].index):
+            sensor = self.sensors[role]
+            if sensor.wire == "camera":
+                sensor.receive(signals[role], times_s, exposed)
+            elif sensor.wire in wires and only in ("", role):
+                answered = sensor.receive(signals[role], times_s, np.ones(len(times_s), bool))
+                exposed = answered if role == "camera" or "camera" not in self.sensors else exposed
+
+    def _signals(self, count: int) -> Signals:
+        triggers = np.arange(self._trigger, self._trigger + count)
+        self._trigger += count
+        if not (length := self._settings.loop_shots):
+            return self._rendered(triggers)
+        if self._loop is None:
+            blocks = [self._rendered(part) for part in np.array_split(np.arange(length), -(-length // 64))]
+            self._loop = {
+                role: tuple(map(np.concatenate, zip(*(block[role] for block in blocks), strict=True)))
+                for role in self.sensors
+            }
+        return {role: tuple(part[triggers % length] for part in parts) for role, parts in self._loop.items()}
+
+    def _rendered(self, triggers: NDArray[np.int64]) -> Signals:
+        light = self._light(torch.from_numpy(triggers))
+        return {role: sensor.sense(light) for role, sensor in self.sensors.items()}
+
+    def _light(self, triggers: torch.Tensor) -> Light:
+        settings, faults = self._settings, self.faults
+        panel = self.panel.state(settings, self.exposure_s)
+        if isinstance(self._optics, GhostOptics):
+            return self._optics.light(triggers, settings, faults, panel)
+        turns = self.piezo_v / settings.piezo_volts_per_turn * (1 + settings.piezo_gain_error)
+        turns += float(panel.mean()) * 255 / 256
+        return self._optics.light(triggers, settings, faults, 2 * math.pi * turns)

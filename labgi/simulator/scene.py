@@ -1,0 +1,84 @@
+"""The object, and where it is at each trigger."""
+
+import math
+from collections import deque
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from labgi.files.images import read_image
+from labgi.rig.tables import unknown
+from labgi.simulator.settings import Simulation
+from labgi_models.optics.objects import OBJECTS, named_object
+from labgi_models.optics.warp import image_centre, move
+
+
+@dataclass(frozen=True, slots=True)
+class _Stretch:
+    """The motion from one change of the settings to the next."""
+
+    settings: Simulation
+    picture: Tensor
+    first: int
+    degrees: float
+    travelled: Tensor  # (2,), before turning back at the ends
+
+    def path(self, triggers: Tensor) -> tuple[Tensor, Tensor]:
+        # The integral of a speed of 1 + drift·sin(ωn).
+        omega = 2 * math.pi / self.settings.speed_drift_shots
+        swing = math.cos(omega * self.first) - torch.cos(omega * triggers.double())
+        shots = triggers - self.first + self.settings.speed_drift / omega * swing
+        velocity = torch.tensor(self.settings.pixels_per_shot, dtype=torch.float64)
+        return self.degrees + self.settings.degrees_per_shot * shots, self.travelled + shots[
+            :, None
+        ] * velocity
+
+    def images(self, triggers: Tensor) -> Tensor:
+        degrees, travelled = self.path(triggers)
+        if not degrees.any() and not travelled.any():
+            return self.picture[None]
+        reach = self.settings.travel_px
+        distance = travelled.norm(dim=1, keepdim=True).clamp(min=1e-9)
+        shifts = travelled / distance * (((distance - reach) % (4 * reach) - 2 * reach).abs() - reach)
+        (row, column), (down, across) = image_centre(self.picture.shape), self.settings.centre_offset_px
+        return move(self.picture, degrees, shifts, (row + down, column + across))
+
+
+class Scene:
+    def __init__(self, settings: Simulation, shape: tuple[int, int], folder: Path) -> None:
+        self._shape, self._folder = shape, folder
+        picture = _picture(settings.object, shape, folder)
+        self._stretches = deque([_Stretch(settings, picture, 0, 0.0, torch.zeros(2))], maxlen=64)
+
+    def change(self, settings: Simulation, trigger: int) -> None:
+        """From this trigger on, follow other settings. A moving object does not jump."""
+        last = self._stretches[-1]
+        same = settings.object == last.settings.object
+        picture = last.picture if same else _picture(settings.object, self._shape, self._folder)
+        degrees, travelled = last.path(torch.tensor([trigger]))
+        start = (float(degrees[0]), travelled[0]) if same else (0.0, torch.zeros(2))
+        self._stretches.append(_Stretch(settings, picture, trigger, *start))
+
+    def images(self, triggers: Tensor) -> Tensor:
+        """The transmission (N, H, W) at consecutive triggers, or (1, H, W) while nothing has moved."""
+        stretches = list(self._stretches)
+        started = [each for each in stretches if each.first <= triggers[0]]
+        return (started[-1] if started else stretches[0]).images(triggers)
+
+
+def _picture(name: str, shape: tuple[int, int], folder: Path) -> Tensor:
+    if name in OBJECTS:
+        return named_object(name, shape)
+    if not Path(name).suffix:
+        raise unknown("simulated object", name, OBJECTS)
+    picture = torch.from_numpy(read_image(folder / name, unit=True))
+    scale = min(room / side for room, side in zip(shape, picture.shape, strict=True))
+    rows, columns = (max(1, round(side * scale)) for side in picture.shape)
+    fitted = functional.interpolate(picture[None, None], (rows, columns), mode="bilinear", antialias=True)[
+        0, 0
+    ]
+    top, left = (shape[0] - rows) // 2, (shape[1] - columns) // 2
+    return functional.pad(fitted, (left, shape[1] - columns - left, top, shape[0] - rows - top))
