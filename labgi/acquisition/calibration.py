@@ -42,7 +42,7 @@ class Region(NamedTuple):
 class Calibration:
     region: Region | None = None  # of the reference frame, after registration
     binning: int = 1
-    bucket_region: Region | None = None  # of the object camera's frame
+    bucket_region: Region | None = None  # of the object camera's frame, or else of the only camera's
     dark: NDArray[np.float32] | None = None
     hot: NDArray[np.bool_] | None = None
     object_dark: NDArray[np.float32] | None = None
@@ -82,6 +82,8 @@ class Calibration:
             buckets = self._summed(channels[OBJECT_FRAME])
             if self.object_dark is not None:
                 buckets -= self._summed(self.object_dark)
+        elif FRAME in channels and self.bucket_region is not None:  # one camera sees both arms
+            buckets = self._summed(channels[FRAME]) - (0.0 if self.dark is None else self._summed(self.dark))
         else:
             raise LabgiError("These shots have no bucket. Add a [bucket] or an [object_camera] to the rig.")
         # Measured patterns carry the laser's drift just as the buckets do; computed ones do not.

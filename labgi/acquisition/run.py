@@ -51,7 +51,7 @@ class Acquisition:
 
             self.bench = bench.Bench(rig)
         self._given = dict(devices or {})
-        check_roles(rig.kind, {*rig.devices, *self._given})
+        check_roles(rig.kind, {*rig.devices, *self._given}, bool(regions.bucket and regions.reference))
         self._progress: Progress | None = None
         self._info: SourceInfo | None = None
         self._ring: Ring | None = None

@@ -16,7 +16,7 @@ class Master(StrEnum):
     SEQUENCER = "sequencer"  # one shot at a time
 
 
-def check_roles(kind: str, roles: Collection[str]) -> None:
+def check_roles(kind: str, roles: Collection[str], bucket_region: bool) -> None:
     buckets = [role for role in ("bucket", "object_camera") if role in roles]
     if kind == "espi":
         if "camera" not in roles or buckets:
@@ -25,9 +25,10 @@ def check_roles(kind: str, roles: Collection[str]) -> None:
             raise LabgiError("The phase is stepped by a [piezo] or by an [slm]. Remove one of them.")
     elif "camera" not in roles and "slm" not in roles:
         raise LabgiError("Ghost imaging needs the patterns. Add a [camera] that sees them, or an [slm].")
-    elif not buckets:
+    elif not buckets and not (bucket_region and "camera" in roles):
         raise LabgiError(
-            'Ghost imaging needs a [bucket] or an [object_camera]. For a camera alone, set kind = "espi".'
+            "Ghost imaging needs a [bucket] or an [object_camera], or, where one camera sees both arms, a "
+            'reference and a bucket in [regions]. For speckle interferometry, set kind = "espi".'
         )
     elif "piezo" in roles:
         raise LabgiError('A [piezo] steps the phase of an ESPI rig. Set kind = "espi", or remove it.')

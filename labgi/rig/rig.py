@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-import numpy as np
 import tomlkit
+from numpy.typing import NDArray
 from pydantic import TypeAdapter
 
 from labgi.errors import LabgiError, translated
@@ -129,6 +129,8 @@ def _choice(role: Role, table: object, folder: Path) -> DeviceChoice:
     name = str(values.pop("driver"))
     if name not in drivers:
         raise unknown(f"driver in [{role}]", name, drivers)
+    if type(values.get("serial")) is int:  # people leave out the quotes
+        values["serial"] = str(values["serial"])
     settings = checked(drivers[name].settings, values, role)
     paths = {key: folder / path for key in values if isinstance(path := getattr(settings, key), Path)}
     return DeviceChoice(drivers[name], dataclasses.replace(settings, **paths))
@@ -137,12 +139,18 @@ def _choice(role: Role, table: object, folder: Path) -> DeviceChoice:
 def _patterns(table: Any, folder: Path) -> PatternSequence:
     values = checked(_PatternKeys, table, "patterns")
     given = {key: getattr(values, key) for key in table if key != "file"}
-    if values.file is not None:
-        from labgi.files.stacks import read_stack
-
-        given = {"kind": "stack", **given, "stack": np.asarray(read_stack(folder / values.file)[:])}
     with translated():
+        if values.file is not None:
+            given = {"kind": "stack", **given, "stack": _read_stack(folder / values.file)}
         return PatternSequence(**given)
+
+
+def _read_stack(path: Path) -> NDArray[Any]:
+    from labgi.files import choices, formats, layout, limits, roles  # slow to import, and rarely needed
+
+    stored = roles.pattern_source(formats.open_arrays(path), None, 0, str(path))
+    limits.check_loadable(path, stored.nbytes)
+    return layout.as_stack(stored, None, choices.ImportOptions(), str(path), [])[:]
 
 
 # The sequence's own fields, with a file in place of the array.

@@ -1,8 +1,10 @@
 """The tables of a rig file that belong to no driver, and how any table is checked."""
 
 import dataclasses
+import math
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
+from functools import cache
 from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
@@ -12,6 +14,7 @@ from labgi.errors import LabgiError, translated
 
 T = TypeVar("T")
 Role = Literal["camera", "object_camera", "bucket", "clock", "slm", "piezo"]
+_adapter = cache(TypeAdapter)
 
 
 class Table(BaseModel):
@@ -88,9 +91,14 @@ def checked(kind: type[T], values: object, table: str) -> T:
             raise unknown(f"key in [{table}]", key, keys)
     try:
         with translated():
-            return TypeAdapter(kind).validate_python(values)
+            result: T = _adapter(kind).validate_python(values)
     except ValidationError as error:
         raise LabgiError(" ".join(_sentence(table, each) for each in error.errors())) from None
+    for key, given in values.items():
+        value = getattr(result, key)
+        if type(value) in (int, float) and (given is True or given is False or not math.isfinite(value)):
+            raise LabgiError(f"[{table}] {key} = {given!r}: Input should be a finite number.")
+    return result
 
 
 def _sentence(table: str, problem: Mapping[str, Any]) -> str:

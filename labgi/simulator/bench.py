@@ -6,6 +6,7 @@ It has no thread. Whichever device is read next renders the pulses that have fal
 import math
 import threading
 import time
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,9 @@ class Bench:
         self._settings = rig.simulator
         self.faults: Faults = rig.faults
         self.shape = rig.simulator.shape if rig.patterns is None else rig.patterns.image_shape
+        # A ghost rig's only camera sees both arms, side by side.
+        self._split = rig.kind == "ghost" and not {"bucket", "object_camera"} & rig.devices.keys()
+        self.frame_shape = (self.shape[0], self.shape[1] * (1 + self._split))
         self.lock = threading.RLock()
         self.reset()
 
@@ -69,7 +73,7 @@ class Bench:
     def truth(self, trigger: int) -> NDArray[np.float32]:
         if isinstance(self._optics, EspiOptics):
             return self._optics.truth(trigger, self._settings).numpy()
-        return self._optics.truth(trigger).numpy()
+        return self._optics.truth(trigger).repeat(1, 1 + self._split).numpy()
 
     def start_pulses(self, rate_hz: float) -> None:
         with self.lock:
@@ -133,6 +137,8 @@ class Bench:
 
     def _rendered(self, triggers: NDArray[np.int64]) -> Signals:
         light = self._light(torch.from_numpy(triggers))
+        if self._split:
+            light = replace(light, reference=torch.cat([light.reference, light.transmitted], 2))
         return {role: sensor.sense(light) for role, sensor in self.sensors.items()}
 
     def _light(self, triggers: torch.Tensor) -> Light:

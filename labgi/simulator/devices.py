@@ -172,11 +172,11 @@ class SimulatedCamera(SimulatedSensor):
         described, settings = self._described(), self.settings
         self._open(timing)
         self._dtype = np.uint8 if settings.bit_depth <= 8 else np.uint16
-        self._black = np.full(self.bench.shape, settings.black_level, np.float32)
+        self._black = np.full(self.bench.frame_shape, settings.black_level, np.float32)
         self._black.flat[self._luck.choice(self._black.size, settings.hot_pixels, replace=False)] = 0.4
         return CameraInfo(
             **described,
-            shape=self.bench.shape,
+            shape=self.bench.frame_shape,
             bit_depth=settings.bit_depth,
             trigger=settings.trigger,
             max_rate_hz=settings.max_rate_hz,
@@ -215,7 +215,7 @@ class SimulatedCamera(SimulatedSensor):
         return exposed
 
     def read(self, timeout_s: float) -> Frames:
-        nothing = np.zeros((0, *self.bench.shape), self._dtype), np.zeros(0, np.int64), np.zeros(0)
+        nothing = np.zeros((0, *self.bench.frame_shape), self._dtype), np.zeros(0, np.int64), np.zeros(0)
         pixels, ids, stamps_s = self._arrived(timeout_s) or nothing
         return Frames(pixels, ids, stamps_s if self.settings.timestamps else None)
 
