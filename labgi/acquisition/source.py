@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from labgi.acquisition.calibration import Calibration
 from labgi.acquisition.ring import Ring
 from labgi.acquisition.shots import Channel, Shots
+from labgi_models.optics.patterns import PatternSequence
 
 
 class RunState(StrEnum):
@@ -72,6 +73,10 @@ class Source(Protocol):
 
     calibration: Calibration
     """Replaced whole, at any time. Whoever accumulates images starts again when it is another object."""
+
+    @property
+    def sequence(self) -> PatternSequence | None:
+        """What the SLM shows, where there is one."""
 
     @property
     def info(self) -> SourceInfo: ...

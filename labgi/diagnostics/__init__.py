@@ -1,0 +1,1 @@
+"""Measures a running bench, names its faults, and calibrates it. Nothing here sees the truth."""

@@ -1,0 +1,44 @@
+"""How much of the previous pattern is still on the SLM during a shot, from the buckets of an ordinary run.
+
+An unsettled panel gives bucket[i] = (1 − a)·settled[i] + a·bucket[i − 1].
+"""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from labgi_models.optics.patterns import PatternSequence
+
+_SIGMAS = 5.0
+_FEWEST = 64
+
+
+def carry_over(buckets: NDArray[np.float64], numbers: NDArray[np.int64], sequence: PatternSequence) -> float:
+    """The fraction a, or 0 where it does not stand out of the noise. NaN for a sequence that cannot tell."""
+    if len(buckets) < _FEWEST or not buckets.std():
+        return math.nan
+    if sequence.paired:
+        return _from_pairs(buckets[int(numbers[0]) % 2 :])
+    return _from_random(buckets) if sequence.period is None else math.nan
+
+
+def _from_pairs(buckets: NDArray[np.float64]) -> float:
+    """A settled pattern and its inverse add up to a constant, whatever their difference."""
+    first, second = buckets[: len(buckets) // 2 * 2].reshape(-1, 2).T
+    total, earlier, difference = (first + second)[1:], first[1:] + second[:-1], (first - second)[1:]
+    # total = constant + a·earlier. The difference is the instrument: its noise is unrelated to the total's.
+    instrument = np.sign(difference) * np.sqrt(np.abs(difference))
+    instrument -= instrument.mean()
+    products = (total - np.median(total)) * instrument
+    scale = float((earlier - np.median(earlier)) @ instrument)
+    if products.sum() < _SIGMAS * np.linalg.norm(products) or scale <= 0:
+        return 0.0
+    return min(1.0, float(products.sum()) / scale)
+
+
+def _from_random(buckets: NDArray[np.float64]) -> float:
+    """Independent patterns differ as much one shot apart as ten apart. Slow drift changes neither."""
+    far = np.mean([np.square(buckets[k:] - buckets[:-k]).mean() for k in range(8, 13)])
+    carried = float(1 - np.square(np.diff(buckets)).mean() / far)
+    return carried if carried > _SIGMAS / math.sqrt(len(buckets)) else 0.0
