@@ -22,6 +22,7 @@ BUFFERED_S = 2.0
 BUFFERED_BYTES = 512e6
 BLOCK_BYTES = 8e6
 INCOMPLETE_IN_A_ROW = 20
+FIRST_FRAME_S = 5.0
 CLOCKED_TRANSPORTS = ("GEV", "U3V", "CXP")  # their standards demand a 64-bit timestamp
 
 
@@ -30,13 +31,13 @@ class GenicamCamera:
         self._settings = settings
         self._name = f"The camera {settings.serial or ''}".strip()
         self._opened = ExitStack()
-        self._device: Any = None
 
     def open(self, timing: Timing) -> CameraInfo:
         self._errors = library_errors()
         with self._explained(), ExitStack() as opening:
             device, found = opening.enter_context(acquirer(self._settings.serial, self._settings.producer))
-            self._name = f"{found.model} {found.serial}"
+            self._device, self._name = device, f"{found.model} {found.serial}"
+            opening.callback(self.stop)
             nodes = self._nodes = Nodes(device.remote_device.node_map, self._name)
             max_rate_hz, rate_hz = configure(nodes, self._settings, timing)
             self._format = nodes.get("PixelFormat")
@@ -49,10 +50,12 @@ class GenicamCamera:
             self._timestamps = transport in CLOCKED_TRANSPORTS if timestamps is None else timestamps
             self._tick_hz = nodes.get("GevTimestampTickFrequency") or 1e9
             short_ids = transport == "GEV" and nodes.get("GevGVSPExtendedIDMode") not in ("On", True)
-            size = nodes.get("PayloadSize") or 2 * self._shape[0] * self._shape[1]
-            self._block = max(1, int(BLOCK_BYTES / size))
-            buffers = min(timing.rate_hz * BUFFERED_S, BUFFERED_BYTES / size, 4096)
-            device.num_buffers = max(int(buffers), device.min_num_buffers, 8)
+            self._block = max(1, int(BLOCK_BYTES / (self._shape[0] * self._shape[1])))
+            self._stream = device.data_streams[0].module
+            size = (
+                self._stream.payload_size if self._stream.defines_payload_size() else nodes.get("PayloadSize")
+            )
+            device.num_buffers = max(device.min_num_buffers, 4)
             _on_incomplete_buffer(device, self._count_incomplete)
             info = CameraInfo(
                 name=self._name,
@@ -64,8 +67,11 @@ class GenicamCamera:
                 rate_hz=rate_hz,
                 timestamps=self._timestamps,
                 id_period=65535 if short_ids else None,
+                first_id=self._first_id(timing) if self._settings.trigger == "free" else None,
             )
-            self._device, self._opened = device, opening.pop_all()
+            buffers = min(timing.rate_hz * BUFFERED_S, BUFFERED_BYTES / size, 4096)
+            device.num_buffers = max(int(buffers), device.num_buffers)
+            self._opened = opening.pop_all()
         return info
 
     def start(self) -> None:
@@ -73,7 +79,6 @@ class GenicamCamera:
         self._incomplete, self._delivered = 0, 0
         with self._explained():
             self._device.start()
-            self._stream = self._device.data_streams[0].module
             self._underruns = self._optional(self._stream, "num_underrun")
 
     def trigger(self) -> None:
@@ -101,14 +106,31 @@ class GenicamCamera:
         return Frames(pixels, ids, np.array([record[2] for record in records]) if self._timestamps else None)
 
     def stop(self) -> None:
-        if self._device is not None:
-            with self._explained():
-                self._device.stop()
+        with self._explained():
+            self._device.stop()
 
     def close(self) -> None:
-        self._opened.callback(self.stop)
         release(self._opened)
-        self._device = self._stream = None
+
+    def _first_id(self, timing: Timing) -> int | None:
+        """Where this camera's ids begin, if they begin anew at each start. Producers differ, so try twice.
+
+        No single pulse can anchor a free-running camera, so only this shows that its first frame was lost.
+        """
+        firsts = []
+        for _ in range(2):
+            self.start()
+            deadline = time.monotonic() + FIRST_FRAME_S + 1 / timing.rate_hz
+            while not (record := self._fetch()) and time.monotonic() < deadline:
+                time.sleep(0.001)
+            self.stop()
+            if not record:
+                raise DeviceError(
+                    f"{self._name} opens, but sends no frames. On GigE, let Python through the firewall; on "
+                    "USB, try another port."
+                )
+            firsts.append(record[1])
+        return firsts[0] if firsts in ([0, 0], [1, 1]) else None
 
     def _fetch(self) -> tuple[NDArray[Any], int, float] | None:
         """The oldest whole frame, its id and its time."""

@@ -5,7 +5,7 @@ import signal
 import threading
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -162,5 +162,6 @@ def _create(harvester: Any, index: int, camera: FoundCamera) -> Any:
 def _destroy(harvester: Any, device: Any) -> None:
     with _lock:
         # Left on the list, an unplugged camera would fail again in `reset` and keep the producer open.
-        harvester.image_acquirers.remove(device)
+        with suppress(ValueError):  # at exit, harvesters' own clean-up may have come first
+            harvester.image_acquirers.remove(device)
         device.__exit__(None, None, None)  # unlike `destroy`, this also drops the finalizer that holds it

@@ -189,8 +189,8 @@ class NiDetector:
             burst_us = (self._samples - 0.5) / rate_hz * 1e6 + REARM_US
             if not self._software and burst_us > 1e6 / timing.rate_hz:
                 raise DeviceError(
-                    f"{self._name} would miss triggers: it is busy for {burst_us:.0f} µs after each, and they "
-                    f"come every {1e6 / timing.rate_hz:.0f} µs. Lower exposure_us or rate_hz."
+                    f"{self._name} would miss triggers: it is busy for {burst_us:.0f} µs after each, and "
+                    f"they come every {1e6 / timing.rate_hz:.0f} µs. Lower exposure_us or rate_hz."
                 )
         if not self._software:
             self._input.in_stream.input_buf_size = (

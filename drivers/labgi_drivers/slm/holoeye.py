@@ -18,8 +18,9 @@ def find_sdk(named: Path | None = None) -> tuple[Path, int, int]:
     """The SDK's folder, with its major and minor version: the named one, or the newest installed."""
     installed = {
         (int(match[1]), int(match[2] or 0)): Path(folder)
-        for name, folder in os.environ.items()
-        if (match := re.fullmatch(r"HEDS_([34])(?:_(\d+))?_PYTHON", name)) and Path(folder).is_dir()
+        for name, folder in sorted(os.environ.items())  # version 3's _MODULES, where set, comes last and wins
+        if (match := re.fullmatch(r"HEDS_([34])(?:_(\d+))?_PYTHON(?:_MODULES)?", name))
+        and Path(folder).is_dir()
     }
     if named is None and installed:
         return installed[max(installed)], *max(installed)
@@ -46,7 +47,7 @@ class HoloeyeDisplay:
             self._sdk = _Version3() if major == 3 else _Version4(minor, settings.device)
         except (ImportError, OSError, RuntimeError, AssertionError) as error:
             raise DeviceError(
-                f"HOLOEYE's SDK in {folder} does not start ({error}). Reinstall it, or set `sdk` to its folder."
+                f"HOLOEYE's SDK in {folder} does not start ({error}). Reinstall it, or check `sdk`."
             ) from error
         self.shape = self._sdk.shape
         self.refresh_hz: float | None = self._sdk.refresh_hz or None

@@ -37,8 +37,8 @@ class Layout:
         )
         if min(rows, columns) < 1:
             raise DeviceError(
-                f"No pattern fits around {self._centre} on a panel of {panel[0]} rows and {panel[1]} columns. "
-                "Check the SLM's centre and macro_pixel."
+                f"No pattern fits around {self._centre} on a panel of {panel[0]} rows and {panel[1]} "
+                "columns. Check the SLM's centre and macro_pixel."
             )
         self._room = rows, columns
         table = settings.grey_table
@@ -71,8 +71,8 @@ class Layout:
         """The whole panel: the pattern, with level 0 all around it."""
         if levels.shape[0] > self._room[0] or levels.shape[1] > self._room[1]:
             raise DeviceError(
-                f"A pattern of {levels.shape} cells does not fit on the SLM, which has room for {self._room}. "
-                "Lower macro_pixel or the patterns' shape."
+                f"A pattern of {levels.shape} cells does not fit on the SLM, which has room for "
+                f"{self._room}. Lower macro_pixel or the patterns' shape."
             )
         size = self._settings.macro_pixel
         picture = self._greys[levels].repeat(size, axis=1).repeat(size, axis=0)

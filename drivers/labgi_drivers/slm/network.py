@@ -1,4 +1,4 @@
-"""A client for the network protocol of slmPy (github.com/wavefrontshaping/slmPy), often run on a Raspberry Pi.
+"""A client for the network protocol of slmPy (github.com/wavefrontshaping/slmPy).
 
 A frame is a 4-byte length and then the panel's bytes, row by row. The answer is `done` or `err`.
 """

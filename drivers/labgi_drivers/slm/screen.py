@@ -6,7 +6,7 @@ from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
-from PyQt6.QtCore import QEvent, Qt
+from PyQt6.QtCore import QEvent, QEventLoop, Qt, QTimer
 from PyQt6.QtGui import QCursor, QGuiApplication, QImage, QPainter, QPaintEvent, QRasterWindow, QScreen
 
 from labgi_drivers.errors import DeviceError
@@ -76,7 +76,10 @@ class ScreenDisplay:
             )
 
     def idle(self) -> None:
-        self._app.processEvents()
+        # Qt says that the window system has gone only by ending its event loops with an error.
+        loop = QEventLoop()
+        QTimer.singleShot(0, loop.quit)
+        self._connected = loop.exec() == 0
 
     def close(self) -> None:
         self._window.destroy()
@@ -84,7 +87,7 @@ class ScreenDisplay:
     def _fills_screen(self) -> bool:
         self.idle()
         window = self._window
-        if self._screen not in self._app.screens() or window.screen() != self._screen:
+        if not self._connected or self._screen not in self._app.screens() or window.screen() != self._screen:
             return False
         return window.isExposed() and window.geometry() == self._geometry == self._screen.geometry()
 

@@ -34,7 +34,7 @@ def _negative(rows: NDArray[np.int64], side: int) -> NDArray[np.uint8]:
     return levels
 
 
-def _row_with_sign_changes(changes: NDArray[np.int64], side: int) -> NDArray[np.int64]:
+def row_with_sign_changes(changes: NDArray[np.int64], side: int) -> NDArray[np.int64]:
     """Gray code, then bit reversal."""
     gray, bits = changes ^ (changes >> 1), side.bit_length() - 1
     return sum((((gray >> bit) & 1) << (bits - 1 - bit) for bit in range(bits)), np.zeros_like(gray))
@@ -49,7 +49,7 @@ def _hadamard_order(shape: tuple[int, int], order: Order) -> NDArray[np.int64]:
     first = np.argsort(
         u * shape[1] + v * shape[0] if order == "sequency" else (u + 1) * (v + 1), kind="stable"
     )
-    return np.stack([_row_with_sign_changes(u[first], shape[0]), _row_with_sign_changes(v[first], shape[1])])
+    return np.stack([row_with_sign_changes(u[first], shape[0]), row_with_sign_changes(v[first], shape[1])])
 
 
 @lru_cache(maxsize=8)
