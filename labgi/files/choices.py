@@ -1,0 +1,69 @@
+"""What a file cannot say about itself, and the error that asks for it."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+from labgi.acquisition.calibration import Region
+from labgi.errors import LabgiError
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ImportOptions:
+    """Each is an option of `labgi reconstruct`. Whatever is left out is inferred, if only one reading fits."""
+
+    patterns: str | None = None  # a file, a folder or a recipe such as hadamard:natural
+    variable: str | None = None  # the array that holds the patterns
+    column: tuple[str, ...] = ()  # the columns or arrays that hold the buckets; several are averaged
+    shape: tuple[int, int] | None = None
+    shot_axis: Literal["first", "last"] | None = None
+    column_major: bool = False  # flattened as MATLAB does
+    pairs: bool | None = None  # each pattern is followed by its inverse
+    samples_per_pattern: float | None = None
+    first_sample: int = 0
+    sync: str | None = None  # the column whose rising edges start the patterns
+    settle: float = 0.25  # the part of each pattern's samples that is left out
+    bucket_region: Region | None = None  # of an object camera's frames
+    trim: bool = False  # drop surplus patterns or buckets from the end
+
+    def __post_init__(self) -> None:
+        if self.shape is not None and min(self.shape) < 1:
+            raise LabgiError("--shape needs at least one row and one column.")
+        if not 0 <= self.settle < 1:
+            raise LabgiError("--settle is a fraction of a pattern's time, from 0 to below 1.")
+        if self.first_sample < 0 or not (self.samples_per_pattern is None or self.samples_per_pattern >= 1):
+            raise LabgiError("--first-sample must be 0 or more, and --samples-per-pattern 1 or more.")
+
+
+class ChoiceNeededError(LabgiError):
+    """More than one reading fits. `option` is the field of `ImportOptions` that chooses."""
+
+    def __init__(self, problem: str, option: str, candidates: Iterable[str]) -> None:
+        self.problem, self.option, self.candidates = problem, option, list(candidates)
+        listed = ", ".join(f'"{name}"' if " " in name else name for name in self.candidates[:20])
+        more = ", …" if len(self.candidates) > 20 else ""
+        super().__init__(f"{problem} Choose with --{option.replace('_', '-')}: {listed}{more}.")
+
+
+def parse_shape(text: str) -> tuple[int, int]:
+    rows, columns = _numbers(text, 2, "a shape as rows×columns, such as 15x12")
+    return rows, columns
+
+
+def parse_region(text: str) -> Region:
+    return Region(*_numbers(text, 4, "a region as top,left,height,width, such as 10,20,64,64"))
+
+
+def parse_range(text: str) -> slice:
+    ends = re.fullmatch(r"(\d{0,12}):(\d{0,12})", text.replace(" ", ""))
+    if ends is None:
+        raise LabgiError(f"Cannot read {text!r}. Give shots as first:end, such as 100:500, :500 or 100:.")
+    return slice(int(ends[1] or 0), int(ends[2]) if ends[2] else None)
+
+
+def _numbers(text: str, count: int, form: str) -> list[int]:
+    parts = re.split(r"\s*[xX×,]\s*|\s+", text.strip())
+    if len(parts) != count or not all(part.isdecimal() and len(part) < 10 for part in parts):
+        raise LabgiError(f"Cannot read {text!r}. Give {form}.")
+    return [int(part) for part in parts]

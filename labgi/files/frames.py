@@ -1,0 +1,94 @@
+"""Camera stacks: a multi-page TIFF, or a folder of numbered pictures."""
+
+import re
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tifffile
+from numpy.typing import NDArray
+
+from labgi.errors import LabgiError
+from labgi.files.images import grey, list_images, read_image, tiff_pixels
+from labgi.files.limits import check_pixels, reading, sized
+from labgi.files.stored import Key, Stored
+
+
+def folder_frames(folder: Path) -> dict[str, Stored]:
+    """One stack for each family of names, so that ref_1.png and obj_1.png, or a dark frame, stay apart."""
+    families: dict[str, list[tuple[int, Path]]] = {}
+    pictures = list_images(folder)
+    for path in pictures:
+        if numbers := re.findall(r"\d+", path.stem):
+            families.setdefault(re.sub(r"\d+", "#", path.name.lower()), []).append((int(numbers[-1]), path))
+    found = {name: _family(files) for name, files in families.items() if len(files) > 1}
+    if not found:
+        raise LabgiError(
+            f"{folder} holds no series of numbered pictures, such as 1.png, 2.png. Check that it is the right folder."
+        )
+    return found
+
+
+def _family(files: list[tuple[int, Path]]) -> Stored:
+    paths = [path for _, path in files]
+    first = read_image(paths[0])
+
+    def get(key: Key) -> NDArray[Any]:
+        frames = []
+        for path in paths[key[0]]:
+            frames.append(read_image(path))
+            if frames[-1].shape != first.shape:
+                raise LabgiError(
+                    f"{path} is {sized(frames[-1].shape)}, but {paths[0].name} is {sized(first.shape)}. "
+                    "Move the pictures that are not patterns out of the folder."
+                )
+        return np.stack(frames)
+
+    # Mostly consecutive numbers are a count, in which a hole would pair every later frame with the wrong bucket.
+    holes = [(before, after) for before, after in pairwise(files) if after[0] - before[0] > 1]
+    fault = ""
+    if holes and len(holes) < len(files) / 4:
+        (_, before), (_, after) = holes[0]
+        fault = (
+            f"{before.parent} has no frame between {before.name} and {after.name}. Restore it, or remove "
+            "its bucket and number the frames again."
+        )
+    return Stored((len(paths), *first.shape), first.dtype, get, fault, frames=True)
+
+
+def tiff_frames(path: Path) -> dict[str, Stored]:
+    with tifffile.TiffFile(path) as tiff:
+        page, series = tiff.pages.first, tiff.series[0]
+        check_pixels(path, (page.imagelength, page.imagewidth * page.imagedepth))
+        offsets = [each.offset for each in tiff.pages]
+        # One page can stand for many: ImageJ above 4 GB, or an array saved with its shot axis last.
+        packed = len(offsets) == 1 and (series.size > page.size or page.samplesperpixel > 4)
+        if packed:
+            mapped = tifffile.memmap(path, mode="r")
+            return {path.stem: Stored(mapped.shape, mapped.dtype, lambda key: _mapped(path, key))}
+        first = _frame(page)
+
+    def get(key: Key) -> NDArray[Any]:
+        frames = []
+        with reading(path, "a TIFF stack"), tifffile.TiffFile(path) as tiff:
+            for number in range(len(offsets))[key[0]]:
+                tiff.filehandle.seek(
+                    offsets[number]
+                )  # without this, each read would walk the pages before it
+                each = tifffile.TiffPage(tiff, number)
+                if each.shape != page.shape:
+                    raise LabgiError(f"{path}: page {number + 1} has another size than page 1. Remove it.")
+                frames.append(_frame(each))
+        return np.stack(frames)
+
+    return {path.stem: Stored((len(offsets), *first.shape), first.dtype, get, frames=True)}
+
+
+def _mapped(path: Path, key: Key) -> NDArray[Any]:
+    return np.array(tifffile.memmap(path, mode="r")[key])
+
+
+def _frame(page: tifffile.TiffPage) -> NDArray[Any]:
+    pixels = tiff_pixels(page)
+    return grey(pixels) if pixels.ndim == 3 else pixels

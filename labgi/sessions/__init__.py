@@ -1,0 +1,1 @@
+"""Recorded sessions: their layout on disk, the recorder, and replay."""

@@ -1,0 +1,69 @@
+"""The record in a session's top zarr.json. docs/sessions.md describes the whole layout."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, Field, ValidationError
+
+from labgi.acquisition.source import SourceInfo, Status
+from labgi.errors import LabgiError
+from labgi.files.limits import MAX_SHOTS
+from labgi.files.output import plain
+from labgi.sessions.durable import read_json, write_json
+
+FORMAT_VERSION = 1
+SUFFIX = ".labgi"
+TRIGGER, TIME = "trigger", "time_s"
+PATTERN_STACK = "pattern_stack"
+
+ArrayName = Annotated[str, Field(pattern=r"^\w+$")]  # never a path out of the session
+
+
+class StoredCalibration(BaseModel):
+    first_shot: int  # in use from this shot on
+    values: dict[str, Any]
+    arrays: dict[str, ArrayName]
+
+
+class Record(BaseModel):
+    format: Literal["labgi session"] = "labgi session"
+    format_version: int = FORMAT_VERSION
+    labgi_version: str
+    shots: int = Field(0, ge=0, le=10 * MAX_SHOTS)  # readers trust this count alone
+    simulated: bool
+    notes: str = ""
+    updated_unix_s: float = 0.0
+    ended: Literal["completed", "stopped", "failed"] | None = None
+    message: str = ""  # why it failed
+    channels: list[ArrayName]
+    source: SourceInfo
+    run: Status = Status()  # the losses and gaps of the whole run, which may have begun before the session
+    sequence: dict[str, Any] | None = None
+    calibrations: list[StoredCalibration] = []
+
+
+def is_session(path: Path) -> bool:
+    return path.is_dir() and (path.suffix.lower() == SUFFIX or (path / "zarr.json").exists())
+
+
+def write_record(folder: Path, record: Record) -> None:
+    group = {"zarr_format": 3, "node_type": "group", "attributes": plain(record.model_dump())}
+    write_json(folder / "zarr.json", group)
+
+
+def read_record(folder: Path) -> Record:
+    file = folder / "zarr.json"
+    attributes = read_json(file).get("attributes", {}) if file.is_file() else {}
+    if attributes.get("format") != "labgi session":
+        raise LabgiError(f"{folder} is not a labgi session. Give the folder that a recording made.")
+    if attributes["format_version"] > FORMAT_VERSION:
+        raise LabgiError(
+            f"{folder} has session format {attributes['format_version']}, which is newer than this program's "
+            f"({FORMAT_VERSION}). Upgrade labgi to open it."
+        )
+    try:
+        return Record.model_validate(attributes)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        where = ".".join(map(str, fault["loc"]))
+        raise LabgiError(f"{file} is damaged ({where}: {fault['msg']}). Copy the session again.") from None
