@@ -1,0 +1,201 @@
+"""Reading a session, of any size, finished or still being written."""
+
+import time
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from functools import cached_property
+from itertools import islice
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from labgi.acquisition.calibration import Calibration, PatternLookup, Region
+from labgi.acquisition.shots import BUCKET, FRAME, MONITOR, OBJECT_FRAME, PATTERN, Shots
+from labgi.errors import LabgiError, translated
+from labgi.files.limits import check_loadable, reading
+from labgi.files.measurement import Measurement, shot_range
+from labgi.files.stacks import BLOCK_BYTES, Stack
+from labgi.sessions.chunks import ChunkedArray
+from labgi.sessions.layout import PATTERN_STACK, TIME, TRIGGER, read_record
+from labgi_models.optics.patterns import PatternSequence
+
+_SILENCE_S = 10.0  # a recorder commits several times a second, with or without new shots
+
+
+def open_session(path: str | PathLike[str]) -> "Session":
+    """Open a recorded session. Frames are read only where they are sliced."""
+    path = Path(path)
+    return Session(path.parent if path.name == "zarr.json" else path)
+
+
+class Session:
+    """The shots that had been committed when it was opened or last refreshed."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Take in the shots recorded since."""
+        with reading(self.path, "a session"):
+            record = read_record(self.path)
+            arrays = {name: ChunkedArray.open(self.path / name) for name in (TRIGGER, TIME, *record.channels)}
+            for name, array in arrays.items():
+                row = record.source.channels[name].shape if name in record.channels else ()
+                if array.shape[0] < record.shots or array.shape[1:] != row:
+                    raise LabgiError(
+                        f"{self.path} declares {record.shots:,} shots, but {name} has shape {array.shape}. "
+                        "Copy the session again, once its recording has ended."
+                    )
+        self._arrays, self.record, self.info = arrays, record, record.source
+
+    def __len__(self) -> int:
+        return self.record.shots
+
+    def __repr__(self) -> str:
+        return f"Session({str(self.path)!r}, {len(self)} shots, {self.state})"
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        """Settings, notes, losses and calibrations: the attributes of the Zarr group."""
+        return self.record.model_dump(mode="json")
+
+    @property
+    def state(self) -> str:
+        """ "completed", "stopped", "failed", "recording", or "interrupted" by a crash."""
+        silent = time.time() - self.record.updated_unix_s > _SILENCE_S
+        return self.record.ended or ("interrupted" if silent else "recording")
+
+    @property
+    def channels(self) -> dict[str, Stack]:
+        """Everything recorded with each shot, raw, by name."""
+        return {
+            name: Stack((len(self), *array.shape[1:]), array.dtype, array.read)
+            for name, array in self._arrays.items()
+        }
+
+    @property
+    def frames(self) -> Stack:
+        """The raw reference frames, or what the SLM showed if there was no reference camera."""
+        return self.channels[FRAME] if FRAME in self._arrays else self._patterns(Calibration())
+
+    @property
+    def buckets(self) -> NDArray[np.float64]:
+        """The raw readings of the detector, or the sums of the object camera's bucket region."""
+        if BUCKET in self._arrays:
+            return self.channels[BUCKET][:]
+        return self._buckets(Calibration(bucket_region=self.calibration.bucket_region), range(len(self)))
+
+    @property
+    def triggers(self) -> NDArray[np.int64]:
+        return self.channels[TRIGGER][:]
+
+    @property
+    def times_s(self) -> NDArray[np.float64]:
+        return self.channels[TIME][:]
+
+    @property
+    def calibration(self) -> Calibration:
+        """The last one in use. It applies to every shot, since the shots are raw."""
+        with reading(self.path, "a session"):
+            stored = self.record.calibrations[-1]
+            return Calibration.from_record(
+                stored.values, {name: self.array(folder) for name, folder in stored.arrays.items()}
+            )
+
+    @cached_property
+    def sequence(self) -> PatternSequence | None:
+        """The SLM's patterns, by number."""
+        if (settings := self.record.sequence) is None:
+            return None
+        with reading(self.path, "a session"):
+            stack = self.array(PATTERN_STACK) if settings["kind"] == "stack" else None
+            return PatternSequence(**{**settings, "shape": tuple(settings["shape"]), "stack": stack})
+
+    @property
+    def lookup(self) -> PatternLookup | None:
+        return self.sequence.intensity if self.sequence else None
+
+    @property
+    def fixed_arrays(self) -> list[str]:
+        """The names of the arrays that are not per shot: dark frames, a stack of patterns and the like."""
+        names = {folder for each in self.record.calibrations for folder in each.arrays.values()}
+        return sorted(names) + [PATTERN_STACK] * ((self.record.sequence or {}).get("kind") == "stack")
+
+    def array(self, name: str) -> NDArray[Any]:
+        """One of `fixed_arrays`."""
+        with reading(self.path, "a session"):
+            array = ChunkedArray.open(self.path / name)
+            check_loadable(array.folder, array.shape[0] * array.row_bytes)
+            return array.read(0, array.shape[0])
+
+    @translated()
+    def shots(self, start: int, stop: int, channels: Collection[str] | None = None) -> Shots:
+        """Raw shots, with all channels or only those named."""
+        stop = min(stop, len(self))
+        start = min(start, stop)
+        names = [name for name in self.record.channels if channels is None or name in channels]
+        trigger, time_s, *values = (self._arrays[name].read(start, stop) for name in (TRIGGER, TIME, *names))
+        return Shots(trigger, time_s, dict(zip(names, values, strict=True)))
+
+    def damage(self) -> list[str]:
+        """The chunks that are missing or cut short, up to ten of each array."""
+        with reading(self.path, "a session"):
+            fixed = [ChunkedArray.open(self.path / name) for name in self.fixed_arrays]
+            spans = [(each, len(self)) for each in self._arrays.values()] + [
+                (each, each.shape[0]) for each in fixed
+            ]
+            return [fault for array, rows in spans for fault in islice(array.damage(0, rows), 10)]
+
+    def measurement(self, shots: slice = slice(None), bucket_region: Region | None = None) -> Measurement:
+        """The calibrated patterns and buckets, as the live run saw them."""
+        if self.info.kind != "ghost":
+            raise LabgiError(f"{self.path} is an ESPI session, with no buckets. Open it in the window.")
+        if not len(self):
+            raise LabgiError(f"{self.path} holds no shots.")
+        rows, calibration = shot_range(shots, len(self)), self.calibration
+        if bucket_region is not None:
+            calibration = replace(calibration, bucket_region=bucket_region)
+        triggers = self.channels[TRIGGER][shots]
+        notes = [
+            f"Triggers {gap.start}:{gap.stop} may be wrongly paired: {gap.reason}"
+            for gap in self.record.run.gaps
+            if gap.kept and gap.start <= triggers[-1] and gap.stop > triggers[0]
+        ]
+        origin = {
+            "input": str(self.path),
+            "simulated": self.record.simulated,
+            "calibration": calibration.to_record()[0],
+        }
+        patterns, buckets = self._patterns(calibration).part(rows), self._buckets(calibration, rows)
+        return Measurement(patterns, buckets, triggers, tuple(notes), origin, calibration.lag)
+
+    def _patterns(self, calibration: Calibration) -> Stack:
+        needed = {FRAME if FRAME in self._arrays else PATTERN}
+        if calibration.registration is not None:
+            needed.add(OBJECT_FRAME)
+        return self._derived(needed, lambda shots: calibration.patterns(shots, self.lookup))
+
+    def _buckets(self, calibration: Calibration, rows: range) -> NDArray[np.float64]:
+        # The laser monitor corrects only computed patterns, and reading the frames to say so would be slow.
+        needed = {BUCKET if BUCKET in self._arrays else OBJECT_FRAME} | (
+            set() if FRAME in self._arrays else {MONITOR}
+        )
+        return self._derived(needed, calibration.buckets).part(rows)[:]
+
+    def _derived(self, channels: set[str], derive: Callable[[Shots], NDArray[Any]]) -> Stack:
+        """A stack computed from some channels, in blocks sized by what they take raw."""
+        sample = derive(self.shots(0, 0, channels))
+        raw_bytes = sum(array.row_bytes for name, array in self._arrays.items() if name in channels)
+        block = max(1, 4 * BLOCK_BYTES // max(1, raw_bytes))
+
+        def read(start: int, stop: int) -> NDArray[Any]:
+            parts = [
+                derive(self.shots(at, min(at + block, stop), channels)) for at in range(start, stop, block)
+            ]
+            return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+        return Stack((len(self), *sample.shape[1:]), sample.dtype, read)

@@ -1,0 +1,126 @@
+"""Writing a session so that it is valid at every moment."""
+
+import secrets
+import shutil
+import time
+from contextlib import suppress
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+from labgi import __version__
+from labgi.acquisition.calibration import Calibration
+from labgi.acquisition.shots import Channel, Shots
+from labgi.acquisition.source import FinishReason, SourceInfo
+from labgi.errors import LabgiError
+from labgi.sessions.chunks import Appender, write_array
+from labgi.sessions.durable import sync_folder
+from labgi.sessions.layout import PATTERN_STACK, TIME, TRIGGER, Record, StoredCalibration, write_record
+from labgi_models.optics.patterns import PatternSequence
+
+
+def check_new_session(path: Path) -> None:
+    if path.exists():
+        raise LabgiError(f"{path} already exists, and a session is never overwritten. Choose another name.")
+
+
+class SessionWriter:
+    """Shots are appended, and count once `commit` has synced them. `record` is saved with each commit."""
+
+    def __init__(
+        self,
+        path: Path,
+        info: SourceInfo,
+        calibration: Calibration,
+        sequence: PatternSequence | None = None,
+        notes: str = "",
+        chunk_shots: int = 4096,
+    ) -> None:
+        check_new_session(path)
+        self.record = Record(
+            labgi_version=__version__,
+            simulated=info.simulated,
+            notes=notes,
+            channels=list(info.channels),
+            source=info,
+        )
+        self._appended = 0
+        self._calibration: Calibration | None = None
+        self._stored: dict[str, tuple[NDArray[Any], str]] = {}
+        # Built under another name, so that a crash leaves a session or nothing.
+        self.path = path.with_name(f".partial-{secrets.token_hex(4)}")
+        self.path.mkdir(parents=True)
+        try:
+            channels = {TRIGGER: Channel((), "int64"), TIME: Channel((), "float64"), **info.channels}
+            self._arrays = {
+                name: Appender(self.path / name, each.shape, each.dtype, chunk_shots)
+                for name, each in channels.items()
+            }
+            if sequence is not None:
+                self._store_sequence(sequence)
+            self.calibrate(calibration)
+            self.commit()
+            check_new_session(path)
+            self.path.rename(path)
+        except BaseException:
+            shutil.rmtree(self.path, ignore_errors=True)
+            raise
+        self.path = path
+        sync_folder(path.parent)
+        for name, appender in self._arrays.items():
+            appender.array = replace(appender.array, folder=path / name)
+
+    @property
+    def shot_bytes(self) -> int:
+        return sum(appender.array.row_bytes for appender in self._arrays.values())
+
+    def append(self, shots: Shots) -> None:
+        columns = {TRIGGER: shots.trigger, TIME: shots.time_s, **shots.channels}
+        for name, appender in self._arrays.items():
+            appender.append(columns[name])
+        self._appended += len(shots)
+
+    def calibrate(self, calibration: Calibration) -> None:
+        """Keep the calibration, if it is a new one. The earlier ones stay."""
+        if calibration is self._calibration:
+            return
+        values, arrays = calibration.to_record()
+        for name, array in arrays.items():
+            if name not in self._stored or self._stored[name][0] is not array:
+                stored_as = f"{name}_{len(self.record.calibrations)}"
+                write_array(self.path / stored_as, array)
+                self._stored[name] = array, stored_as
+        names = {name: self._stored[name][1] for name in arrays}
+        self.record.calibrations.append(
+            StoredCalibration(first_shot=self._appended, values=values, arrays=names)
+        )
+        self._calibration = calibration
+
+    def commit(self) -> None:
+        for appender in self._arrays.values():
+            appender.sync()
+        self._save(self._appended)
+
+    def close(self, reason: FinishReason, message: str = "") -> None:
+        """Say how the recording ended. Shots that were not committed are left out."""
+        for appender in self._arrays.values():
+            with suppress(OSError):  # only uncommitted rows can still be unwritten
+                appender.close()
+        self.record.ended, self.record.message = reason.value, message
+        self._save(self.record.shots)
+        for appender in self._arrays.values():
+            appender.declare(self.record.shots)
+
+    def _save(self, shots: int) -> None:
+        write_record(
+            self.path, self.record.model_copy(update={"shots": shots, "updated_unix_s": time.time()})
+        )
+        self.record.shots = shots
+
+    def _store_sequence(self, sequence: PatternSequence) -> None:
+        settings = {each.name: getattr(sequence, each.name) for each in fields(sequence)}
+        if (stack := settings.pop("stack")) is not None:
+            write_array(self.path / PATTERN_STACK, stack)
+        self.record.sequence = settings

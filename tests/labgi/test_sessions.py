@@ -1,0 +1,221 @@
+import errno
+import json
+import os
+import shutil
+import time
+from dataclasses import replace
+from types import SimpleNamespace
+
+import h5py
+import numpy as np
+import pytest
+import zarr
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from labgi import LabgiError, open_session
+from labgi.acquisition.calibration import Calibration, Region
+from labgi.acquisition.source import FinishReason
+from labgi.files.measurement import load_measurement
+from labgi.sessions import recorder as recording
+from labgi.sessions.recorder import Recorder
+from labgi.sessions.writer import SessionWriter
+from support.sessions import CountingSource, assert_whole, killed_after
+
+
+def until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def writer_at(path, source, **options):
+    return SessionWriter(path, source.info, source.calibration, chunk_shots=16, **options)
+
+
+@pytest.fixture
+def path(tmp_path):
+    source = CountingSource()
+    source.calibration = Calibration(dark=np.arange(20, dtype=np.float32).reshape(4, 5))
+    writer = writer_at(tmp_path / "run.labgi", source, notes="λ = 633 nm")
+    writer.append(source.shots(0, 50))
+    writer.commit()
+    writer.close(FinishReason.COMPLETED)
+    return writer.path
+
+
+@settings(max_examples=10)
+@given(steps=st.lists(st.tuples(st.integers(0, 40), st.booleans()), max_size=5))
+def test_a_reader_sees_exactly_what_was_committed(tmp_path_factory, steps):
+    source, appended, committed = CountingSource(), 0, 0
+    writer = writer_at(tmp_path_factory.mktemp("growing") / "run.labgi", source)
+    session = open_session(writer.path)
+    for count, commit in steps:
+        writer.append(source.shots(appended, appended + count))
+        appended += count
+        if commit:
+            writer.commit()
+            committed = appended
+        session.refresh()
+        assert (len(session), session.state) == (committed, "recording")
+        assert_whole(session)
+    plain = zarr.open_group(writer.path, mode="r")
+    np.testing.assert_array_equal(plain["frame"][: plain.attrs["shots"]], session.frames[:])
+    writer.close(FinishReason.STOPPED)
+
+
+def test_plain_zarr_reads_a_finished_session(path):
+    group, expected = zarr.open_group(path, mode="r"), CountingSource().shots(0, 50)
+    np.testing.assert_array_equal(group["frame"][:], expected.channels["frame"], strict=True)
+    np.testing.assert_array_equal(group["trigger"][:], expected.trigger)
+    assert group[group.attrs["calibrations"][-1]["arrays"]["dark"]][3, 4] == 19
+    assert (group.attrs["notes"], group.attrs["simulated"]) == ("λ = 633 nm", True)
+
+
+def test_the_count_is_replaced_only_after_the_data_is_synced(tmp_path, monkeypatch):
+    source = CountingSource()
+    writer = writer_at(tmp_path / "run.labgi", source)
+    writer.append(source.shots(0, 40))
+    synced = {}
+    monkeypatch.setattr(
+        os, "fsync", lambda file: synced.update({os.fstat(file).st_ino: len(open_session(writer.path))})
+    )
+    writer.commit()
+    files = [*writer.path.glob("*/c.*"), *writer.path.glob("**/zarr.json")]
+    assert [synced[file.stat().st_ino] for file in files] == [0] * (4 * 3 + 5)
+
+
+@pytest.mark.parametrize("seconds", [0.0, 0.4, 0.9])
+def test_a_killed_recording_opens_whole(tmp_path, seconds):
+    killed_after(tmp_path / "run.labgi", seconds, 32, 1000)
+    assert open_session(tmp_path / "run.labgi").metadata["ended"] is None
+
+
+@pytest.mark.parametrize("harm", ["missing", "cut short"])
+def test_a_lost_chunk_is_reported_and_the_rest_still_reads(path, cli, harm):
+    chunk = path / "frame" / "c.1.0.0"
+    chunk.unlink() if harm == "missing" else chunk.write_bytes(b"\0" * 10)
+    session = open_session(path)
+    with pytest.raises(LabgiError, match=f"{harm}; it holds rows 16:32"):
+        session.frames[10:20]
+    np.testing.assert_array_equal(session.frames[32:], CountingSource().shots(32, 50).channels["frame"])
+    for command in (["info", path], ["export", path, "-o", path.with_suffix(".h5")]):
+        failed = cli(*command)
+        assert failed.status == 1
+        assert harm in failed.err
+    assert list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"format_version": 2}, "newer"),
+        ({"shots": 10**15}, "damaged"),
+        ({"shots": 51}, "declares 51 shots"),
+        ({"channels": ["../other"]}, "damaged"),
+        ({"format": "ome"}, "not a labgi session"),
+    ],
+)
+def test_a_record_that_cannot_be_trusted_is_refused(path, change, cause):
+    group = json.loads((path / "zarr.json").read_text())
+    group["attributes"] |= change
+    (path / "zarr.json").write_text(json.dumps(group))
+    with pytest.raises(LabgiError, match=cause):
+        open_session(path)
+
+
+def test_a_session_is_never_overwritten(path, cli):
+    assert "already exists" in cli("record", "--rig", "simulated", "--shots", 5, "-o", path).err
+    with pytest.raises(LabgiError, match="already exists"):
+        Recorder(CountingSource(), path)
+    assert len(open_session(path)) == 50
+
+
+@pytest.mark.parametrize("how", ["the reserve is reached", "a write fails"])
+def test_a_full_disk_stops_the_run_and_leaves_a_good_session(tmp_path, monkeypatch, how):
+    source = CountingSource()
+    recorder = Recorder(source, tmp_path / "run.labgi")
+    source.emit(30)
+    until(lambda: recorder.shots == 30)
+
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    if how == "a write fails":
+        monkeypatch.setattr(os, "fsync", full)
+    else:
+        monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=recording.RESERVE_BYTES - 1))
+    source.emit(30)
+    assert recorder.wait(60)
+    session = open_session(recorder.path)
+    assert "disk is full" in source.error
+    assert f"first {len(session)} shots" in source.error
+    assert len(session) >= 30
+    assert_whole(session)
+
+
+def test_a_recorder_that_falls_behind_stops_the_run(tmp_path):
+    source = CountingSource(capacity=16)
+    source.emit(40)
+    assert Recorder(source, tmp_path / "run.labgi").wait(60)
+    assert "fell more than 16 shots behind" in source.error
+    assert open_session(tmp_path / "run.labgi").state == "failed"
+
+
+def test_what_is_left_in_the_ring_can_be_saved(tmp_path):
+    source = CountingSource(capacity=64)
+    source.emit(100)
+    source.stop()
+    assert Recorder(source, tmp_path / "run.labgi", start=None).wait(60)
+    session = open_session(tmp_path / "run.labgi")
+    assert len(session) == 64
+    assert_whole(session, first=36)
+
+
+def test_a_calibration_made_while_recording_applies_to_every_shot(tmp_path):
+    source, dark = CountingSource(), np.full((4, 5), 3, np.float32)
+    recorder = Recorder(source, tmp_path / "run.labgi")
+    source.emit(20)
+    source.calibration = Calibration(dark=dark)
+    until(lambda: len(open_session(recorder.path).metadata["calibrations"]) == 2)
+    source.calibration = replace(source.calibration, region=Region(1, 2, 2, 3), bucket_offset=0.5)
+    recorder.stop()
+    source.emit(20)
+    assert recorder.wait(60)
+    session, raw = open_session(recorder.path), source.shots(0, 20).channels
+    assert (session.fixed_arrays, session.state) == (["dark_1"], "stopped")
+    np.testing.assert_array_equal(session.measurement().patterns[:20], raw["frame"][:, 1:3, 2:5] - 3.0)
+    np.testing.assert_array_equal(session.measurement().buckets[:20], raw["bucket"] - 0.5)
+
+
+@pytest.mark.parametrize("suffix", [".h5", ".mat"])
+def test_an_exported_session_imports_again(path, cli, suffix):
+    output, expected = path.with_suffix(suffix), CountingSource().shots(0, 50).channels
+    assert cli("export", path, "-o", output).status == 0
+    found = load_measurement(output)
+    np.testing.assert_array_equal(found.patterns[:], expected["frame"], strict=True)
+    np.testing.assert_array_equal(found.buckets, expected["bucket"])
+    assert "already exists" in cli("export", path, "-o", output).err
+    with h5py.File(output) as file:
+        text = file["labgi_metadata"][()]
+    assert (
+        json.loads(text if suffix == ".h5" else text.tobytes().decode("utf-16-le"))["notes"] == "λ = 633 nm"
+    )
+
+
+def test_a_mat_export_has_the_header_of_version_7_3(path, cli):
+    from scipy.io.matlab import matfile_version
+
+    cli("export", path, "-o", path.with_suffix(".mat"))
+    assert matfile_version(path.with_suffix(".mat")) == (2, 0)
+
+
+def test_info_and_the_table_of_shots(path, cli):
+    facts = json.loads(cli("info", path, "--json").out)
+    assert (facts["shots"], facts["lost"], facts["simulated"], facts["state"]) == (50, 8, True, "completed")
+    assert "SIMULATED" in cli("info", path).out
+    cli("export", path, "-o", path.with_suffix(".csv"))
+    table = np.genfromtxt(path.with_suffix(".csv"), delimiter=",", names=True)
+    np.testing.assert_array_equal(table["bucket"], np.sin(table["trigger"]))
+    assert len(table) == 50
