@@ -17,6 +17,7 @@ _HOMES = {
     "Translation": "labgi_models.motion.kinds",
     "denoise": "labgi.fringes.denoising",
     "filter_phase": "labgi.fringes.phase",
+    "load_measurement": "labgi.files.measurement",
     "open_session": "labgi.sessions.session",
 }
 

@@ -1,0 +1,57 @@
+"""Choosing a method, and running it on a mended frame."""
+
+from importlib import import_module
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from labgi.errors import LabgiError
+from labgi.ghost.mending import Mended
+from labgi.ghost.methods import METHODS, PRIORS
+from labgi.ghost.options import Options
+from labgi_models.ghost.correlation import correlate
+from labgi_models.ghost.frames import GroupFrame
+from labgi_models.ghost.networks import Trained, load_trained, run_network
+from labgi_models.weights import shipped
+
+
+def choose_method(mended: Mended, options: Options, device: torch.device) -> str:
+    """The rule of `auto`, for data that hold an image."""
+    if options.prior not in PRIORS:
+        return _method_of(load_trained(Path(options.prior), device))
+    frame = mended.frame
+    if mended.structured or len(frame) >= 0.75 * frame.pixels or min(frame.shape) < 16:
+        return "bayes"
+    return "unrolled"
+
+
+def _method_of(trained: Trained) -> str:
+    return "bayes" if trained.architecture == "covariance" else trained.architecture
+
+
+def weights_for(method: str, prior: str | Path, device: torch.device) -> Trained | None:
+    """The weights that a method needs under a prior."""
+    if not METHODS[method].is_network and (prior == "general" or not METHODS[method].takes_prior):
+        return None
+    if prior in PRIORS:
+        return load_trained(shipped(f"{'covariance' if method == 'bayes' else method}-{prior}"), device)
+    trained = load_trained(Path(prior), device)
+    if _method_of(trained) != method:
+        raise LabgiError(
+            f"{prior} holds weights for {_method_of(trained)}, not {method}. Choose that method, or auto."
+        )
+    return trained
+
+
+def estimate(frame: GroupFrame, method: str, trained: Trained | None) -> Tensor:
+    """The images (B, H, W) that a method makes of a frame."""
+    entry = METHODS[method]
+    if entry.kind == "correlation":
+        return correlate(frame, method)
+    if trained and entry.is_network:
+        return run_network(frame, trained)
+    module, function = entry.solver.split(":")
+    solve = getattr(import_module(f"labgi_models.ghost.{module}"), function)
+    images: Tensor = solve(frame, trained.stored) if trained else solve(frame)
+    return images

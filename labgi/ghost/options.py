@@ -1,0 +1,71 @@
+"""What the user asks of a reconstruction, checked once."""
+
+import math
+from collections.abc import Collection
+from dataclasses import dataclass
+from numbers import Integral, Real
+from pathlib import Path
+
+from labgi.errors import LabgiError
+from labgi.ghost.methods import METHODS, PRIORS
+from labgi_models.motion.kinds import Motion, Rotation, Translation
+
+MOTIONS = ("none", "rotation", "translation")
+ESTIMATORS = ("likelihood", "frames", "images")
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    """The arguments of `labgi.reconstruct`, apart from the data."""
+
+    method: str = "auto"
+    prior: str | Path = "general"
+    motion: str | Motion = "none"
+    lag: int | str = "auto"
+    centre: tuple[float, float] | None = None  # of a rotation, where it is known
+    base_shot: float = 0  # a moving object is drawn where it was this many shots after the first
+    estimator: str = "likelihood"
+    device: str = "auto"
+
+    def __post_init__(self) -> None:
+        _choose("method", self.method, METHODS)
+        _choose("estimator", self.estimator, ESTIMATORS)
+        if self.prior not in PRIORS and not Path(str(self.prior)).is_file():
+            raise LabgiError(
+                f"There is no prior {str(self.prior)!r}. Choose {', '.join(PRIORS)} or a weights file."
+            )
+        if self.prior != "general" and not METHODS[self.method].takes_prior:
+            takers = ", ".join(name for name, method in METHODS.items() if method.takes_prior)
+            raise LabgiError(
+                f"The method {self.method} takes no prior. Leave it out, or choose one of {takers}."
+            )
+        if self.lag != "auto" and not isinstance(self.lag, Integral):
+            raise LabgiError(f"The lag must be 'auto' or a whole number of shots, not {self.lag!r}.")
+        if isinstance(self.motion, Rotation):
+            _finite(
+                "The rotation's speed", (self.motion.degrees_per_shot, self.motion.degrees_per_shot_squared)
+            )
+            _finite("The rotation's centre", (0, 0) if self.motion.centre is None else self.motion.centre)
+        elif isinstance(self.motion, Translation):
+            _finite("The translation's velocity", self.motion.pixels_per_shot)
+        else:
+            _choose("motion", self.motion, MOTIONS)
+        _finite("The centre", (0, 0) if self.centre is None else self.centre)
+        if not isinstance(self.base_shot, Real) or not math.isfinite(self.base_shot):
+            raise LabgiError(f"The base shot must be a number, not {self.base_shot!r}.")
+        if self.motion == "translation" and self.estimator != "likelihood":
+            raise LabgiError(f"The estimator {self.estimator!r} finds only rotations. Use 'likelihood'.")
+
+
+def _choose(what: str, value: object, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise LabgiError(f"There is no {what} {value!r}. Choose one of {', '.join(choices)}.")
+
+
+def _finite(what: str, pair: object) -> None:
+    if not (
+        isinstance(pair, tuple | list)
+        and len(pair) == 2
+        and all(isinstance(v, Real) and math.isfinite(v) for v in pair)
+    ):
+        raise LabgiError(f"{what} needs a pair of finite numbers, not {pair!r}.")

@@ -1,0 +1,119 @@
+"""The posterior mean under a Gaussian prior, x = KAᵀ(AKAᵀ + σ²)⁻¹y, and plain least squares."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from labgi_models.ghost.frames import GroupFrame
+from labgi_models.ghost.likelihood import Spectrum
+from labgi_models.ghost.priors import Prior, stationary_prior
+from labgi_models.ghost.systems import ShotSpace, System, measure, per_mode, project, working_frame
+
+SUBSET = 512  # shots that choose the noise level, or its starting value
+LEAST_NOISE = 1e-7  # of the signal's variance: float32's rounding
+SMOOTHING = 3.0  # a band's neighbours count as this many modes in setting its gain
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    """A measurement under a prior, with its noise level."""
+
+    prior: Prior
+    system: System
+    noise_ratio: Tensor  # (B,): noise variance over signal variance
+    determined: Tensor  # (B,): about how many modes the data fix
+
+    @classmethod
+    def of(cls, frame: GroupFrame, prior: Prior) -> Self:
+        """From a frame on the prior's grid."""
+        prior = prior.to(frame.buckets.device)
+        system = measure(frame, prior)
+        subset = system
+        if not isinstance(subset, ShotSpace) or len(frame) > SUBSET:
+            part = frame.spread(SUBSET)
+            subset = ShotSpace(project(part, prior), part.buckets)
+        return cls.judged(
+            prior, system, Spectrum.of(subset.features * prior.variances.sqrt()), subset.buckets
+        )
+
+    @classmethod
+    def judged(cls, prior: Prior, system: System, spectrum: Spectrum, buckets: Tensor) -> Self:
+        """With the noise level that the spectrum of some of its shots gives their buckets."""
+        ratio = spectrum.noise_ratio(buckets)
+        determined = spectrum.determined(ratio) * system.count / buckets.shape[1]
+        return cls(prior, system, ratio, determined.clamp(1e-3, len(prior.variances)))
+
+    def noise(self, variances: Tensor) -> float:
+        """σ² in the units of these prior variances, for the whole batch."""
+        return float(self.noise_ratio.log().mean().exp() * (self.system.power @ variances))
+
+    def zeros(self) -> Tensor:
+        """The coefficients of dark images."""
+        return self.system.buckets.new_zeros(len(self.system.buckets), len(self.prior.variances))
+
+    def mean(self) -> Tensor:
+        """The posterior mean images under the prior as it stands."""
+        variances = self.prior.variances
+        return self.prior.synthesise(self.system.step(variances, self.noise(variances))(self.zeros()))
+
+
+@dataclass(frozen=True, slots=True)
+class Posterior:
+    """The images under the spectrum and noise that the data chose, all in the data's units."""
+
+    images: Tensor
+    variances: Tensor
+    noise: float
+
+
+def adapt(problem: Problem) -> Posterior:
+    """Raise the marginal likelihood over each band's power and the noise, by MacKay's updates."""
+    system, prior = problem.system, problem.prior
+    variances, bands = prior.variances, prior.bands
+    observed = float(system.buckets.square().mean())
+    gain = observed / (float(system.power @ variances) + problem.noise(variances))
+    gains = torch.full((len(bands),), gain, dtype=torch.float64, device=variances.device)
+    noise = gain * problem.noise(variances)
+    fitter = system.fitter(variances, bands)
+    fit = fitter(gains, noise)
+    for _ in range(6 if min(system.count, len(variances)) <= 1024 else 3):
+        energy = (fit.modes.double().square() / variances).mean(0)
+        found = torch.stack([energy[band].sum() for band in bands])
+        seen = fit.determined.clamp_min(0)
+        # A band that the data barely see follows the coarser ones, so the spectrum extrapolates.
+        logs = ((found + SMOOTHING * gains) / (seen + SMOOTHING)).log()
+        beside = functional.pad(logs[None], (1, 1), mode="replicate")[0]
+        neighbours = (0.7 * beside[:-2] + 0.3 * beside[2:]).exp()
+        gains = (found + SMOOTHING * neighbours) / (seen + SMOOTHING)
+        spare = max(system.count - 1 - float(seen.sum()), 1e-3)
+        noise = max((float(fit.misfit) + 0.1 * noise) / (spare + 0.1), LEAST_NOISE * observed)
+        fit = fitter(gains, noise)
+    return Posterior(prior.synthesise(fit.modes), per_mode(gains, variances, bands), noise)
+
+
+def problem_for(
+    frame: GroupFrame, stored: Prior | None, pixels_per_shot: int = 32, least: int = 128**2
+) -> Problem:
+    """The problem on a stored prior's own grid, or under the stationary prior on a grid to suit the shots."""
+    work = frame.on_grid(stored.shape) if stored else working_frame(frame, pixels_per_shot, least)
+    return Problem.of(work, stored or stationary_prior(work.shape))
+
+
+def bayes(frame: GroupFrame, stored: Prior | None = None) -> Tensor:
+    """The posterior mean images (B, H, W)."""
+    problem = problem_for(frame, stored)
+    return frame.enlarge(problem.mean() if stored and len(frame) <= SUBSET else adapt(problem).images)
+
+
+def least_squares(frame: GroupFrame) -> Tensor:
+    """The images (B, H, W) that fit the buckets best, and of those the ones of least norm."""
+    work = working_frame(frame, 1, frame.pixels)
+    prior = stationary_prior(work.shape).to(frame.buckets.device)
+    system = measure(work, prior)
+    # Two steps, so that the ridge which keeps the factor stable leaves no bias.
+    step = system.step(torch.ones_like(prior.variances), 1e-5 * float(system.power.sum()))
+    first = step(prior.variances.new_zeros(len(frame.buckets), work.pixels))
+    return frame.enlarge(prior.synthesise(first + step(first)))

@@ -1,0 +1,87 @@
+"""The correlation images GI, DGI and NGI, from sums that stream."""
+
+from dataclasses import dataclass, fields
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from labgi_models.errors import ModelError
+from labgi_models.ghost.frames import GroupFrame
+
+
+@dataclass(frozen=True, slots=True)
+class CorrelationSums:
+    """Float64 sums over shots, for S the bucket, I the pattern and R = ΣI. Blocks add and subtract.
+
+    The weights of a shot are (1, R, 1/R, S, S/R), with one S and one S/R for each row of buckets.
+    """
+
+    weights: Tensor  # (K,): Σw
+    with_total: Tensor  # (K,): Σ w·R
+    with_pattern: Tensor  # (K, H, W): Σ w·I
+    dark_shots: Tensor  # how many had R ≤ 0
+    batched: bool
+
+    @classmethod
+    def of(cls, patterns: Tensor, buckets: Tensor) -> Self:
+        """The sums of patterns (N, H, W) with buckets (N,), or (L, N) for L images at once."""
+        flat, signal = patterns.flatten(1).float(), torch.atleast_2d(buckets).double()
+        # Products in float32 would cancel unless both factors are centred, so restore the means in float64.
+        middle = flat[:8].mean(0)
+        flat = flat - middle
+        total = flat.sum(1).double() + middle.double().sum()
+        inverse = torch.where(total > 0, 1 / total, 0)
+        weights = torch.cat([torch.stack([torch.ones_like(total), total, inverse]), signal, signal * inverse])
+        means = weights.mean(1, keepdim=True)
+        varying = weights - means
+        varying[0] = 1
+        scale = varying.abs().amax(1, keepdim=True).clamp_min(1e-300)
+        products = ((varying / scale).float() @ flat).double() * scale
+        plain = products[0].clone()
+        products[0] = 0
+        products += means * (plain + len(flat) * middle.double())
+        images = products.unflatten(1, patterns.shape[1:])
+        return cls(weights.sum(1), weights @ total, images, (total <= 0).sum(), buckets.ndim == 2)
+
+    def _combine(self, other: Self, sign: int) -> Self:
+        names = [field.name for field in fields(self) if field.name != "batched"]
+        sums = {name: getattr(self, name).add(getattr(other, name), alpha=sign) for name in names}
+        return type(self)(**sums, batched=self.batched)
+
+    def __add__(self, other: Self) -> Self:
+        return self._combine(other, 1)
+
+    def __sub__(self, other: Self) -> Self:
+        return self._combine(other, -1)
+
+    @property
+    def count(self) -> int:
+        """The number of shots."""
+        return round(float(self.weights[0]))
+
+    def image(self, kind: str) -> Tensor:
+        """The float32 image `gi`, `dgi` or `ngi`: (H, W), or (L, H, W)."""
+        mean = self.weights / self.weights[0]
+        on_total = self.with_total / self.weights[0] - mean * mean[1]
+        on_pattern = (self.with_pattern - mean[:, None, None] * self.with_pattern[0]) / self.weights[0]
+        rows = (len(mean) - 3) // 2
+        signal, ratio = slice(3, 3 + rows), slice(3 + rows, None)
+        # S ≈ offset + slope·R. Regression needs no dark reading, unlike ⟨S⟩/⟨R⟩; a constant R has no slope.
+        slope = torch.where(on_total[1] > 1e-11 * mean[1] ** 2, on_total[signal] / on_total[1], 0)
+        if kind == "gi":
+            images = on_pattern[signal]
+        elif kind == "dgi":
+            images = on_pattern[signal] - slope[:, None, None] * on_pattern[1]
+        else:
+            if self.dark_shots > 0.25 * self.weights[0]:
+                raise ModelError("ngi divides by each pattern's total, which is not positive here. Use dgi.")
+            offset = mean[signal] - slope * mean[1]
+            images = on_pattern[ratio] - offset[:, None, None] * on_pattern[2]
+        return (images if self.batched else images[0]).float()
+
+
+def correlate(frame: GroupFrame, kind: str) -> Tensor:
+    """The correlation images (B, H, W) of a frame of any length."""
+    parts = (CorrelationSums.of(*block) for block in frame.blocks(1 << 21))
+    return sum(parts, next(parts)).image(kind)

@@ -1,0 +1,77 @@
+"""Running trained ghost networks on a group frame of any size and length."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from labgi_models.errors import ModelError
+from labgi_models.ghost.baselines import DnCNN, ImageUNet
+from labgi_models.ghost.bayes import problem_for
+from labgi_models.ghost.correlation import correlate
+from labgi_models.ghost.frames import GroupFrame
+from labgi_models.ghost.gfnn import GFNN
+from labgi_models.ghost.priors import Prior, StoredCovariance
+from labgi_models.ghost.unrolled import Unrolled
+from labgi_models.weights import load_weights, shipped
+
+SIDE = 64  # the paper's image size, on which its networks and the stored priors work
+GFNN_SHOTS = 1024  # longer runs are a batch of frames, whose images are averaged
+STORED_PRIORS = ("digits", "fashion")
+ARCHITECTURES: dict[str, type[nn.Module]] = {
+    "covariance": StoredCovariance,
+    "unrolled": Unrolled,
+    "gfnn": GFNN,
+    "unet": ImageUNet,
+    "dncnn": DnCNN,
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Trained:
+    """A network, and the stored prior under which it was trained, if any."""
+
+    architecture: str
+    network: nn.Module
+    stored: Prior | None
+    sha256: str
+
+
+def load_trained(path: Path, device: torch.device) -> Trained:
+    """The ghost network or covariance in a weights file."""
+    return _build(path, load_weights(path).sha256, device)
+
+
+@lru_cache(maxsize=16)
+def _build(path: Path, sha256: str, device: torch.device) -> Trained:
+    weights = load_weights(path)
+    settings = dict(weights.card.settings)
+    prior = settings.pop("prior", None)
+    if weights.card.architecture not in ARCHITECTURES or prior not in ("general", *STORED_PRIORS):
+        raise ModelError(f"{path} holds the network {weights.card.recipe!r}, which is not for ghost imaging.")
+    network = weights.fill(ARCHITECTURES[weights.card.architecture](**settings))
+    stored = network.prior() if isinstance(network, StoredCovariance) else stored_prior(prior)
+    network = network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return Trained(weights.card.architecture, network, stored and stored.to(device), sha256)
+
+
+def stored_prior(name: str) -> Prior | None:
+    """The shipped covariance for a kind of object; `general` has none."""
+    return (
+        None if name == "general" else load_trained(shipped(f"covariance-{name}"), torch.device("cpu")).stored
+    )
+
+
+def run_network(frame: GroupFrame, trained: Trained) -> Tensor:
+    """The images (B, H, W) that a network makes of a frame."""
+    if trained.architecture == "unrolled":
+        images = trained.network(problem_for(frame, trained.stored, pixels_per_shot=8, least=SIDE**2))[-1]
+        return frame.enlarge(images)
+    work = frame.on_grid((SIDE, SIDE))
+    if trained.architecture == "gfnn":
+        groups = torch.arange(len(work)).tensor_split(-(-len(work) // GFNN_SHOTS))
+        images = sum(trained.network(problem_for(work[shots], trained.stored))[-1] for shots in groups)
+        return frame.enlarge(images / len(groups))
+    return frame.enlarge(trained.network(correlate(work, "gi"))[-1])

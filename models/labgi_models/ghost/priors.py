@@ -1,0 +1,103 @@
+"""Gaussian priors on images, each an orthonormal basis with a variance for every coefficient."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from itertools import pairwise
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+
+KNEE = 3.0  # half-periods across the field, above which the power of sharp edges falls as k⁻³
+MEAN_BOOST = 8.0  # transmission is positive, so its mean is larger than a neighbouring mode
+
+
+def edge_spectrum(half_periods: Tensor) -> Tensor:
+    """The power of an object with sharp edges, relative to that of its coarsest modes."""
+    return (1 + (half_periods / KNEE) ** 2) ** -1.5 * torch.where(half_periods == 0, MEAN_BOOST, 1)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Prior:
+    """Cosine modes from coarse to fine; a stored prior turns the coarsest into its own eigen-images."""
+
+    rows: Tensor
+    columns: Tensor
+    order: Tensor
+    frequencies: Tensor  # (M, 2), in radians a pixel
+    variances: Tensor  # (M,)
+    bands: tuple[slice, ...]  # runs of modes whose power the data may raise or lower together
+    rotation: Tensor | None = None
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The shape of the images."""
+        return len(self.rows), len(self.columns)
+
+    def analyse(self, images: Tensor) -> Tensor:
+        """Images (B, H, W) to coefficients (B, M)."""
+        modes = (self.rows @ (images @ self.columns.T)).flatten(1).index_select(1, self.order)
+        return modes if self.rotation is None else _turn(modes, self.rotation)
+
+    def synthesise(self, modes: Tensor) -> Tensor:
+        """Coefficients (B, M) to images (B, H, W)."""
+        modes = modes if self.rotation is None else _turn(modes, self.rotation.T)
+        grid = torch.zeros_like(modes).index_copy(1, self.order, modes).unflatten(1, self.shape)
+        return self.rows.T @ (grid @ self.columns)
+
+    def to(self, device: torch.device) -> Self:
+        """The same prior on a device."""
+        tensors = {name: getattr(self, name) for name in self.__slots__}
+        return replace(self, **{n: t.to(device) for n, t in tensors.items() if isinstance(t, Tensor)})
+
+
+def _turn(modes: Tensor, rotation: Tensor) -> Tensor:
+    return torch.cat([modes[:, : len(rotation)] @ rotation, modes[:, len(rotation) :]], 1)
+
+
+def _cosines(length: int) -> Tensor:
+    index = torch.arange(length, dtype=torch.float64)
+    waves = torch.cos(math.pi / length * index[:, None] * (index + 0.5))
+    return (waves / waves.norm(dim=1, keepdim=True)).float()
+
+
+@lru_cache(maxsize=16)
+def stationary_prior(shape: tuple[int, int]) -> Prior:
+    """The prior that knows only that objects have edges. Its bands are half an octave wide."""
+    frequencies = torch.cartesian_prod(*(math.pi * torch.arange(n) / n for n in shape))
+    radii, order = (frequencies.norm(dim=1) * max(shape) / math.pi).sort(stable=True)
+    limits = torch.searchsorted(radii, 4 * 2 ** (torch.arange(24) / 2))
+    edges = sorted({0, len(radii), *(int(edge) for edge in limits if edge < 0.8 * len(radii))})
+    bands = tuple(slice(*pair) for pair in pairwise(edges))
+    return Prior(*map(_cosines, shape), order, frequencies[order], edge_spectrum(radii), bands)  # type: ignore[call-arg, arg-type]
+
+
+class StoredCovariance(nn.Module):
+    """The second moments of a set of images. Moments about zero keep the estimate free of the gain."""
+
+    rotation: Tensor
+    variances: Tensor
+
+    def __init__(self, side: int = 64, modes: int = 784) -> None:
+        super().__init__()
+        self.side = side
+        self.register_buffer("rotation", torch.eye(modes))
+        self.register_buffer("variances", torch.ones(side * side))
+
+    def learn(self, images: Tensor) -> None:
+        """Take the moments of images (B, side, side). The fewer they are, the more the edge spectrum counts."""
+        base, kept = stationary_prior((self.side, self.side)), len(self.rotation)
+        modes = base.analyse(images)
+        power = modes.square().mean(0)
+        shrinkage = base.variances * (power[1:].sum() / base.variances[1:].sum()) * (5 / len(images))
+        moments = modes[:, :kept].T @ modes[:, :kept] / len(images) + shrinkage[:kept].diag()
+        values, vectors = torch.linalg.eigh(moments.double())
+        variances = torch.cat([values.flip(0).float(), (power + shrinkage)[kept:]])
+        self.rotation.copy_(vectors.flip(1))
+        self.variances.copy_(variances * (base.variances.sum() / variances.sum()))
+
+    def prior(self) -> Prior:
+        """The prior that these moments make."""
+        base = stationary_prior((self.side, self.side))
+        return replace(base, variances=self.variances, bands=(slice(None),), rotation=self.rotation)

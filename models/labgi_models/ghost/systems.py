@@ -1,0 +1,223 @@
+"""The measurement y = Φc + noise in a prior's basis, with a solver to suit its size.
+
+The mean over shots is taken from both sides, so an offset in the buckets has no effect.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+import torch
+from torch import Tensor
+
+from labgi_models.ghost.frames import GroupFrame
+from labgi_models.ghost.priors import Prior
+
+DIRECT_LIMIT = 4096  # the largest matrix that is factorised
+MAX_VALUES = 1 << 29  # of patterns held at once
+
+Step = Callable[[Tensor], Tensor]  # coefficients c (B, M) -> KΦᵀ(ΦKΦᵀ + σ²)⁻¹(y − Φc)
+
+
+class Fit(NamedTuple):
+    """The posterior mean, with what the marginal likelihood needs."""
+
+    modes: Tensor  # (B, M)
+    determined: Tensor  # in each band, how many modes the data fix
+    misfit: Tensor  # ‖y − Φc‖², as a mean over the batch
+
+
+class System(Protocol):
+    """A measurement that can be solved under any prior variances K and noise σ²."""
+
+    count: int
+    power: Tensor  # (M,): the mean square of each column of Φ
+    buckets: Tensor  # (B, N), centred
+
+    def step(self, variances: Tensor, noise: float) -> Step:
+        """Factorise once, for many corrections towards the data."""
+
+    def fitter(self, variances: Tensor, bands: tuple[slice, ...]) -> Callable[[Tensor, float], Fit]:
+        """Prepare for fits with a gain on each band's variances, and a noise."""
+
+
+def measure(frame: GroupFrame, prior: Prior) -> System:
+    """The system of a frame that lies on the prior's grid."""
+    if len(frame) > frame.pixels and frame.pixels <= DIRECT_LIMIT:
+        return ModeSpace(frame, prior)
+    solver = ShotSpace if len(frame) <= DIRECT_LIMIT else Iterative
+    return solver(project(frame, prior), frame.buckets)
+
+
+def project(frame: GroupFrame, prior: Prior) -> Tensor:
+    """Φ (N, M): the centred patterns in the prior's basis."""
+    features = frame.gather(prior.analyse)
+    return features.sub_(features.mean(0))
+
+
+def working_frame(frame: GroupFrame, pixels_per_shot: int, least: int) -> GroupFrame:
+    """The frame on a grid that is no finer than its shots can fill, or than memory can hold."""
+    wanted = max(least, pixels_per_shot * len(frame))
+    return frame.within(min(wanted, max(DIRECT_LIMIT, MAX_VALUES // len(frame))))
+
+
+def per_mode(gains: Tensor, variances: Tensor, bands: tuple[slice, ...]) -> Tensor:
+    """The variances, each band times its gain."""
+    return torch.cat([variances[band] * gain for band, gain in zip(bands, gains.float(), strict=True)])
+
+
+def factorise(matrix: Tensor, ridge: float) -> Tensor:
+    """The float64 Cholesky factor of matrix + ridge. The ridge grows until it covers float32's rounding."""
+    for power in range(12):
+        shifted = matrix.to(torch.float64, copy=True)
+        shifted.diagonal().add_(ridge * 10**power)
+        factor: Tensor
+        factor, failed = torch.linalg.cholesky_ex(shifted)
+        if not failed:
+            break
+    return factor
+
+
+def _solve(factor: Tensor, rows: Tensor) -> Tensor:
+    # Two triangular solves, since cholesky_solve copies the factor on every call.
+    half = torch.linalg.solve_triangular(factor, rows.double().T, upper=False)
+    solved: Tensor = torch.linalg.solve_triangular(factor.T, half, upper=True)
+    return solved.T.float()
+
+
+def _centred(buckets: Tensor) -> Tensor:
+    return (buckets - buckets.mean(1, keepdim=True)).float()
+
+
+def _band_sums(values: Tensor, bands: tuple[slice, ...]) -> Tensor:
+    return torch.stack([values[band].sum() for band in bands])
+
+
+class ShotSpace:
+    """Fewer shots than pixels: factorise the N × N covariance of the buckets."""
+
+    def __init__(self, features: Tensor, buckets: Tensor) -> None:
+        self.features, self.buckets, self.count = features, _centred(buckets), len(features)
+        self.power = features.square().mean(0)
+
+    def gram(self, variances: Tensor, band: slice = slice(None)) -> Tensor:
+        """ΦKΦᵀ, over one band of modes."""
+        scaled = self.features[:, band] * variances[band].sqrt()
+        return scaled @ scaled.T
+
+    def step(self, variances: Tensor, noise: float) -> Step:
+        factor = factorise(self.gram(variances), noise)
+        return lambda modes: (
+            _solve(factor, self.buckets - modes @ self.features.T) @ self.features * variances
+        )
+
+    def shot_weights(self, variances: Tensor, noise: float) -> Tensor:
+        """(ΦKΦᵀ + σ²)⁻¹y: the buckets, less what the shots have in common."""
+        return _solve(factorise(self.gram(variances), noise), self.buckets)
+
+    def fitter(self, variances: Tensor, bands: tuple[slice, ...]) -> Callable[[Tensor, float], Fit]:
+        grams = torch.stack([self.gram(variances, band).flatten() for band in bands])
+
+        def fit(gains: Tensor, noise: float) -> Fit:
+            factor = factorise((gains.float() @ grams).view(self.count, -1), noise)
+            inverse = torch.cholesky_inverse(factor)
+            weights = self.buckets.double() @ inverse
+            modes = weights.float() @ self.features * per_mode(gains, variances, bands)
+            # The direction that centring removed holds 1/σ² in the inverse, which would swamp float32.
+            determined = gains * (grams @ (inverse - inverse.mean()).float().flatten())
+            return Fit(modes, determined, (noise * weights).square().sum(1).mean())
+
+        return fit
+
+
+class ModeSpace:
+    """More shots than pixels: stream them into ΦᵀΦ, so memory does not grow with the run."""
+
+    def __init__(self, frame: GroupFrame, prior: Prior) -> None:
+        self.buckets, self.count = _centred(frame.buckets), len(frame)
+        middle = frame[:64].gather(prior.analyse).mean(0)
+        normal = middle.new_zeros(frame.pixels, frame.pixels, dtype=torch.float64)
+        self._projected = normal.new_zeros(len(self.buckets), frame.pixels)
+        total, done = normal.new_zeros(frame.pixels), 0
+        for patterns, _ in frame.blocks(1 << 24):
+            features = prior.analyse(patterns).sub_(middle)
+            normal += features.T @ features
+            self._projected += self.buckets[:, done : done + len(features)] @ features
+            total += features.sum(0)
+            done += len(features)
+        self._normal = normal.addr_(total, total, alpha=-1 / done)
+        self.power = (normal.diagonal() / done).float().clamp_min(0)
+
+    def _factor(self, variances: Tensor, noise: float) -> Tensor:
+        root = variances.double().sqrt()
+        return factorise((self._normal * root).mul_(root[:, None]), noise)
+
+    def _step(self, factor: Tensor, root: Tensor, modes: Tensor) -> Tensor:
+        return _solve(factor, (self._projected - modes.double() @ self._normal) * root) * root
+
+    def step(self, variances: Tensor, noise: float) -> Step:
+        factor = self._factor(variances, noise)
+        return lambda modes: self._step(factor, variances.sqrt(), modes)
+
+    def fitter(self, variances: Tensor, bands: tuple[slice, ...]) -> Callable[[Tensor, float], Fit]:
+        def fit(gains: Tensor, noise: float) -> Fit:
+            scaled = per_mode(gains, variances, bands)
+            factor = self._factor(scaled, noise)
+            modes = self._step(factor, scaled.sqrt(), torch.zeros_like(self._projected))
+            determined = 1 - noise * torch.cholesky_inverse(factor).diagonal()
+            explained = (modes * (2 * self._projected - modes.double() @ self._normal)).sum(1)
+            misfit = (self.buckets.double().square().sum(1) - explained).mean().clamp_min(0)
+            return Fit(modes, _band_sums(determined, bands), misfit)
+
+        return fit
+
+
+class Iterative:
+    """Many shots and many pixels: conjugate gradients, which need only products with Φ."""
+
+    MAX_ITERATIONS = 100
+
+    def __init__(self, features: Tensor, buckets: Tensor) -> None:
+        self.features, self.buckets, self.count = features, _centred(buckets), len(features)
+        self.power = features.norm(dim=0).square() / self.count
+
+    def _seen(self, variances: Tensor, noise: float) -> tuple[Tensor, Tensor]:
+        """Each mode's signal energy, and the noise plus crosstalk under which it is seen."""
+        signal = self.count * self.power * variances
+        level = signal.sum() / self.count + noise
+        for _ in range(30):
+            level = noise + level * (signal / (signal + level)).sum() / self.count
+        return signal, level
+
+    def step(self, variances: Tensor, noise: float) -> Step:
+        signal, level = self._seen(variances, noise)
+        root, scale = variances.sqrt(), 1 / (signal + noise)
+        if (
+            level > 4 * noise
+        ):  # undersampled: scaling the modes would disturb the part that only the prior fixes
+            scale = torch.ones_like(scale)
+
+        def solve(modes: Tensor) -> Tensor:
+            residual = (self.buckets - modes @ self.features.T) @ self.features * root
+            solution, direction = torch.zeros_like(residual), residual * scale
+            first = energy = (residual * direction).sum(1, keepdim=True)
+            for _ in range(self.MAX_ITERATIONS):
+                if (energy <= 1e-9 * first).all():
+                    break
+                product = (direction * root) @ self.features.T @ self.features * root + noise * direction
+                length = energy / (direction * product).sum(1, keepdim=True).clamp_min(1e-30)
+                solution, residual = solution + length * direction, residual - length * product
+                previous, energy = energy, (residual.square() * scale).sum(1, keepdim=True)
+                direction = residual * scale + energy / previous.clamp_min(1e-30) * direction
+            return solution * root
+
+        return solve
+
+    def fitter(self, variances: Tensor, bands: tuple[slice, ...]) -> Callable[[Tensor, float], Fit]:
+        def fit(gains: Tensor, noise: float) -> Fit:
+            scaled = per_mode(gains, variances, bands)
+            modes = self.step(scaled, noise)(scaled.new_zeros(len(self.buckets), len(scaled)))
+            signal, level = self._seen(scaled, noise)
+            misfit = (self.buckets - modes @ self.features.T).square().sum(1).mean()
+            return Fit(modes, _band_sums(signal / (signal + level), bands).double(), misfit)
+
+        return fit

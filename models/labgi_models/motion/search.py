@@ -1,0 +1,178 @@
+"""The motion of greatest marginal likelihood, from nothing but patterns and buckets."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from labgi_models.ghost.frames import GroupFrame
+from labgi_models.motion.climbing import Peak, climb
+from labgi_models.motion.kinds import Motion, Rotation, Translation
+from labgi_models.motion.paths import FINEST, Path, Sliding, Turning
+
+MAX_DEGREES_PER_SHOT = 3.0
+MAX_TRAVEL = 0.6  # of the field, in the shots of one blind search
+FEWEST_SHOTS = 48
+BLIND_SHOTS = (300, 1200, 75)  # tried in turn: the usual case, a faint object, a fast one
+MAX_SHOTS = 8192  # a longer run is thinned, after its start
+COARSE, MEDIUM = 8.0, 14.0  # half-periods across the field
+DECISIVE = 7.0  # the log Bayes factor that a motion needs over none
+WORTH_A_PARAMETER = 6.0  # and that a free centre or a drifting speed needs
+ROUGH_NOISE = 0.15
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """A motion; or none, and the reason as a sentence."""
+
+    motion: Motion | None
+    reason: str = ""
+    still: bool = False
+
+
+def find_motion(
+    frame: GroupFrame,
+    times: Tensor,
+    kind: str,
+    centre: tuple[float, float] | None = None,
+    guess: Motion | None = None,
+) -> Finding:
+    """The `rotation` or `translation` in a frame whose shots were taken at `times`, from 0.
+
+    A `centre` is taken as known. A `guess` is followed, which is much quicker than a blind search.
+    """
+    if len(frame) < FEWEST_SHOTS:
+        return Finding(None, f"{len(frame)} shots are too few to find a motion; it takes {FEWEST_SHOTS}.")
+    kept = _thinned(len(frame))
+    path = (Turning if kind == "rotation" else Sliding)(frame[kept], times[kept])
+    still = path.still(centre) if isinstance(path, Turning) else torch.zeros(2, dtype=torch.float64)
+    if guess is not None:
+        start = _point(guess, still, centre)
+        finding = _settle(path, still, start, min(len(kept), 1024), centre is None, following=True)
+        if finding.motion or finding.still:
+            return finding
+    first = None
+    for shots in dict.fromkeys(min(count, len(kept)) for count in BLIND_SHOTS):
+        start, gain = _blind(path, still, shots, centre is None)
+        if first is None or gain > DECISIVE:
+            finding = _settle(path, still, start, shots, centre is None, following=False)
+            first = first or finding
+            if finding.motion or (finding.still and shots >= 150):
+                return finding
+    assert first is not None
+    return first
+
+
+def _thinned(count: int) -> Tensor:
+    """Every shot at first, for the blind search, then ever fewer, so that the cost stays bounded."""
+    if count <= MAX_SHOTS:
+        return torch.arange(count)
+    dense = MAX_SHOTS // 4
+    later = dense * ((count - 1) / dense) ** torch.linspace(0, 1, MAX_SHOTS - dense, dtype=torch.float64)
+    return torch.cat([torch.arange(dense), later.long()]).unique()
+
+
+def _point(motion: Motion, still: Tensor, centre: tuple[float, float] | None) -> Tensor:
+    if isinstance(motion, Translation):
+        return still.new_tensor(motion.pixels_per_shot)
+    where = centre or motion.centre or still[2:].tolist()
+    return still.new_tensor([motion.degrees_per_shot, motion.degrees_per_shot_squared, *where])
+
+
+def _blind(path: Path, still: Tensor, shots: int, free_centre: bool) -> tuple[Tensor, float]:
+    """The best of a grid of speeds, scored on coarse modes, and its gain over standing still."""
+    step = float(path.scales(shots)[0])
+    if isinstance(path, Sliding):
+        reach = int(MAX_TRAVEL * max(path.shape) / path.span(shots) / (3 * step))
+        speeds = torch.arange(-reach, reach + 1).double() * 3 * step
+        points = torch.cartesian_prod(speeds, speeds)
+        points, fineness = points[points.norm(dim=1) <= speeds[-1]], 0.75 * COARSE
+    else:
+        reach = int(MAX_DEGREES_PER_SHOT / (4 * step)) + 1
+        points, fineness = still.repeat(2 * reach + 1, 1), COARSE
+        points[:, 0] = torch.arange(-reach, reach + 1) * 4 * step
+    scores = path.scores(torch.cat([still[None], points]), shots, fineness, ROUGH_NOISE)
+    at_rest, scores = float(scores[0]), scores[1:]
+    if isinstance(path, Turning) and free_centre and scores.max() < scores.median() + 4 * DECISIVE:
+        # Over many turns, only a centre within a few pixels shows the speed.
+        ring = (
+            torch.tensor([[0, 0, 1, 0], [0, 0, -1, 0], [0, 0, 0, 1], [0, 0, 0, -1]]) * 5 * path.scales(shots)
+        )
+        others = (points[points[:, 0].abs() * path.span(shots) > 60][::2] + ring[:, None]).flatten(0, 1)
+        more = path.scores(others, shots, fineness, ROUGH_NOISE) - 2
+        points, scores = torch.cat([points, others]), torch.cat([scores, more])
+    # A symmetric object also scores at fractions of its speed, which finer modes tell apart.
+    best = scores.topk(min(4, len(scores)))
+    rivals = points[best.indices[best.values > best.values[0] - 12]]
+    return rivals[path.scores(rivals, shots, MEDIUM, ROUGH_NOISE / 2).argmax()], float(
+        best.values[0]
+    ) - at_rest
+
+
+def _peak(
+    path: Path, start: Tensor, shots: int, fineness: float, ratio: float, free: list[int], rounds: int
+) -> Peak:
+    score = partial(path.scores, shots=shots, fineness=fineness, ratio=ratio)
+    return climb(score, start, path.scales(shots) * (2 if fineness < FINEST else 1), free, rounds)
+
+
+def _freed(
+    path: Path, still: Tensor, start: Tensor, shots: int, free_centre: bool
+) -> tuple[Tensor, list[int], float]:
+    """Climb on medium modes, and free the centre and the drift only where the data ask for it."""
+    ratio = path.noise_ratio(start, shots, MEDIUM)
+    free = list(path.speeds)
+    if not isinstance(path, Turning):
+        return _peak(path, start, shots, MEDIUM, ratio, free, 4).point, free, ratio
+    peak = _peak(path, start, shots, MEDIUM, ratio, free, 4)
+    for extra in ([2, 3], [1]) if free_centre else ([1],):
+        wider = _peak(path, peak.point, shots, MEDIUM, ratio, free + extra, 5)
+        plain = peak
+        if (peak.point[extra] != still[extra]).any():
+            reset = peak.point.clone()
+            reset[extra] = still[extra]
+            if extra == [1]:
+                reset[0] += peak.point[1] * path.span(shots) / 2
+            plain = _peak(path, reset, shots, MEDIUM, ratio, free, 2)
+        needed = wider.score > plain.score + WORTH_A_PARAMETER
+        peak, free = (wider, free + extra) if needed else (plain, free)
+    return peak.point, free, ratio
+
+
+def _settle(
+    path: Path, still: Tensor, point: Tensor, shots: int, free_centre: bool, following: bool
+) -> Finding:
+    """Refine a rough motion on ever more shots, then judge it against standing still."""
+    total = len(path.times)
+    while True:
+        point, free, ratio = _freed(path, still, point, shots, free_centre)
+        if shots == total:
+            break
+        shots = min(total, max(shots + 1, int(torch.searchsorted(path.times, 3 * path.span(shots)))))
+    # Many shots fix the motion well on medium modes alone.
+    fineness = MEDIUM if following or total > 1024 else FINEST
+    ratio = path.noise_ratio(point, total, fineness)
+    peak = _peak(path, point, total, fineness, ratio, free, 3)
+    # A still object suits the basis about one centre better than another, so it gets the choice of both.
+    rests = torch.stack([still, torch.cat([still[:2], peak.point[2:]])]).unique(dim=0)
+    ratios = (ratio, path.noise_ratio(still, total, fineness))
+    at_rest = max(float(path.scores(rests, total, fineness, noise).max()) for noise in ratios)
+    blur = float((peak.errors / path.scales(total))[path.speeds].max())
+    if max(peak.score, at_rest) < 2 * DECISIVE:
+        return Finding(None, "The buckets hold too little of an image to show a motion.")
+    if peak.score > at_rest + DECISIVE + 2 * (len(free) - 1) and blur < 2:
+        return Finding(path.motion(peak.point, peak.errors))
+    resting = _peak(path, still, total, fineness, ratio, path.speeds, 1)
+    if float((resting.errors / path.scales(total)).max()) < 1:
+        return Finding(None, "The object is still.", still=True)
+    return Finding(None, "The data do not fix the motion: the object may be symmetric, or the shots too few.")
+
+
+def later(motion: Motion, shots: float) -> Motion:
+    """The same motion, with its first shot this many shots later."""
+    if isinstance(motion, Rotation):
+        return Rotation(
+            motion.speed_at(shots), motion.centre, degrees_per_shot_squared=motion.degrees_per_shot_squared
+        )
+    return motion
