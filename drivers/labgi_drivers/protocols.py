@@ -155,7 +155,7 @@ class Modulator(Device, Protocol):
     def show(self, levels: NDArray[np.uint8], timeout_s: float) -> None:
         """Return once the pattern is confirmed on the panel, without waiting for it to settle.
 
-        `levels` is (h, w) in macro-pixels. Level L transmits L/255, or delays the light by 2πL/256.
+        `levels` is (h, w) in macro-pixels. Level L transmits L/255, or delays the light by 2πL/255.
         """
 
 

@@ -116,7 +116,7 @@ class Sequencer:
         turns = step / stepping.steps
         labels = {STEP: step, STEP_RAD: 2 * math.pi * turns}
         by_slm = "slm" in self._rig.infos
-        drive = round(256 * turns) if by_slm else stepping.start_v + stepping.volts_per_turn * turns
+        drive = round(255 * turns) if by_slm else stepping.start_v + stepping.volts_per_turn * turns
         if drive == self._drive:
             return 0.0, labels
         self._drive = drive

@@ -20,9 +20,14 @@ class Level:
 
     mean: float  # as a fraction of full scale
     clipped: float  # the fraction of pixels, or of shots
-    quiet: bool  # no more varies than dark noise would
+    steady: bool  # varies no more than dark noise would
+    low: bool
     edges: NDArray[np.float64]
     fractions: NDArray[np.float64]  # the histogram
+
+    @property
+    def dark(self) -> bool:
+        return self.steady and self.low
 
 
 def camera_level(frames: NDArray[Any], bit_depth: int) -> Level:
@@ -33,7 +38,8 @@ def camera_level(frames: NDArray[Any], bit_depth: int) -> Level:
     return Level(
         mean=float(values.mean()) / full_scale,
         clipped=float(counts[math.ceil(_CLIPS_FROM * full_scale) :].sum() / len(values)),
-        quiet=bool(high - low < _NOISE_SPAN and high < 0.15),
+        steady=bool(high - low < _NOISE_SPAN),
+        low=bool(high < 0.15),
         edges=np.linspace(0, full_scale + 1, _BINS + 1),
         fractions=np.add.reduceat(counts, np.arange(_BINS) * (full_scale + 1) // _BINS) / len(values),
     )
@@ -45,10 +51,10 @@ def bucket_level(
     counts, edges = np.histogram(buckets, _BINS // 2)
     mean, spread = float(buckets.mean()), float(buckets.std())
     if limits is None:  # a photon counter, whose dark counts are Poisson
-        return Level(math.nan, 0.0, spread**2 <= 1.5 * abs(mean), edges, counts / len(buckets))
+        return Level(math.nan, 0.0, spread**2 <= 1.5 * abs(mean), True, edges, counts / len(buckets))
     full_scale = max(map(abs, limits))
-    quiet = spread < _NOISE_SIGMA * full_scale and abs(mean) < 0.02 * full_scale
-    return Level(mean / full_scale, float(np.mean(clipped)), quiet, edges, counts / len(buckets))
+    steady, low = spread < _NOISE_SIGMA * full_scale, abs(mean) < 0.02 * full_scale
+    return Level(mean / full_scale, float(np.mean(clipped)), steady, low, edges, counts / len(buckets))
 
 
 def drift(blocks: NDArray[np.float64]) -> float:

@@ -7,6 +7,7 @@ import math
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import ndimage
 
 from labgi_models.optics.patterns import PatternSequence
 
@@ -28,11 +29,13 @@ def _from_pairs(buckets: NDArray[np.float64]) -> float:
     first, second = buckets[: len(buckets) // 2 * 2].reshape(-1, 2).T
     total, earlier, difference = (first + second)[1:], first[1:] + second[:-1], (first - second)[1:]
     # total = constant + a·earlier. The difference is the instrument: its noise is unrelated to the total's.
-    instrument = np.sign(difference) * np.sqrt(np.abs(difference))
-    instrument -= instrument.mean()
-    products = (total - np.median(total)) * instrument
-    scale = float((earlier - np.median(earlier)) @ instrument)
-    if products.sum() < _SIGMAS * np.linalg.norm(products) or scale <= 0:
+    # Signs and a running mean keep the huge low orders, and the laser's drift, from deciding.
+    total, earlier = (each - ndimage.uniform_filter1d(each, 9) for each in (total, earlier))
+    sign = np.sign(difference)
+    sign -= ndimage.uniform_filter1d(sign, 9)
+    weight = sign / np.maximum(np.abs(total), 2 * np.median(np.abs(total)) + 1e-12)
+    products, scale = total * weight, float(earlier @ weight)
+    if products.sum() <= _SIGMAS * np.linalg.norm(products) or scale <= 0:
         return 0.0
     return min(1.0, float(products.sum()) / scale)
 

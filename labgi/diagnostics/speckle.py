@@ -27,7 +27,7 @@ class SpeckleStatistics:
 
 def speckle_statistics(frames: NDArray[Any]) -> SpeckleStatistics:
     """Of consecutive frames (N, H, W), from which any dark level has been subtracted."""
-    stack = brightest_patch(frames[-_FRAMES:], _SIDE).astype(np.float32)
+    stack = _brightest_patch(frames[-_FRAMES:], _SIDE).astype(np.float32)
     mean = stack.mean(0)
     beam = ndimage.gaussian_filter(mean, min(mean.shape) / 10, mode="nearest")
     if not beam.max() > 0 or stack.min() == stack.max():
@@ -55,7 +55,7 @@ def grain_px(frames: NDArray[Any]) -> float:
     return speckle_statistics(frames[-32:]).grain_px
 
 
-def brightest_patch(frames: NDArray[Any], side: int) -> NDArray[Any]:
+def _brightest_patch(frames: NDArray[Any], side: int) -> NDArray[Any]:
     """At most `side` pixels square of frames (N, H, W), around the light's centre."""
     mean = frames[:4].mean(0, dtype=np.float32)
     weight = np.square(mean - mean.min()) + 1e-12

@@ -147,5 +147,5 @@ class Bench:
         if isinstance(self._optics, GhostOptics):
             return self._optics.light(triggers, settings, faults, panel)
         turns = self.piezo_v / settings.piezo_volts_per_turn * (1 + settings.piezo_gain_error)
-        turns += float(panel.mean()) * 255 / 256
+        turns += float(panel.mean())
         return self._optics.light(triggers, settings, faults, 2 * math.pi * turns)

@@ -1,0 +1,208 @@
+"""Guided calibrations. Each measures a running source, and refuses rather than store a wrong answer."""
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from labgi.acquisition.calibration import Calibration
+from labgi.acquisition.shots import BUCKET, CLIPPED, FRAME, MONITOR, Shots
+from labgi.acquisition.source import Source, SourceInfo
+from labgi.diagnostics import light, slm_response
+from labgi.diagnostics.arms import measure_arms
+from labgi.diagnostics.link import FEWEST_SHOTS, find_link
+from labgi.diagnostics.survey import ARM_SHOTS, paired_frames, shots_within
+from labgi.errors import LabgiError
+
+Parts = Mapping[str, Any]  # fields of a Calibration
+_HOT_SIGMAS = 8.0
+_MEMORY_BYTES = 512 * 2**20
+
+
+@dataclass(frozen=True, slots=True)
+class Procedure:
+    title: str
+    instruction: str  # what to do at the bench first
+    applies: Callable[[SourceInfo], bool]
+    measure: Callable[[Source], Parts]
+    parts: tuple[str, ...]  # the fields that it sets
+    describe: Callable[[Calibration, SourceInfo], str]  # empty until it has been done
+
+
+def calibrate(source: Source, name: str) -> Calibration:
+    """Run one of `PROCEDURES` on a running source, and apply its result."""
+    procedure = PROCEDURES[name]
+    if not procedure.applies(source.info):
+        raise LabgiError(f"This rig has nothing for the calibration {name!r} to measure.")
+    parts = procedure.measure(source)
+    now = datetime.now().astimezone().isoformat(timespec="seconds")
+    source.calibration = replace(
+        source.calibration, **parts, measured={**source.calibration.measured, name: now}
+    )
+    return source.calibration
+
+
+def forget(source: Source, name: str) -> None:
+    calibration = source.calibration
+    parts = {part: getattr(Calibration(), part) for part in PROCEDURES[name].parts}
+    if name == "arms" and calibration.registration is not None:
+        parts["region"] = None  # it was drawn on the registered frame
+    measured = {key: when for key, when in calibration.measured.items() if key != name}
+    source.calibration = replace(calibration, **parts, measured=measured)
+
+
+def _fresh_shots(source: Source, fewest: int, most: int) -> Shots:
+    """Shots that were taken after this call."""
+    count = max(fewest, shots_within(source.info, most, _MEMORY_BYTES))
+    blocks: list[Shots] = []
+    time.sleep(0.05)  # lets through those that were already on their way to the ring
+    with source.ring.reader("calibration") as reader:
+        while (missing := count - sum(map(len, blocks))) > 0:
+            if reader.finished:
+                raise LabgiError("The run ended before the calibration did. Start it, then measure again.")
+            blocks.append(reader.read(missing, timeout_s=0.2))
+    return Shots.joined(blocks)
+
+
+def _darks(source: Source) -> Parts:
+    shots, parts = _fresh_shots(source, 8, 64), {}
+    for channel, bit_depth in source.info.bit_depths.items():
+        frames = shots.channels[channel]
+        if not light.camera_level(frames, bit_depth).dark:
+            raise LabgiError("A camera still sees light, so these are no dark frames. Block the laser first.")
+        dark = frames.mean(0, dtype=np.float32)
+        parts |= (
+            {"dark": dark, "hot": _hot_pixels(frames, dark)} if channel == FRAME else {"object_dark": dark}
+        )
+    return parts
+
+
+def _hot_pixels(frames: NDArray[Any], dark: NDArray[np.float32]) -> NDArray[np.bool_]:
+    """Those that stand far above their neighbours, or are far noisier than the rest."""
+    noise = frames.std(0, dtype=np.float32)
+    excess = dark - ndimage.median_filter(dark, 3, mode="mirror")
+    usual = max(float(np.median(noise)), 1.5 * float(np.median(np.abs(excess))), 0.5)
+    return np.asarray((excess > _HOT_SIGMAS * usual) | (noise > _HOT_SIGMAS * usual))
+
+
+def _offset(source: Source) -> Parts:
+    shots = _fresh_shots(source, FEWEST_SHOTS, 128)
+    buckets, limits = shots.channels[BUCKET], source.info.bucket_limits
+    raw = Shots(shots.trigger, shots.time_s, {k: v for k, v in shots.channels.items() if k != MONITOR})
+    link = find_link(source, raw)
+    if (link and link.has_signal) or not light.bucket_level(buckets, shots.channels[CLIPPED], limits).steady:
+        raise LabgiError("The bucket still sees light, so this is not its offset. Block the laser first.")
+    parts = {"bucket_offset": float(buckets.mean())}
+    if MONITOR in shots.channels:
+        parts["monitor_offset"] = _monitor_offset(source, float(shots.channels[MONITOR].mean()))
+    return parts
+
+
+def _monitor_offset(source: Source, reading: float) -> float:
+    """Taking a lit monitor for its offset would make every later bucket a division by noise."""
+    lit = np.abs(source.ring.newest(source.ring.capacity, {MONITOR}).channels[MONITOR]).max()
+    if abs(reading) > max(0.5 * lit, 0.02):
+        raise LabgiError(
+            "The laser's monitor has not gone dark. Run with the laser on, block the laser itself, ahead of "
+            "the monitor, and measure again."
+        )
+    return reading
+
+
+def _lag(source: Source) -> Parts:
+    link = find_link(source, _fresh_shots(source, FEWEST_SHOTS, 512))
+    if link is None or not link.has_signal:
+        raise LabgiError("The buckets answer the patterns at no lag within 8 shots. Align the bench first.")
+    return {"lag": link.lag}
+
+
+def _arms(source: Source) -> Parts:
+    shots = _fresh_shots(source, ARM_SHOTS, 384)
+    link = find_link(source, shots)
+    arms = measure_arms(*paired_frames(shots, link.lag if link else 0))
+    if arms is None:
+        raise LabgiError(
+            "The two cameras show no common speckle. Run the diffuser, take out the object if it is dark, "
+            "and aim both cameras at the same part of the beam."
+        )
+    return {"registration": arms.registration, "region": None}
+
+
+def _describe_darks(calibration: Calibration, _: SourceInfo) -> str:
+    dark = calibration.object_dark if calibration.dark is None else calibration.dark
+    hot = "" if calibration.hot is None else f", {calibration.hot.sum()} hot pixels"
+    return "" if dark is None else f"{np.median(dark):.1f} counts{hot}"
+
+
+def _describe_arms(calibration: Calibration, _: SourceInfo) -> str:
+    if (found := calibration.registration) is None:
+        return ""
+    rows, columns = found.shift
+    return f"{'mirrored, ' * found.mirrored}×{found.scale:.3f}, {found.degrees:z.1f}°, ({rows:z.1f}, {columns:z.1f}) px"
+
+
+def _amplitude_slm(info: SourceInfo) -> bool:
+    return info.patterns is not None and info.patterns["mode"] == "amplitude"
+
+
+PROCEDURES = {
+    "darks": Procedure(
+        "Dark frames and hot pixels",
+        "Block the laser. Leave the room's light, the exposure and the gain as they will be.",
+        lambda info: info.kind == "ghost" and bool(info.bit_depths),
+        _darks,
+        ("dark", "hot", "object_dark"),
+        _describe_darks,
+    ),
+    "offset": Procedure(
+        "Bucket offset",
+        "Block the laser. Leave the room's light and the detector's gain as they will be.",
+        lambda info: BUCKET in info.channels,
+        _offset,
+        ("bucket_offset", "monitor_offset"),
+        lambda done, info: (
+            "" if done.bucket_offset is None else f"{done.bucket_offset:.4g} {info.bucket_unit}"
+        ),
+    ),
+    "lag": Procedure(
+        "Lag",
+        "Unblock the laser, with the patterns changing and an object that lets light through.",
+        lambda info: info.kind == "ghost",
+        _lag,
+        ("lag",),
+        lambda done, _: "" if done.lag is None else f"{done.lag} shots",
+    ),
+    "arms": Procedure(
+        "Registration of the arms",
+        "Unblock the laser and run the diffuser. It is most accurate with the object taken out.",
+        lambda info: len(info.bit_depths) == 2,
+        _arms,
+        ("registration",),
+        _describe_arms,
+    ),
+    "settle": Procedure(
+        "SLM settle time",
+        "Unblock the laser, and hold the object still or take it out. The patterns pause for a few seconds.",
+        lambda info: info.patterns is not None,
+        lambda source: {"settle_ms": slm_response.settle_time_ms(source)},
+        ("settle_ms",),
+        lambda done, _: "" if done.settle_ms is None else f"{done.settle_ms:.3g} ms",
+    ),
+    "grey": Procedure(
+        "SLM grey levels",
+        "Measure the settle time first. Unblock the laser, and hold the object still or take it out.",
+        _amplitude_slm,
+        lambda source: {"grey_table": slm_response.grey_table(source)},
+        ("grey_table",),
+        lambda done, _: (
+            ""
+            if done.grey_table is None
+            else "dark at {}, half at {}, bright at {}".format(*done.grey_table[[0, 128, 255]])
+        ),
+    ),
+}

@@ -1,0 +1,167 @@
+"""Names what is wrong with a bench, and says what to turn.
+
+A fault hides those that follow from it: a blocked beam has no grain worth complaining about.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import StrEnum
+
+from labgi.acquisition.shots import BUCKET, FRAME, OBJECT_FRAME
+from labgi.diagnostics.survey import Survey
+
+MOST_CLIPPED = 0.005  # of a camera's pixels
+SMALLEST_GRAIN_PX = 1.7
+LEAST_CONTRAST = 0.75
+MOST_SUCCESSIVE = 0.5
+MOST_DRIFT = 0.05
+MOST_LOST = 0.01
+MOST_CARRIED = 0.05
+LEAST_PEAK = 0.35
+WIDEST_PEAK = 1.35  # in grains
+_STOPPED = 0.9  # correlation between successive frames
+_SCALE_ERROR, _TURN_DEG = 0.05, 3.0
+_CAMERAS = {FRAME: "reference camera", OBJECT_FRAME: "object camera"}
+
+
+class Fault(StrEnum):
+    BLOCKED = "Beam blocked"
+    SATURATED = "Saturation"
+    STOPPED = "Diffuser stopped"
+    SLOW = "Diffuser too slow"
+    SMEARED = "Speckle smeared"
+    FINE_GRAIN = "Grain too small"
+    DRIFT = "Laser drift"
+    LAG = "Bucket lag"
+    UNSETTLED = "SLM not settled"
+    MIRRORED = "Arm mirrored"
+    MAGNIFIED = "Arm magnified"
+    TURNED = "Arm rotated"
+    DEFOCUSED = "Arm out of focus"
+    UNRELATED = "Arms not correlated"
+    LOSING = "Shots lost"
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    fault: Fault
+    advice: str
+
+    def __str__(self) -> str:
+        return f"{self.fault}. {self.advice}"
+
+
+def name_faults(survey: Survey) -> list[Finding]:
+    if blocked := list(_blocked(survey)):
+        return blocked
+    findings = [*_saturation(survey), *_speckle(survey), *_timing(survey)]
+    if all(finding.fault is not Fault.STOPPED for finding in findings):
+        findings += _arms(survey)
+    return findings
+
+
+def _blocked(survey: Survey) -> Iterator[Finding]:
+    levels = survey.levels
+    bucket = levels.get(BUCKET) or levels.get(OBJECT_FRAME)
+    reference_dark = FRAME in levels and levels[FRAME].dark
+    # A faint bucket that still answers the patterns is no fault.
+    unanswered = survey.link is not None and not survey.link.has_signal
+    bucket_dark = bucket is not None and bucket.dark and (unanswered or reference_dark)
+    if reference_dark and (bucket_dark or bucket is None):
+        yield Finding(Fault.BLOCKED, "No light arrives. Check the laser and its shutter.")
+    elif reference_dark:
+        yield Finding(Fault.BLOCKED, "The reference camera is dark. Clear its arm, or lengthen the exposure.")
+    elif bucket_dark:
+        yield Finding(
+            Fault.BLOCKED, "The bucket sees only noise. Clear the object arm, and check its detector."
+        )
+
+
+def _saturation(survey: Survey) -> Iterator[Finding]:
+    for name, level in survey.levels.items():
+        if name == BUCKET and level.clipped:
+            advice = "Lower the detector's gain, or widen the input's range."
+            yield Finding(Fault.SATURATED, f"The bucket clips in {level.clipped:.1%} of shots. {advice}")
+        elif name != BUCKET and level.clipped > MOST_CLIPPED:
+            camera = "camera" if survey.info.kind == "espi" else _CAMERAS[name]
+            advice = (
+                "Lower its exposure or gain, or dim the laser, until the mean is under 1/7 of full scale."
+            )
+            yield Finding(Fault.SATURATED, f"{level.clipped:.1%} of the {camera}'s pixels clip. {advice}")
+
+
+def _speckle(survey: Survey) -> Iterator[Finding]:
+    if (speckle := survey.speckle) is None:
+        return
+    espi = survey.info.kind == "espi"
+    if speckle.grain_px < SMALLEST_GRAIN_PX:
+        cure = (
+            "Close the lens's aperture" if espi else "Make the spot on the diffuser smaller, or move it away"
+        )
+        yield Finding(Fault.FINE_GRAIN, f"It is {speckle.grain_px:.1f} px wide. {cure}, to reach 2 to 4 px.")
+    if espi:
+        return
+    if speckle.successive > _STOPPED:
+        yield Finding(Fault.STOPPED, "Every frame has the same speckle. Start the diffuser's motor.")
+    elif speckle.successive > MOST_SUCCESSIVE:
+        yield Finding(
+            Fault.SLOW, "Each frame largely repeats the last. Turn the diffuser faster, or lower rate_hz."
+        )
+    # Clipping and grains finer than a pixel lower the contrast too.
+    explained = survey.levels[FRAME].clipped > 0.1 or speckle.grain_px < SMALLEST_GRAIN_PX
+    if speckle.contrast < LEAST_CONTRAST and not explained:
+        others = "add a polariser" + (" and take dark frames" if survey.calibration.dark is None else "")
+        advice = f"Shorten the exposure or slow the diffuser. If that does not help, {others}."
+        yield Finding(Fault.SMEARED, f"Its contrast is {speckle.contrast:.2f}. {advice}")
+
+
+def _timing(survey: Survey) -> Iterator[Finding]:
+    if survey.drift > MOST_DRIFT:
+        advice = "Let the laser warm up, and check the coupling and the room's light."
+        yield Finding(Fault.DRIFT, f"The power changes by {survey.drift:.0%} RMS. {advice}")
+    link = survey.link
+    if link is not None and link.has_signal and link.lag != (survey.calibration.lag or 0):
+        side = "late" if link.lag > 0 else "early"
+        state = (
+            f"{abs(link.lag)} shot{'s' * (abs(link.lag) != 1)} {side}" if link.lag else "no longer lagging"
+        )
+        advice = "Check the trigger's edge and the detector's bandwidth, or calibrate the lag."
+        yield Finding(Fault.LAG, f"The bucket is {state}. {advice}")
+    if survey.carry_over > MOST_CARRIED:
+        advice = "Raise settle_ms, or calibrate the settle time."
+        yield Finding(
+            Fault.UNSETTLED, f"{survey.carry_over:.0%} of each pattern lingers into the next. {advice}"
+        )
+    if survey.lost > MOST_LOST:
+        advice = "Lower rate_hz or the camera's region, and check its cable."
+        yield Finding(Fault.LOSING, f"{survey.lost:.1%} of triggers give no shot. {advice}")
+
+
+def _arms(survey: Survey) -> Iterator[Finding]:
+    if (arms := survey.arms) is None:
+        if survey.arms_compared and survey.link is not None:
+            advice = "Aim both at the same part of the beam, at equal distances from the splitter."
+            yield Finding(Fault.UNRELATED, f"The two cameras show no common speckle. {advice}")
+        return
+    left, register = arms.registration, "Register the arms to correct it."
+    if left.mirrored:
+        yield Finding(Fault.MIRRORED, f"The image is mirrored, and any rotation reversed. {register}")
+    if abs(left.scale - 1) > _SCALE_ERROR:
+        yield Finding(
+            Fault.MAGNIFIED, f"The object arm's speckle is {left.scale:.2f} times as large. {register}"
+        )
+    # Mirrored top to bottom is mirrored left to right and turned by 180°.
+    turn = abs((left.degrees + 90) % 180 - 90 if left.mirrored else left.degrees)
+    if turn > _TURN_DEG:
+        yield Finding(Fault.TURNED, f"The cameras are turned by {turn:.0f}° to each other. {register}")
+    if arms.height < LEAST_PEAK or peak_in_grains(survey) > WIDEST_PEAK:
+        advice = "Move one camera along the beam until the peak is highest: both paths must be equally long."
+        peak = f"The correlation peak is {arms.height:.2f} high and {arms.width_px:.1f} px wide."
+        yield Finding(Fault.DEFOCUSED, f"{peak} {advice}")
+
+
+def peak_in_grains(survey: Survey) -> float:
+    if survey.arms is None or survey.speckle is None:
+        return float("nan")
+    registration = survey.calibration.registration
+    return survey.arms.width_px / survey.speckle.grain_px / (registration.scale if registration else 1.0)

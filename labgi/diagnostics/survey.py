@@ -1,0 +1,141 @@
+"""Every measurement of the bench's health, taken from the newest shots in a source's ring."""
+
+import math
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from labgi.acquisition.calibration import Calibration
+from labgi.acquisition.ring import OverrunError
+from labgi.acquisition.shots import BUCKET, CLIPPED, FRAME, MONITOR, OBJECT_FRAME, PATTERN, Shots
+from labgi.acquisition.source import Source, SourceInfo
+from labgi.diagnostics import light
+from labgi.diagnostics.arms import Arms, measure_arms
+from labgi.diagnostics.light import Level
+from labgi.diagnostics.link import Link
+from labgi.diagnostics.settling import carry_over
+from labgi.diagnostics.speckle import SpeckleStatistics, speckle_statistics
+
+ARM_SHOTS = 48  # the fewest from which two arms can be compared
+_BUDGET_BYTES = 128 * 2**20
+_PROMPT_S = 0.5  # the numbers follow a hand on a mirror within this time
+_DRIFT_S = 20.0
+_DRIFT_RUNS = 16
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Survey:
+    """None and NaN stand for what this rig cannot measure, or not yet."""
+
+    info: SourceInfo
+    calibration: Calibration
+    levels: dict[str, Level] = field(default_factory=dict)  # by channel
+    pictures: dict[str, NDArray[Any]] = field(default_factory=dict)  # uncropped, as the regions see them
+    speckle: SpeckleStatistics | None = None
+    drift: float = math.nan
+    lost: float = 0.0  # the fraction of recent triggers
+    carry_over: float = math.nan
+    link: Link | None = None
+    arms: Arms | None = None  # what is left after any registration
+    arms_compared: bool = False
+
+
+def shots_within(info: SourceInfo, most: int, budget_bytes: int = _BUDGET_BYTES) -> int:
+    return max(2, min(most, budget_bytes // sum(channel.nbytes for channel in info.channels.values())))
+
+
+def survey(source: Source, link: Link | None = None) -> Survey:
+    """Quick enough to repeat several times a second. `link`, which is slower to find, is passed in."""
+    info, calibration = source.info, source.calibration
+    prompt = int(np.clip(info.rate_hz * _PROMPT_S, 16, 128))
+    two_cameras = FRAME in info.channels and OBJECT_FRAME in info.channels
+    shots = source.ring.newest(shots_within(info, 192 if two_cameras else prompt))
+    found = Survey(info=info, calibration=calibration, link=link)
+    if len(shots) < 2:
+        return found
+    series = source.ring.newest(1024, {BUCKET, CLIPPED, MONITOR, PATTERN})
+    found = replace(
+        found,
+        levels=_levels(source, shots[-16:], series[-max(prompt, 64) :]),
+        pictures=_pictures(source, shots[-1:]),
+        drift=_drift(source),
+        lost=1 - len(series) / int(series.trigger[-1] - series.trigger[0] + 1),
+    )
+    sequence = source.sequence
+    if FRAME in shots.channels and (sequence is None or sequence.mode == "far-field"):
+        found = replace(found, speckle=speckle_statistics(_own_pixels(shots[-prompt:], calibration)))
+    if sequence is not None:
+        steady = series if BUCKET in series.channels else source.ring.newest(shots_within(info, 1024))
+        found = replace(
+            found, carry_over=carry_over(calibration.buckets(steady), steady.channels[PATTERN], sequence)
+        )
+    if two_cameras and len(shots) >= ARM_SHOTS:
+        reference, transmitted = paired_frames(shots, link.lag if link else calibration.lag or 0)
+        if calibration.registration is not None:
+            reference = calibration.registration.apply(reference, transmitted.shape[1:])
+        found = replace(found, arms=measure_arms(reference, transmitted), arms_compared=True)
+    return found
+
+
+def paired_frames(shots: Shots, lag: int) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The reference and object frames of the same light."""
+    _, early, late = np.intersect1d(shots.trigger + lag, shots.trigger, return_indices=True)
+    return shots.channels[FRAME][early], shots.channels[OBJECT_FRAME][late]
+
+
+def _levels(source: Source, frames: Shots, series: Shots) -> dict[str, Level]:
+    info, calibration, levels = source.info, source.calibration, {}
+    regions = {
+        FRAME: None if calibration.registration else calibration.region,
+        OBJECT_FRAME: calibration.bucket_region,
+    }
+    for name, bit_depth in info.bit_depths.items():
+        pixels, region = frames.channels[name], regions[name]
+        levels[name] = light.camera_level(pixels if region is None else region.of(pixels), bit_depth)
+    if BUCKET in series.channels:
+        levels[BUCKET] = light.bucket_level(
+            series.channels[BUCKET], series.channels[CLIPPED], info.bucket_limits
+        )
+    elif OBJECT_FRAME not in levels and calibration.bucket_region is not None:
+        pixels = calibration.bucket_region.of(frames.channels[FRAME])
+        levels[OBJECT_FRAME] = light.camera_level(pixels, info.bit_depths[FRAME])
+    return levels
+
+
+def _pictures(source: Source, shot: Shots) -> dict[str, NDArray[Any]]:
+    whole = replace(source.calibration, region=None, binning=1)
+    pictures = {FRAME: whole.patterns(shot, source.sequence.intensity if source.sequence else None)[0]}
+    return pictures | (
+        {OBJECT_FRAME: shot.channels[OBJECT_FRAME][0]} if OBJECT_FRAME in shot.channels else {}
+    )
+
+
+def _own_pixels(shots: Shots, calibration: Calibration) -> NDArray[Any]:
+    """Reference frames with no binning or resampling, which would lower the contrast."""
+    frames = calibration.corrected(shots.channels[FRAME])
+    region = None if calibration.registration else calibration.region
+    return frames if region is None else region.of(frames)
+
+
+def _drift(source: Source) -> float:
+    """From short runs of shots spread over the last seconds, so its cost does not grow with the rate."""
+    ring, info = source.ring, source.info
+    channel = next(name for name in (MONITOR, FRAME, BUCKET, OBJECT_FRAME) if name in info.channels)
+    stop = ring.written // 2 * 2  # whole pairs of a pattern and its inverse
+    start = max(ring.oldest + ring.capacity // 8 if ring.oldest else 0, stop - int(_DRIFT_S * info.rate_hz))
+    length = (
+        min(shots_within(info, 32, _BUDGET_BYTES // 4 // _DRIFT_RUNS), (stop - start) // _DRIFT_RUNS) // 2 * 2
+    )
+    if length < 2:
+        return math.nan
+    calibration = source.calibration
+    offset = {MONITOR: calibration.monitor_offset, BUCKET: calibration.bucket_offset or 0.0}.get(channel, 0.0)
+    runs = []
+    for first in np.linspace(start + 1, stop - length, _DRIFT_RUNS).astype(int) // 2 * 2:
+        with suppress(OverrunError):
+            values = ring.get(first, first + length, {channel}).channels[channel]
+            runs.append(values.reshape(length, -1).mean(1, dtype=np.float32) - offset)
+    return light.drift(np.array(runs, np.float64).reshape(-1, length))
