@@ -1,15 +1,16 @@
 """What the panels share: the source and its run, the live settings, background tasks and the error sink."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from labgi.live.pipeline import Pipeline
 from PyQt6.QtCore import QObject, QSettings, pyqtSignal
 
 from labgi.acquisition.source import FinishReason, RunState, Source, SourceInfo
 from labgi.errors import LabgiError
+from labgi.live.pipeline import Pipeline
 from labgi.live.settings import LiveSettings
 from labgi_ui.tasks import Tasks
 
@@ -27,6 +28,7 @@ class Context(QObject):
     ticked = pyqtSignal()  # about 30 times a second, whatever is visible
     message = pyqtSignal(str, str)  # its text and tone
     panel_wanted = pyqtSignal(object)
+    view_wanted = pyqtSignal(str)  # the first view of this kind, "ghost" or "espi"
     opened = pyqtSignal(Path)  # emit it to put a path among the recent files
 
     def __init__(self, preferences: QSettings, parent: QObject | None = None) -> None:
@@ -39,6 +41,7 @@ class Context(QObject):
         self.source_name = ""
         self.info: SourceInfo | None = None  # of this source's latest run, which may have ended
         self.pipeline: Pipeline | None = None  # likewise; ghost imaging only
+        self.guards: list[Callable[[], bool]] = []  # asked before the source changes, as during a recording
         self._next_source: tuple[Source, str] | None = None
         self._start_wanted = False
         self._stop_wanted = False
@@ -47,10 +50,13 @@ class Context(QObject):
     def running(self) -> bool:
         return self.state is RunState.RUNNING
 
-    def use(self, source: Source, name: str, start: bool = False) -> None:
-        """End any run, and change to another source."""
+    def use(self, source: Source, name: str, start: bool = False) -> bool:
+        """End any run, and change to another source. False if a guard refused."""
+        if not all(guard() for guard in self.guards):
+            return False
         self._next_source = (source, name)
         self._wish(start=start, stop=True)
+        return True
 
     def start(self) -> None:
         if self.state not in (RunState.STARTING, RunState.RUNNING) or self._stop_wanted:
@@ -101,10 +107,14 @@ class Context(QObject):
     def tick(self) -> None:
         if self.running and self.source is not None and self.source.status.state is RunState.FINISHED:
             self._ended()
+        while self.pipeline is not None and self.pipeline.notices:
+            self.warn(self.pipeline.notices.popleft())
         self.ticked.emit()
 
     def close(self) -> None:
         """Release the devices and end every thread. Slow."""
+        if self.pipeline is not None:
+            self.pipeline.abandon()
         self.tasks.close()
         if self.source is not None:
             self.source.stop()
@@ -175,4 +185,5 @@ class Context(QObject):
 
     def _enter(self, state: RunState) -> None:
         self.state = state
+        self.tasks.acquiring = state in (RunState.STARTING, RunState.RUNNING)
         self.state_changed.emit()

@@ -159,7 +159,7 @@ class MainWindow(QMainWindow):
 
     def _show_run(self) -> None:
         if self.context.info is not None:
-            self.workspace.show_kind(self.context.info.kind)
+            self.workspace.suit_view_to_run(self.context.info.kind)
 
     def _toggle_full_screen(self) -> None:
         self.setWindowState(self.windowState() ^ Qt.WindowState.WindowFullScreen)

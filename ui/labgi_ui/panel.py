@@ -49,7 +49,7 @@ class Panel(QWidget):
         """Show the newest results. Called about 30 times a second while visible, so it must be quick."""
 
     def open_path(self, path: Path) -> bool:
-        """Begin to open a file or folder that the user chose or dropped, or say that it is not for this panel."""
+        """Begin to open a file or folder that the user chose or dropped. False if it is for another panel."""
         return False
 
     def may_close(self) -> bool:

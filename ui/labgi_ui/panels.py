@@ -5,10 +5,16 @@ from dataclasses import dataclass
 from typing import Literal
 
 from labgi_ui.context import Context
+from labgi_ui.ghost.controls import ReconstructionPanel
+from labgi_ui.ghost.metrics import MetricsPanel
+from labgi_ui.ghost.motion_view import MotionView
+from labgi_ui.ghost.trust import TrustPanel
+from labgi_ui.ghost.view import GhostView
 from labgi_ui.messages import MessagesPanel
 from labgi_ui.panel import Panel
+from labgi_ui.rig.panel import RigPanel
 
-Place = Literal["view", "left", "left-lower", "right", "right-lower", "bottom"]
+Place = Literal["view", "left", "left-lower", "right", "right-middle", "right-lower", "bottom"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,4 +32,12 @@ class PanelEntry:
 
 
 # A path that the user opens is offered to the panels in this order.
-PANELS = (PanelEntry("Messages", MessagesPanel, "bottom", shown=False),)
+PANELS = (
+    PanelEntry("Ghost image", GhostView, "view", "ghost"),
+    PanelEntry("Motion", MotionView, "view", "ghost"),
+    PanelEntry("Rig", RigPanel, "left"),
+    PanelEntry("Reconstruction", ReconstructionPanel, "right", "ghost"),
+    PanelEntry("Trust", TrustPanel, "right-middle", "ghost"),
+    PanelEntry("Metrics", MetricsPanel, "right-lower", "ghost"),
+    PanelEntry("Messages", MessagesPanel, "bottom", shown=False),
+)

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from PyQt6.QtCore import QObject, Qt, pyqtSignal
 
 from labgi.errors import translated
+from labgi.live.cores import spare_a_core
 
 T = TypeVar("T")
 
@@ -32,6 +33,7 @@ class Tasks(QObject):
 
     def __init__(self, report: Callable[[Exception], object], parent: QObject | None = None) -> None:
         super().__init__(parent)
+        self.acquiring = False
         self._report = report
         self._threads = ThreadPoolExecutor(8, thread_name_prefix="task")
         self._running: dict[Hashable, _Task] = {}
@@ -78,6 +80,7 @@ class Tasks(QObject):
 
     def _work(self, task: _Task) -> None:
         try:
+            spare_a_core(self.acquiring)
             with translated():
                 result = task.work()
         except Exception as error:

@@ -13,6 +13,7 @@ _AREAS: dict[Place, Qt.DockWidgetArea] = {
     "left": Qt.DockWidgetArea.LeftDockWidgetArea,
     "left-lower": Qt.DockWidgetArea.LeftDockWidgetArea,
     "right": Qt.DockWidgetArea.RightDockWidgetArea,
+    "right-middle": Qt.DockWidgetArea.RightDockWidgetArea,
     "right-lower": Qt.DockWidgetArea.RightDockWidgetArea,
     "bottom": Qt.DockWidgetArea.BottomDockWidgetArea,
 }
@@ -40,6 +41,7 @@ class Workspace:
         window.setCorner(Qt.Corner.BottomLeftCorner, Qt.DockWidgetArea.LeftDockWidgetArea)
         window.setCorner(Qt.Corner.BottomRightCorner, Qt.DockWidgetArea.RightDockWidgetArea)
         self.views.currentChanged.connect(self._suit_docks_to_view)
+        context.view_wanted.connect(self.show_kind)
         context.panel_wanted.connect(self.bring_forward)
 
     def reset(self) -> None:
@@ -78,10 +80,13 @@ class Workspace:
             self.views.setCurrentIndex(self.view_titles.index(title))
 
     def show_kind(self, kind: str) -> None:
-        """Leave a view that is for the other kind of rig."""
-        suitable = [title for title in self.view_titles if self._entries[title].kind == kind]
-        if suitable and self._kind_in_view not in (None, kind):
+        if suitable := [title for title in self.view_titles if self._entries[title].kind == kind]:
             self.bring_forward(self.panels[suitable[0]])
+
+    def suit_view_to_run(self, kind: str) -> None:
+        """Leave a view that is for the other kind of rig."""
+        if self._kind_in_view not in (None, kind):
+            self.show_kind(kind)
 
     def refresh(self) -> None:
         for panel in self.panels.values():

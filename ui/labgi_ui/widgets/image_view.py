@@ -18,7 +18,7 @@ _LEVEL_SAMPLES = 256  # a side; enough to set levels, and quick on a 4096 × 409
 
 
 class ImageView(QWidget):
-    """Add regions and markers to `box`, where x is the column and y the row, from a pixel's top left corner."""
+    """Add regions and markers to `box`, where x is the column and y the row, from the top left corner."""
 
     def __init__(self, title: str, colours: str = "grey", unit: str = "") -> None:
         super().__init__()
@@ -43,7 +43,9 @@ class ImageView(QWidget):
         self.notice.setAlignment(Qt.AlignmentFlag.AlignCenter)
         self.notice.setAttribute(Qt.WidgetAttribute.WA_TransparentForMouseEvents)
         self.notice.hide()
-        QVBoxLayout(self.canvas).addWidget(self.notice)
+        self.notice.setAutoFillBackground(True)
+        QVBoxLayout(self.canvas).addWidget(self.notice, alignment=Qt.AlignmentFlag.AlignVCenter)
+        self.notice.setMargin(4)
         self.bar = ColourBar()
         self.bar.edited.connect(self._apply_levels)
         column = QVBoxLayout(self)

@@ -1,0 +1,1 @@
+"""The ghost imaging views and docks."""

@@ -1,0 +1,128 @@
+"""The dock that sets the method, the prior and the shots, while the run goes on."""
+
+from pathlib import Path
+
+from PyQt6.QtCore import QSignalBlocker, Qt
+from PyQt6.QtWidgets import QCheckBox, QFileDialog, QHBoxLayout, QToolButton
+
+from labgi.compute import torch_device
+from labgi.ghost.methods import METHODS, PRIORS
+from labgi.ghost.options import MOTIONS
+from labgi.live.settings import FEWEST_SHOTS
+from labgi_models.ghost.networks import load_trained
+from labgi_models.weights import Weights, load_weights
+from labgi_ui.context import Context
+from labgi_ui.panel import Panel
+from labgi_ui.widgets.choices import narrow_combo, number_box
+from labgi_ui.widgets.text import form_layout, plain_tip
+
+_MODES = ("accumulate", "sliding window")
+_KNOWN = "known"
+
+
+class ReconstructionPanel(Panel):
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.method = narrow_combo("How the shots become an image.", METHODS)
+        for index, method in enumerate(METHODS.values()):
+            self.method.setItemData(index, method.description, Qt.ItemDataRole.ToolTipRole)
+        self.prior = narrow_combo("What kind of object to expect. A prior for digits draws digits.")
+        for name in PRIORS:
+            self.prior.addItem(name, name)
+        load = QToolButton()
+        load.setText("…")
+        load.setToolTip("Load weights that you trained with labgi train.")
+        self.mode = narrow_combo("Keep adding shots to the image, or follow the newest ones.", _MODES)
+        self.shots = number_box("The length of the sliding window, in shots.", FEWEST_SHOTS, 100_000)
+        self.shots.setSingleStep(64)
+        self.find_lag = QCheckBox("auto")
+        self.find_lag.setToolTip("Use the calibrated lag, or else search within 8 shots.")
+        self.lag = number_box("How many shots late the bucket is.", -1000, 1000)
+        self.motion = narrow_combo("The motion to find and undo. The Motion view has more.", MOTIONS)
+        self.motion.setPlaceholderText(_KNOWN)
+        priors, lags = QHBoxLayout(), QHBoxLayout()
+        priors.addWidget(self.prior, stretch=1)
+        priors.addWidget(load)
+        lags.addWidget(self.find_lag)
+        lags.addWidget(self.lag, stretch=1)
+        form = form_layout(self)
+        form.addRow("Method", self.method)
+        form.addRow("Prior", priors)
+        form.addRow("Images", self.mode)
+        form.addRow("Shots each", self.shots)
+        form.addRow("Lag", lags)
+        form.addRow("Motion", self.motion)
+        self._show_settings()
+        self.method.currentIndexChanged.connect(self._set_method)
+        self.prior.currentIndexChanged.connect(self._set_method)
+        self.mode.currentIndexChanged.connect(lambda index: context.change_settings(accumulate=index == 0))
+        self.shots.valueChanged.connect(lambda shots: context.change_settings(shots_per_image=int(shots)))
+        self.find_lag.toggled.connect(self._set_lag)
+        self.lag.valueChanged.connect(self._set_lag)
+        self.motion.currentTextChanged.connect(self._set_motion)
+        load.clicked.connect(self._choose_weights)
+        context.settings_changed.connect(self._show_settings)
+        self.add_command("File", "Load ghost imaging &weights…", self._choose_weights)
+
+    def refresh(self) -> None:
+        correlation = self.context.pipeline.correlation if self.context.pipeline else None
+        if correlation is not None and self.find_lag.isChecked() and self.lag.value() != correlation.lag:
+            with QSignalBlocker(self.lag):
+                self.lag.setValue(correlation.lag)
+
+    def open_path(self, path: Path) -> bool:
+        if path.suffix.lower() != ".safetensors":
+            return False
+
+        def loaded(weights: Weights) -> None:
+            # `auto` runs whichever network the file holds.
+            self.context.change_options(method="auto", prior=str(path.absolute()))
+            self.prior.setItemData(
+                self.prior.currentIndex(), plain_tip(weights.card.limits), Qt.ItemDataRole.ToolTipRole
+            )
+            self.context.inform(f"Loaded {path.name}, trained on: {weights.card.data}")
+
+        def load() -> Weights:
+            load_trained(path, torch_device("cpu"))  # refuses weights that are for something else
+            return load_weights(path)
+
+        self.context.tasks.run(load, loaded, key=self)
+        return True
+
+    def _choose_weights(self) -> None:
+        if name := QFileDialog.getOpenFileName(self, "Load weights", "", "Weights (*.safetensors)")[0]:
+            self.open_path(Path(name))
+            self.context.opened.emit(Path(name))
+
+    def _set_method(self) -> None:
+        method = self.method.currentText()
+        prior = self.prior.currentData() if METHODS[method].takes_prior else "general"
+        self.context.change_options(method=method, prior=prior)
+
+    def _set_lag(self) -> None:
+        self.context.change_options(lag="auto" if self.find_lag.isChecked() else int(self.lag.value()))
+
+    def _set_motion(self, motion: str) -> None:
+        self.context.change_options(motion=motion, estimator="likelihood")
+
+    def _show_settings(self) -> None:
+        settings, options = self.context.settings, self.context.settings.options
+        inputs = (self.method, self.prior, self.mode, self.shots, self.find_lag, self.lag, self.motion)
+        for widget in inputs:
+            widget.blockSignals(True)
+        self.method.setCurrentText(options.method)
+        self.prior.setEnabled(METHODS[options.method].takes_prior)
+        if self.prior.isEnabled():  # otherwise it keeps the choice, for the next method that takes one
+            if self.prior.findData(str(options.prior)) < 0:
+                self.prior.addItem(Path(options.prior).stem, str(options.prior))
+            self.prior.setCurrentIndex(self.prior.findData(str(options.prior)))
+        self.mode.setCurrentIndex(0 if settings.accumulate else 1)
+        self.shots.setValue(settings.shots_per_image)
+        self.shots.setEnabled(not settings.accumulate)
+        self.find_lag.setChecked(options.lag == "auto")
+        self.lag.setEnabled(options.lag != "auto")
+        if options.lag != "auto":
+            self.lag.setValue(int(options.lag))
+        self.motion.setCurrentIndex(MOTIONS.index(options.motion) if options.motion in MOTIONS else -1)
+        for widget in inputs:
+            widget.blockSignals(False)

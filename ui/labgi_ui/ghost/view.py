@@ -1,0 +1,90 @@
+"""The live reconstruction beside the plain correlation, over the reference frame and the bucket trace."""
+
+import time
+
+import numpy as np
+from PyQt6.QtWidgets import QGridLayout
+
+from labgi.live.results import Correlation, LiveImage
+from labgi.live.running_sums import TRACE_SHOTS
+from labgi_ui.context import Context
+from labgi_ui.ghost.verdict import present, verdict
+from labgi_ui.panel import Panel
+from labgi_ui.widgets.image_view import ImageView
+from labgi_ui.widgets.text import Text
+from labgi_ui.widgets.trace import Trace
+
+_RAW_PERIOD_S = (
+    0.09  # speckle is no easier to read at 30 frames a second, and drawing takes the methods' time
+)
+
+
+class GhostView(Panel):
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.verdict = Text(wrap=True, bold=True, scale=1.15)
+        self.reconstruction = ImageView("Reconstruction")
+        self.correlation = ImageView("Plain correlation (DGI)")
+        self.reference = ImageView("Reference frame", "inferno")
+        self.trace = Trace("Bucket", "Shots from the newest")
+        self.shown_image: LiveImage | None = None
+        self.shown_correlation: Correlation | None = None
+        self._shown_raw: Correlation | None = None
+        self._raw_at = 0.0
+        grid = QGridLayout(self)
+        grid.setContentsMargins(4, 4, 4, 0)
+        grid.setSpacing(2)
+        grid.addWidget(self.verdict, 0, 0, 1, 2)
+        for place, widget in enumerate((self.reconstruction, self.correlation, self.reference, self.trace)):
+            grid.addWidget(widget, 1 + place // 2, place % 2)
+        for row, stretch in ((1, 5), (2, 3)):
+            grid.setRowStretch(row, stretch)
+            grid.setColumnStretch(row - 1, 1)
+        context.started.connect(self._name_units)
+
+    def refresh(self) -> None:
+        pipeline = self.context.pipeline
+        self.verdict.say(*verdict(self.context))
+        image, correlation = (pipeline.image, pipeline.correlation) if pipeline else (None, None)
+        if image is not self.shown_image:
+            self.shown_image = image
+            self._show_image(image)
+        if correlation is not self.shown_correlation:
+            self.shown_correlation = correlation
+            if correlation is None:
+                self.correlation.clear()
+            else:
+                self.correlation.set_image(correlation.values)
+                self.correlation.set_caption(str(correlation.span))
+        if correlation is not self._shown_raw and time.monotonic() > self._raw_at + _RAW_PERIOD_S:
+            self._shown_raw, self._raw_at = correlation, time.monotonic()
+            self._show_raw(correlation)
+
+    def _show_image(self, image: LiveImage | None) -> None:
+        if image is None:
+            self.reconstruction.clear()
+            self.reconstruction.title.say("Reconstruction")
+            return
+        result = image.reconstruction
+        merged = ", frames merged" if result.motion is not None else ""
+        self.reconstruction.title.say(f"Reconstruction ({result.method}{merged})")
+        present(self.reconstruction, result, str(image.span))
+
+    def _show_raw(self, correlation: Correlation | None) -> None:
+        if correlation is None:
+            self.reference.clear()
+            self.trace.clear()
+            return
+        newest = correlation.triggers[-1]
+        self.reference.set_image(correlation.reference)
+        self.reference.set_caption(f"Shot {newest:,}")
+        # A lost shot shows as a break in the line.
+        ago = newest - correlation.triggers
+        line = np.full(TRACE_SHOTS, np.nan)
+        line[ago[ago < TRACE_SHOTS]] = correlation.buckets[ago < TRACE_SHOTS]
+        self.trace.set_data(-np.arange(TRACE_SHOTS), line)
+
+    def _name_units(self) -> None:
+        if (info := self.context.info) is not None:
+            self.trace.title.say(f"Bucket ({info.bucket_unit})" if info.bucket_unit else "Bucket")
+            self.reference.title.say("Reference frame" if "frame" in info.channels else "Pattern")

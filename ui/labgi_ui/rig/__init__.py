@@ -1,0 +1,1 @@
+"""Choosing a rig, and its devices' settings."""
