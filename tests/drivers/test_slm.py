@@ -58,7 +58,7 @@ def test_every_pixel_is_on_the_screen_when_show_returns(tmp_path, monkeypatch, c
             assert (screen.pixels() == pattern[..., None]).all()
         screen.server.kill()
         screen.server.wait()
-        with pytest.raises(DeviceError, match="no longer fills|process ended"):
+        with pytest.raises(DeviceError, match=r"no longer fills|process ended"):
             slm.show(pattern, PATIENCE_S)
 
 
@@ -73,7 +73,7 @@ def test_the_main_screen_is_never_covered_unasked(tmp_path, monkeypatch, closed_
     monkeypatch.setenv("QT_QPA_PLATFORM", "offscreen:configfile=screens.json")
     slm = closed_later(HostedSlm(ScreenSettings(screen=wanted)))
     if len(screens) == 1:
-        with pytest.raises(DeviceError, match="Extend the desktop.*'desk', 200×160"):
+        with pytest.raises(DeviceError, match=r"Extend the desktop.*'desk', 200×160"):
             slm.open(TIMING)
     else:
         info = slm.open(TIMING)

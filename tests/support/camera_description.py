@@ -24,7 +24,8 @@ def _choice(name, entries, value=0, held_by=None):
     )
     listed = "".join(f'<EnumEntry Name="{entry}"><Value>{n}</Value></EnumEntry>' for entry, n in numbered)
     holder = "" if held_by else _number("Integer", f"{name}Value", Value=value)
-    return f'<Enumeration Name="{name}">{listed}<pValue>{held_by or name + "Value"}</pValue></Enumeration>{holder}'
+    pointer = _tags(pValue=held_by or f"{name}Value")
+    return f'<Enumeration Name="{name}">{listed}{pointer}</Enumeration>{holder}'
 
 
 def node_map(formats, exposure="ExposureTime", gain="Gain"):

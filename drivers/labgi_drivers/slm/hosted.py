@@ -3,6 +3,7 @@
 There no busy interface can delay a pattern, and a call that hangs or crashes can be ended.
 """
 
+import logging
 import pickle
 import subprocess
 import sys
@@ -91,8 +92,10 @@ class Host:
             ) from error
         except (OSError, EOFError, pickle.UnpicklingError) as error:
             self._printed.seek(0)
-            words = " ".join(self._printed.read().decode(errors="replace").split())[-500:]
-            raise DeviceError(f"The SLM's process ended. Run `labgi doctor`. {words}".strip()) from error
+            printed = self._printed.read().decode(errors="replace").strip()
+            logging.getLogger(__name__).info("The SLM's process printed:\n%s", printed[-4000:])
+            last_words = printed.rpartition("\n")[2] or "Check the SLM's cable, then start again."
+            raise DeviceError(f"The display process ended. {last_words}") from error
         if isinstance(answer, DeviceError):
             raise answer
         return answer

@@ -6,7 +6,7 @@ from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
-from PyQt6.QtCore import QEvent, QEventLoop, Qt, QTimer
+from PyQt6.QtCore import QEvent, QEventLoop, Qt, QTimer, QtMsgType, qInstallMessageHandler
 from PyQt6.QtGui import QCursor, QGuiApplication, QImage, QPainter, QPaintEvent, QRasterWindow, QScreen
 
 from labgi_drivers.errors import DeviceError
@@ -102,7 +102,19 @@ def _application() -> QGuiApplication:
     for name in ("QT_SCALE_FACTOR", "QT_SCREEN_SCALE_FACTORS"):
         os.environ.pop(name, None)
     os.environ["QT_ENABLE_HIGHDPI_SCALING"] = "0"
+    qInstallMessageHandler(_explain_fatal)
     return QGuiApplication(["labgi"])
+
+
+def _explain_fatal(kind: QtMsgType, context: object, text: str | None) -> None:
+    """Qt is about to abort. The parent shows the last line that this process printed."""
+    print(text, flush=True)
+    if kind == QtMsgType.QtFatalMsg:
+        print(
+            "Qt cannot use the screens. Run this on the desktop; `labgi gui` names any missing library.",
+            flush=True,
+        )
+        os._exit(1)
 
 
 def _choose(wanted: str | None) -> QScreen:

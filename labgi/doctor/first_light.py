@@ -1,0 +1,89 @@
+"""Opens a rig, fires a few shots, and judges them."""
+
+import time
+from collections.abc import Iterator
+from threading import Event
+
+from labgi.acquisition.run import Acquisition
+from labgi.acquisition.shots import BUCKET, FRAME, OBJECT_FRAME
+from labgi.diagnostics.diagnosis import newest_link
+from labgi.diagnostics.faults import Fault, name_faults
+from labgi.diagnostics.survey import survey
+from labgi.doctor.finding import Finding
+from labgi.errors import LabgiError
+
+SHOTS = {"ghost": 256, "espi": 16}
+LONGEST_S = 15.0
+_NO_IMAGE = (Fault.BLOCKED, Fault.STOPPED, Fault.UNRELATED)  # the other faults only make it worse
+_ROLES = {FRAME: "camera", OBJECT_FRAME: "object_camera", BUCKET: "bucket"}
+_PACE = {
+    "clock": "by the rig's clock",
+    "external": "by an external clock",
+    "free": "by the camera's own timer",
+    "sequencer": "one at a time",
+}
+
+
+def fire_shots(bench: Acquisition, cancelled: Event) -> Iterator[Finding]:
+    if cancelled.is_set():
+        return
+    trial = Acquisition(bench.rig)  # so that the shots of the last run stay where they are
+    trial.calibration = bench.calibration
+    try:
+        trial.start(SHOTS[bench.rig.kind])
+    except LabgiError as error:
+        yield from (Finding("fault", "rig", line) for line in str(error).splitlines())
+        return
+    try:
+        deadline = time.monotonic() + LONGEST_S + 2 / trial.info.rate_hz
+        while not (trial.wait(0.05) or cancelled.is_set() or time.monotonic() > deadline):
+            pass
+    finally:
+        trial.stop()
+    if not cancelled.is_set():
+        yield from judge(trial)
+
+
+def judge(bench: Acquisition) -> Iterator[Finding]:
+    if bench.rig.simulated:
+        yield Finding("ok", "rig", "It has simulated devices.")
+    for role, read_back in bench.info.settings["devices"].items():
+        settings = ", ".join(f"{key} {_short(value)}" for key, value in read_back.items() if key != "name")
+        yield Finding("ok", f"[{role}]", f"{read_back['name']}: {settings}".rstrip(": "))
+    status, shots = bench.status, bench.ring.newest(SHOTS["ghost"], ())
+    if status.message or len(shots) < 2:
+        yield Finding(
+            "fault", "shots", status.message or "No shots came. Check the clock and the trigger line."
+        )
+        return
+    rate_hz = (len(shots) - 1) / (shots.time_s[-1] - shots.time_s[0])
+    pace = _PACE[bench.info.settings["master"]]
+    yield Finding("ok", "shots", f"{status.shots:,} at {rate_hz:.4g} a second, {pace}; {status.lost:,} lost")
+    for reason in dict.fromkeys(gap.reason for gap in status.gaps):
+        yield Finding("warning", "shots", reason)
+    yield from _optics(bench)
+
+
+def _optics(bench: Acquisition) -> Iterator[Finding]:
+    found = survey(bench, newest_link(bench))
+    faults = name_faults(found)
+    for fault in faults:
+        yield Finding("fault" if fault.fault in _NO_IMAGE else "warning", "optics", str(fault))
+    if any(fault.fault in _NO_IMAGE for fault in faults):
+        return
+    means = (f"[{_ROLES[channel]}] {level.mean:.0%}" for channel, level in found.levels.items())
+    yield Finding("ok", "light", f"mean of full scale: {', '.join(means)}")
+    if (speckle := found.speckle) is not None:
+        yield Finding("ok", "speckle", f"grain {speckle.grain_px:.1f} px, contrast {speckle.contrast:.2f}")
+    if found.link is not None and found.link.has_signal:
+        yield Finding("ok", "image", f"the buckets answer the patterns, at a lag of {found.link.lag}")
+    elif found.link is not None:
+        cure = (
+            "A faint object may need more shots. Otherwise, check that the bucket sees the patterned light."
+        )
+        yield Finding("warning", "image", f"These shots hold no image yet. {cure}")
+
+
+def _short(value: object) -> str:
+    text = f"{value:.6g}" if isinstance(value, float) else str(value)
+    return text if len(text) < 40 else f"{text[:36]}..."
