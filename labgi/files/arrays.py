@@ -18,7 +18,7 @@ from labgi.files.stored import Key, Stored
 
 def npy_arrays(path: Path) -> dict[str, Stored]:
     def get(key: Key) -> NDArray[Any]:
-        # Mapped anew for each read: a lasting map keeps all it has read in memory, and locks the file on Windows.
+        # Mapped anew for each read: a lasting map holds memory, and locks the file on Windows.
         with reading(path, "a NumPy file"):
             return np.array(np.lib.format.open_memmap(path, "r")[key])
 

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal
 
 from labgi.acquisition.calibration import Region
 from labgi.errors import LabgiError
@@ -11,13 +10,13 @@ from labgi.errors import LabgiError
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ImportOptions:
-    """Each is an option of `labgi reconstruct`. Whatever is left out is inferred, if only one reading fits."""
+    """Each is an option of `labgi reconstruct`. What is left out is inferred, if only one reading fits."""
 
     patterns: str | None = None  # a file, a folder or a recipe such as hadamard:natural
     variable: str | None = None  # the array that holds the patterns
     column: tuple[str, ...] = ()  # the columns or arrays that hold the buckets; several are averaged
     shape: tuple[int, int] | None = None
-    shot_axis: Literal["first", "last"] | None = None
+    shot_axis: str | None = None  # "first" or "last"
     column_major: bool = False  # flattened as MATLAB does
     pairs: bool | None = None  # each pattern is followed by its inverse
     samples_per_pattern: float | None = None
@@ -30,9 +29,13 @@ class ImportOptions:
     def __post_init__(self) -> None:
         if self.shape is not None and min(self.shape) < 1:
             raise LabgiError("--shape needs at least one row and one column.")
+        if self.shot_axis not in (None, "first", "last"):
+            raise LabgiError(f"--shot-axis is first or last, not {self.shot_axis!r}.")
         if not 0 <= self.settle < 1:
             raise LabgiError("--settle is a fraction of a pattern's time, from 0 to below 1.")
-        if self.first_sample < 0 or not (self.samples_per_pattern is None or self.samples_per_pattern >= 1):
+        if self.first_sample < 0 or not (
+            self.samples_per_pattern is None or 1 <= self.samples_per_pattern < 1e12
+        ):
             raise LabgiError("--first-sample must be 0 or more, and --samples-per-pattern 1 or more.")
 
 
@@ -53,6 +56,14 @@ def parse_shape(text: str) -> tuple[int, int]:
 
 def parse_region(text: str) -> Region:
     return Region(*_numbers(text, 4, "a region as top,left,height,width, such as 10,20,64,64"))
+
+
+def parse_pair(text: str) -> tuple[float, float]:
+    try:
+        row, column = map(float, text.split(","))
+    except ValueError:
+        raise LabgiError(f"Cannot read {text!r}. Give two numbers as row,column, such as 31.5,30.") from None
+    return row, column
 
 
 def parse_range(text: str) -> slice:

@@ -1,11 +1,16 @@
 """Which reader opens which file."""
 
+from contextlib import suppress
+from enum import Enum, auto
 from importlib import import_module
 from pathlib import Path
+
+import tifffile
 
 from labgi.errors import LabgiError
 from labgi.files.images import image_format
 from labgi.files.limits import reading
+from labgi.files.roles import MAX_CHANNELS
 from labgi.files.stored import Stored
 
 # Suffix: (what it is, module, function). Readers load on use: pandas alone takes half a second.
@@ -39,3 +44,28 @@ def open_arrays(path: Path) -> dict[str, Stored]:
         )
         raise LabgiError(f"{path} holds no series of real numbers.{held} Check that it is the right file.")
     return arrays
+
+
+class Role(Enum):
+    BUCKETS = auto()  # perhaps with their patterns
+    PATTERNS = auto()
+    PICTURES = auto()  # patterns, or fringe images
+
+
+def likely_role(path: Path) -> Role | None:
+    """What a dropped file is, judged from its name and header alone. None if it is no measurement."""
+    if path.is_dir():
+        return Role.PICTURES
+    suffix = path.suffix.lower()
+    with suppress(Exception):  # whoever opens a damaged file reports it
+        if suffix in (".tif", ".tiff"):
+            with tifffile.TiffFile(path) as tiff:
+                return Role.PATTERNS if tiff.pages.is_multipage else Role.PICTURES
+        if suffix == ".npy":
+            sides = next(iter(open_arrays(path).values())).sides
+            if len(sides) == 1 or (len(sides) == 2 and min(sides) <= MAX_CHANNELS):
+                return Role.BUCKETS
+            return Role.PICTURES if len(sides) == 2 or sides[2:] in ((3,), (4,)) else Role.PATTERNS
+    if suffix in (".tif", ".tiff", ".npy"):
+        return Role.PICTURES
+    return Role.BUCKETS if suffix in FORMATS else None

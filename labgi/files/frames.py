@@ -25,7 +25,7 @@ def folder_frames(folder: Path) -> dict[str, Stored]:
     found = {name: _family(files) for name, files in families.items() if len(files) > 1}
     if not found:
         raise LabgiError(
-            f"{folder} holds no series of numbered pictures, such as 1.png, 2.png. Check that it is the right folder."
+            f"{folder} holds no series of numbered pictures (1.png, 2.png...). Check the folder."
         )
     return found
 
@@ -45,7 +45,7 @@ def _family(files: list[tuple[int, Path]]) -> Stored:
                 )
         return np.stack(frames)
 
-    # Mostly consecutive numbers are a count, in which a hole would pair every later frame with the wrong bucket.
+    # Mostly consecutive numbers are a count, where a hole would shift every later frame's bucket.
     holes = [(before, after) for before, after in pairwise(files) if after[0] - before[0] > 1]
     fault = ""
     if holes and len(holes) < len(files) / 4:

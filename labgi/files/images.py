@@ -155,7 +155,7 @@ def write_image(
     """Save a result with the settings that made it. The suffix picks the format.
 
     TIFF and NPY hold `values` as float32, PNG holds `image` (0..1) in 8 bits, and PDF and SVG are a figure of
-    `values`, whose colour bar has `label` and `colours`. NPY has no room for settings: they go in NAME.npy.json.
+    `values`, whose colour bar has `label` and `colours`. NPY's settings go in NAME.npy.json.
     """
     path = Path(path)
     check_image_output(path, overwrite)

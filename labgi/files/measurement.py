@@ -32,6 +32,7 @@ class Measurement:
     notes: tuple[str, ...] = ()  # what was inferred, in sentences
     origin: Mapping[str, Any] = field(default_factory=dict)  # saved with each result
     lag: int | None = None  # as measured at the bench
+    object_frames: Stack | None = None  # of a camera in the object arm, for the estimator "frames"
 
     def __len__(self) -> int:
         return len(self.buckets)
@@ -39,8 +40,13 @@ class Measurement:
     def cropped(self, region: Region | None, binning: int) -> "Measurement":
         if region is None and binning == 1:
             return self
-        patterns = self.patterns.map(Calibration(region=region, binning=binning).cropped)
-        return replace(self, patterns=patterns, origin={**self.origin, "region": region, "binning": binning})
+        crop, seen = Calibration(region=region, binning=binning).cropped, self.object_frames
+        return replace(
+            self,
+            patterns=self.patterns.map(crop),
+            object_frames=seen.map(crop) if seen is not None and seen.shape == self.patterns.shape else None,
+            origin={**self.origin, "region": region, "binning": binning},
+        )
 
 
 def shot_range(shots: slice, count: int) -> range:
@@ -108,7 +114,7 @@ def read_measurement(path: Path, options: ImportOptions, shots: slice = slice(No
     patterns, buckets = _matched(patterns, buckets, options, notes)
     chosen = {name: getattr(options, name) for name in options.__slots__}
     given = {name: value for name, value in chosen.items() if value != getattr(ImportOptions(), name)}
-    origin = {"input": str(path), "import": given, "import_notes": notes}
+    origin = {"input": str(path), "import": given}
     rows = shot_range(shots, len(buckets))
     return Measurement(patterns.part(rows), buckets[shots], np.array(rows), tuple(notes), origin)
 

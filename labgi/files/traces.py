@@ -10,7 +10,7 @@ _EVIDENCE = 16  # patterns; fewer cannot show a layout
 
 
 def looks_paired(readings: Series) -> bool:
-    """A pattern and its inverse add up to the same light every time. Medians ignore a basis's few huge terms."""
+    """A pattern and its inverse always add up to the same light. Medians ignore a basis's huge terms."""
     if len(readings) % 2 or len(readings) < 2 * _EVIDENCE:
         return False
     positive, negative = readings[::2], readings[1::2]

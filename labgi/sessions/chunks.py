@@ -103,7 +103,7 @@ class ChunkedArray:
 
 
 class Appender:
-    """Writes rows in place into chunks made at full size, so what has been synced is never written again."""
+    """Writes rows in place into chunks made at full size, so synced rows are never written again."""
 
     def __init__(self, folder: Path, row_shape: tuple[int, ...], dtype: str, most_rows: int) -> None:
         array = ChunkedArray(folder, (0, *row_shape), np.dtype(dtype).newbyteorder("<"), 1)

@@ -26,7 +26,7 @@ Progress = Callable[[float], object]
 def export_session(
     session: Session, path: Path, overwrite: bool = False, progress: Progress = lambda _: None
 ) -> None:
-    """The suffix picks the format. Memory does not grow with the session. `progress` is told the part done."""
+    """The suffix picks the format. `progress` is told the part done."""
     check_output(path, overwrite, SUFFIXES)
     if not len(session):
         raise LabgiError(f"{session.path} holds no shots.")

@@ -91,6 +91,11 @@ class Replay:
     def end(self) -> int:
         return max(self.first, range(len(self.recording))[self.span].stop)
 
+    @property
+    def destination(self) -> int:
+        """Where it is, or is seeking to."""
+        return max(self.position, self._target)
+
     def start(self, shots: int | None = None) -> None:
         if not self.wait(0):
             raise LabgiError("The replay is already running. Stop it first.")

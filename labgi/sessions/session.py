@@ -171,7 +171,8 @@ class Session:
             "calibration": calibration.to_record()[0],
         }
         patterns, buckets = self._patterns(calibration).part(rows), self._buckets(calibration, rows)
-        return Measurement(patterns, buckets, triggers, tuple(notes), origin, calibration.lag)
+        seen = self.channels[OBJECT_FRAME].part(rows) if OBJECT_FRAME in self._arrays else None
+        return Measurement(patterns, buckets, triggers, tuple(notes), origin, calibration.lag, seen)
 
     def _patterns(self, calibration: Calibration) -> Stack:
         needed = {FRAME if FRAME in self._arrays else PATTERN}

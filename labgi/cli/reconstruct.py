@@ -1,0 +1,160 @@
+"""`labgi reconstruct`"""
+
+import math
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from labgi.cli.terminal import Overwrite, progress_bar
+from labgi.errors import LabgiError
+
+if TYPE_CHECKING:
+    from labgi_models.motion.kinds import Motion
+
+
+def reconstruct(
+    inputs: Annotated[list[Path], Argument(help="Sessions, or files of buckets with or without patterns.")],
+    output: Annotated[
+        Path, Option("--output", "-o", help="A .png, .tif, .npy, .pdf or .svg file; for several, a folder.")
+    ],
+    patterns: Annotated[
+        str | None, Option(help="A file, a folder of frames, or a recipe: hadamard:natural, randint:42...")
+    ] = None,
+    method: Annotated[str, Option(help="auto, gi, dgi, ngi, lsq, tv, bayes, gfnn, unrolled...")] = "auto",
+    prior: Annotated[str, Option(help="general, digits, fashion, or a weights file.")] = "general",
+    lag: Annotated[str, Option(help="auto, or K: bucket i + K belongs to pattern i.")] = "auto",
+    motion: Annotated[str, Option(help="none, rotation or translation.")] = "none",
+    degrees_per_shot: Annotated[float | None, Option(help="A known rotation, anticlockwise.")] = None,
+    pixels_per_shot: Annotated[str | None, Option(help="A known translation, as ROWS,COLUMNS.")] = None,
+    centre: Annotated[str | None, Option(help="A known centre of rotation, as ROW,COLUMN.")] = None,
+    base_shot: Annotated[float, Option(help="Draw a moving object where it was at this shot.")] = 0,
+    estimator: Annotated[str, Option(help="Of a rotation: likelihood, frames or images.")] = "likelihood",
+    shots: Annotated[str, Option(help="Use only these, as FIRST:END.")] = ":",
+    region: Annotated[str | None, Option(help="Of the patterns, as TOP,LEFT,HEIGHT,WIDTH.")] = None,
+    binning: Annotated[int, Option(min=1, help="Average this many pixels each way.")] = 1,
+    column: Annotated[
+        list[str] | None, Option(help="The buckets' column or array. Repeat to average.")
+    ] = None,
+    variable: Annotated[str | None, Option(help="The patterns' array.")] = None,
+    shape: Annotated[str | None, Option(help="Of flattened or computed patterns, as HxW.")] = None,
+    shot_axis: Annotated[str | None, Option(help="first or last.")] = None,
+    column_major: Annotated[bool, Option("--column-major", help="Flattened as MATLAB does.")] = False,
+    pairs: Annotated[bool | None, Option(help="Each pattern is followed by its inverse.")] = None,
+    samples_per_pattern: Annotated[float | None, Option(help="Of a raw trace.")] = None,
+    first_sample: Annotated[int, Option(help="Where the first pattern begins, from 0.")] = 0,
+    sync: Annotated[str | None, Option(help="The column that rises as each pattern begins.")] = None,
+    settle: Annotated[float, Option(help="The part of each pattern's samples to leave out.")] = 0.25,
+    bucket_region: Annotated[str | None, Option(help="Of an object camera, as --region.")] = None,
+    trim: Annotated[bool, Option("--trim", help="Drop surplus patterns or buckets from the end.")] = False,
+    kind: Annotated[str, Option("--format", help="Of the files in an output folder.")] = "png",
+    pixel_size_um: Annotated[float | None, Option(help="On the object, for the scale bar.")] = None,
+    metrics: Annotated[Path | None, Option(help="Also save a CSV with a row for each input.")] = None,
+    device: Annotated[str, Option(help="auto, cpu or cuda.")] = "auto",
+    json: Annotated[bool, Option("--json", help="Print the result as JSON; a list, for several.")] = False,
+    overwrite: Overwrite = False,
+) -> None:
+    """Make ghost images from sessions, or from another set-up's files."""
+    from labgi.files.batch import Job, outputs_for
+    from labgi.files.choices import ImportOptions, parse_pair, parse_range, parse_region, parse_shape
+    from labgi.files.output import check_output, to_json
+    from labgi.ghost.options import Options
+
+    if pixel_size_um is not None and not 0 < pixel_size_um < math.inf:
+        raise LabgiError("--pixel-size-um must be above 0.")
+    pivot = parse_pair(centre) if centre else None
+    velocity = parse_pair(pixels_per_shot) if pixels_per_shot else None
+    moving = _motion(motion, degrees_per_shot, velocity, pivot)
+    job = Job(
+        reading=ImportOptions(
+            patterns=patterns,
+            variable=variable,
+            column=tuple(column or ()),
+            shape=parse_shape(shape) if shape else None,
+            shot_axis=shot_axis,
+            column_major=column_major,
+            pairs=pairs,
+            samples_per_pattern=samples_per_pattern,
+            first_sample=first_sample,
+            sync=sync,
+            settle=settle,
+            bucket_region=parse_region(bucket_region) if bucket_region else None,
+            trim=trim,
+        ),
+        options=Options(method, prior, moving, _lag(lag), pivot, base_shot, estimator, device),
+        shots=parse_range(shots),
+        region=parse_region(region) if region else None,
+        binning=binning,
+        pixel_size_um=pixel_size_um,
+        with_trust=metrics is not None,
+        overwrite=overwrite,
+    )
+    outputs = outputs_for(inputs, output, kind)
+    if metrics is not None:
+        check_output(metrics, overwrite, [".csv"])
+        if metrics.resolve() in {Path(each).resolve() for each in (*inputs, patterns or output)}:
+            raise LabgiError(f"The metrics would replace the input {metrics}. Choose another name.")
+    records, failures = [], []
+    for source, target in outputs.items():
+        try:
+            with progress_bar(source.name) as show:
+                records.append(job.run(source, target, show))
+        except LabgiError as error:
+            if len(outputs) == 1:
+                raise
+            failures.append(str(error) if str(source) in str(error) else f"{source}: {error}")
+        else:
+            if not json:
+                _report(records[-1])
+    if json:
+        print(to_json(records[0] if len(outputs) == 1 else records))
+    if metrics is not None and records:
+        from labgi.files.results import write_metrics
+
+        write_metrics(metrics, records, overwrite)
+    if failures:
+        raise LabgiError("\n  ".join([f"{len(failures)} of {len(outputs)} inputs failed:", *failures]))
+
+
+def _lag(text: str) -> int | str:
+    try:
+        return int(text)
+    except ValueError:
+        return text  # "auto", or a mistake that Options names
+
+
+def _motion(
+    kind: str, degrees: float | None, velocity: tuple[float, float] | None, centre: tuple[float, float] | None
+) -> "str | Motion":
+    from labgi_models.motion.kinds import Rotation, Translation
+
+    turns = degrees is not None or centre is not None
+    if (turns and (velocity or kind == "translation")) or (velocity and kind == "rotation"):
+        raise LabgiError("An object can turn or slide, not both. Leave out one of the motion options.")
+    if degrees is not None:
+        return Rotation(degrees, centre)
+    if centre is not None and kind == "none":
+        raise LabgiError("--centre is for a rotation. Add --motion rotation, or --degrees-per-shot.")
+    return Translation(velocity) if velocity else kind
+
+
+def _report(record: dict[str, Any]) -> None:
+    rows, columns = record["shape"]
+    simulated = " simulated" if record.get("simulated") else ""
+    print(
+        f"Saved {record['output']}: {rows}x{columns}, {record['method']}, {record['shots']:,}{simulated} shots"
+    )
+    if (motion := record["motion"]) and motion["kind"] == "rotation":
+        print(
+            f"  Rotation: {motion['degrees_per_shot']:.4g} ± {motion['degrees_per_shot_error']:.1g} degrees a shot"
+        )
+    elif motion:
+        print(
+            "  Translation: {:.4g}, {:.4g} pixels a shot (rows, columns)".format(*motion["pixels_per_shot"])
+        )
+    for note in record["notes"]:
+        print(f"  {note}")
+    sys.stdout.flush()
+    for warning in record["warnings"]:
+        print(f"  {warning}", file=sys.stderr)

@@ -1,0 +1,84 @@
+"""From a file to a saved ghost image, for one input or many."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+from labgi.acquisition.calibration import Region
+from labgi.errors import LabgiError, translated
+from labgi.files.choices import ImportOptions
+from labgi.files.images import WRITE_SUFFIXES, check_image_output, write_image
+from labgi.files.measurement import read_measurement
+from labgi.files.output import plain
+from labgi.files.stacks import Stack
+from labgi.ghost.options import Options
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """What is done to each input."""
+
+    reading: ImportOptions
+    options: Options
+    shots: slice
+    region: Region | None
+    binning: int
+    pixel_size_um: float | None  # before binning
+    with_trust: bool
+    overwrite: bool
+
+    @translated()
+    def run(self, source: Path, output: Path, progress: Callable[[float], object]) -> dict[str, Any]:
+        """Save the image, and give its record. `progress` is told how far each pass over the shots has come."""
+        check_image_output(output, self.overwrite)
+        if any(
+            output.resolve() == Path(each).resolve() for each in (source, self.reading.patterns or source)
+        ):
+            raise LabgiError(f"The image would replace its input, {output}. Choose another output.")
+        found = read_measurement(source, self.reading, self.shots).cropped(self.region, self.binning)
+        # Only now, so that a wrong file is refused without the wait for torch.
+        from labgi.files.results import result_record
+        from labgi.ghost.reconstruction import reconstruct_with
+
+        def read(start: int, stop: int) -> NDArray[Any]:
+            progress(stop / len(found))
+            return found.patterns[start:stop]
+
+        options = self.options
+        if options.lag == "auto" and found.lag is not None:
+            options = replace(options, lag=found.lag)
+        patterns = Stack(found.patterns.shape, found.patterns.dtype, read)
+        result = reconstruct_with(options, patterns, found.buckets, found.triggers, found.object_frames)
+        record = {**found.origin, "notes": found.notes, **result_record(result, options), "output": output}
+        if self.with_trust:
+            record["trust"] = result.trust
+        size_um = self.pixel_size_um and self.pixel_size_um * self.binning
+        write_image(output, result.values, result.image, record, self.overwrite, pixel_size_um=size_um)
+        return dict(plain(record))
+
+
+def outputs_for(inputs: Sequence[Path], output: Path, kind: str) -> dict[Path, Path]:
+    """One input may name its file. Several go to a folder, each under a name of its own."""
+    inputs = list(dict.fromkeys(inputs))
+    if not output.is_dir() and (output.suffix.lower() in WRITE_SUFFIXES or len(inputs) == 1):
+        if len(inputs) > 1:
+            raise LabgiError(f"{len(inputs)} images do not fit in the one file {output}. Give -o a folder.")
+        return {inputs[0]: output}
+    suffix = f".{kind.lower().lstrip('.')}"
+    if suffix not in WRITE_SUFFIXES:
+        raise LabgiError(f"There is no format {kind!r}. Choose png, tif, npy, pdf or svg.")
+    paths = [path.resolve() for path in inputs]
+    for names in (
+        [p.stem for p in paths],
+        [p.name for p in paths],
+        [f"{p.parent.name}_{p.name}" for p in paths],
+    ):
+        if max(Counter(name.lower() for name in names).values()) == 1:
+            return {path: output / (name + suffix) for path, name in zip(inputs, names, strict=True)}
+    raise LabgiError(
+        "Some inputs have the same name and folder name. Reconstruct them into separate folders."
+    )
