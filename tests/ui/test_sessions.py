@@ -1,0 +1,167 @@
+import csv
+import json
+
+import h5py
+import numpy as np
+import pytest
+import scipy.io
+import tifffile
+from PyQt6.QtWidgets import QMessageBox
+
+from labgi import open_session
+from labgi.acquisition.calibration import Calibration
+from labgi.acquisition.shots import Shots
+from labgi.acquisition.source import FinishReason
+from labgi.sessions import replay as replaying
+from labgi.sessions.writer import SessionWriter
+from support.sessions import CountingSource
+
+RNG = np.random.default_rng(3)
+SCENE = np.zeros((8, 12))
+SCENE[1:6, 2:4] = SCENE[1, 2:9] = 1
+PATTERNS = RNG.integers(0, 4096, (400, 8, 12)).astype(np.uint16)
+BUCKETS = (PATTERNS * SCENE).sum((1, 2))
+
+
+def likeness(a, b):
+    return np.corrcoef(np.ravel(a), np.ravel(b))[0, 1]
+
+
+def covariance(patterns, buckets):
+    return np.tensordot(buckets - buckets.mean(), patterns, 1)
+
+
+@pytest.fixture
+def session_path(tmp_path):
+    writer = SessionWriter(tmp_path / "run.labgi", CountingSource((8, 12)).info, Calibration())
+    writer.append(Shots(np.arange(400), np.arange(400) / 1000, {"frame": PATTERNS, "bucket": BUCKETS}))
+    writer.commit()
+    writer.close(FinishReason.COMPLETED)
+    return writer.path
+
+
+@pytest.fixture
+def image_of(window, until):
+    """Waits for the image of that many shots, and of that shape if one is given."""
+
+    def wait(count, shape=None):
+        def ready():
+            pipeline = window.context.pipeline
+            image = pipeline and pipeline.settled and pipeline.image
+            return image and image.span.count == count and shape in (None, image.reconstruction.values.shape)
+
+        until(ready)
+        return window.context.pipeline.image.reconstruction.values
+
+    return wait
+
+
+def type_in(field, text):
+    field.setText(text)
+    field.editingFinished.emit()
+
+
+def test_record_end_and_save_the_ring(window, run_rig, until, tmp_path, monkeypatch):
+    panel = window.panels["Recording"]
+    window.context.change_options(method="dgi")
+    panel.folder.edit.setText(str(tmp_path / "sessions"))
+    source = run_rig("simulated", {"simulator.shape": [16, 16], "live.method": "dgi"})
+    panel.record_button.click()
+    until(lambda: panel.recorder and panel.recorder.shots > 20 and "minutes of disk" in panel.disk.text())
+    recorder = panel.recorder
+    panel.notes.setText("<b>lens</b> moved")
+    monkeypatch.setattr(QMessageBox, "question", lambda *_: QMessageBox.StandardButton.No)
+    assert not window.close()
+    panel.record_button.click()
+    until(lambda: panel.recorder is None)
+    session = open_session(recorder.path)
+    assert window.context.running
+    assert session.metadata["notes"] == "<b>lens</b> moved"
+    first = session.triggers[0]
+    np.testing.assert_array_equal(
+        session.frames[:], source.ring.get(first, first + len(session)).channels["frame"]
+    )
+
+    window.context.stop()
+    until(lambda: "can still be saved" in panel.progress.text())
+    panel.ring_button.click()
+    until(lambda: panel.progress.text() == "Not recording.")
+    (saved,) = set((tmp_path / "sessions").iterdir()) - {recorder.path}
+    assert len(open_session(saved)) == source.ring.written
+
+
+def test_scrub_range_region_and_binning(window, session_path, image_of):
+    panel = window.panels["Replay"]
+    window.context.change_options(method="gi")
+    window.open_path(session_path)
+    assert likeness(image_of(400), covariance(PATTERNS, BUCKETS)) > 0.9999
+    for position in (100, 250):
+        panel.seek(position)
+        assert likeness(image_of(position), covariance(PATTERNS[:position], BUCKETS[:position])) > 0.9999
+    panel.toggle()
+    image_of(400)
+    type_in(panel.span, "100:300")
+    type_in(panel.region, "0,2,6,8")
+    panel.binning.setValue(2)
+    binned = PATTERNS[100:300, :6, 2:10].reshape(200, 3, 2, 4, 2).mean((2, 4))
+    assert likeness(image_of(200, (3, 4)), covariance(binned, BUCKETS[100:300])) > 0.9999
+    type_in(panel.region, "0,0,99,99")
+    assert panel.region.text() == "0,2,6,8"
+
+
+def test_a_new_region_covers_the_shots_that_have_left_the_ring(window, session_path, until, monkeypatch):
+    monkeypatch.setattr(replaying, "RING_BYTES", 20_000)
+    window.open_path(session_path)
+
+    def summed(shape):
+        whole = window.context.pipeline and window.context.pipeline.correlation
+        return whole and whole.span.count == 400 and whole.values.shape == shape
+
+    until(lambda: summed((8, 12)))
+    type_in(window.panels["Replay"].region, "0,0,4,4")
+    until(lambda: summed((4, 4)))
+    assert window.context.source.ring.capacity < 100
+
+
+def test_an_unclear_import_asks_and_previews(window, tmp_path, until, image_of):
+    view = window.panels["Import"]
+    np.save(tmp_path / "flat.npy", PATTERNS.reshape(400, -1))
+    np.savetxt(tmp_path / "buckets.txt", BUCKETS)
+    window.open_path(tmp_path / "buckets.txt")
+    until(lambda: "“Patterns”" in view.verdict.text())
+    window.open_path(tmp_path / "flat.npy")
+    until(lambda: "Image shape" in view.verdict.text())
+    shapes = view.form.fields["shape"]
+    shapes.setCurrentIndex(shapes.findText("8x12"))
+    shapes.activated.emit(shapes.currentIndex())
+    until(view.use_button.isEnabled)
+    np.testing.assert_array_equal(view.pattern.values, PATTERNS[200])
+    view.use_button.click()
+    assert likeness(image_of(400), SCENE) > 0.95
+    assert window.panels["Ghost image"].isVisible()
+
+
+def test_the_car_opens_with_no_question(window, shared_data, image_of):
+    path = shared_data / "ghost" / "Car_half_roi_17_data.mat"
+    window.open_path(path)
+    car = scipy.io.loadmat(path)
+    assert likeness(image_of(1024), car["vecs"] @ car["data"].ravel()) >= 0.99
+
+
+def test_exports(window, session_path, image_of, until, tmp_path):
+    panel = window.panels["Export"]
+    window.open_path(session_path)
+    values = image_of(400)
+    for name, save in [
+        ("a.tif", panel.save_image),
+        ("a.csv", panel.save_metrics),
+        ("a.h5", panel.save_session),
+    ]:
+        panel.choose_path = lambda *_, name=name: tmp_path / name
+        save()
+        until((tmp_path / name).exists)
+    with tifffile.TiffFile(tmp_path / "a.tif") as tiff, h5py.File(tmp_path / "a.h5") as file:
+        np.testing.assert_array_equal(tiff.asarray(), values)
+        assert json.loads(tiff.pages[0].description).items() >= {"simulated": True, "shots": 400}.items()
+        np.testing.assert_array_equal(file["patterns"], PATTERNS)
+    assert "shots_per_s" in next(csv.reader((tmp_path / "a.csv").read_text().splitlines()))

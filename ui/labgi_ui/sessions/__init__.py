@@ -1,0 +1,1 @@
+"""Recording, replay, import and export."""

@@ -1,0 +1,144 @@
+"""The dock that saves the image, the metrics, or the whole session."""
+
+from collections.abc import Callable
+from dataclasses import astuple, fields
+from pathlib import Path
+
+from PyQt6.QtWidgets import QDoubleSpinBox, QFileDialog, QHBoxLayout, QMessageBox, QProgressBar, QPushButton
+
+from labgi.errors import LabgiError
+from labgi.files.images import write_image
+from labgi.files.output import write_csv
+from labgi.files.results import result_record
+from labgi.live.metrics import Metrics
+from labgi.sessions.export import export_session
+from labgi.sessions.replay import Replay
+from labgi.sessions.session import Session, open_session
+from labgi_ui.context import Context
+from labgi_ui.panel import Panel
+from labgi_ui.widgets.text import form_layout
+
+_IMAGES = "Float TIFF (*.tif);;PNG (*.png);;NumPy (*.npy);;Figure (*.pdf);;Figure (*.svg)"
+_SESSIONS = "HDF5 (*.h5);;MATLAB (*.mat);;Buckets and times (*.csv)"
+
+
+class ExportPanel(Panel):
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._done: float | None = None  # of a session's export
+        self._closing = False
+        self.pixel_size = QDoubleSpinBox()
+        self.pixel_size.setRange(0, 1e6)
+        self.pixel_size.setDecimals(3)
+        self.pixel_size.setSuffix(" µm")
+        self.pixel_size.setSpecialValueText("unknown")
+        self.pixel_size.setToolTip("The width on the object of one pixel before binning, for the scale bar.")
+        self.progress = QProgressBar()
+        self.progress.hide()
+        self.actions_by_name = {
+            "Image": self.add_command("File", "Save the &image…", self.save_image, shortcut="Ctrl+E"),
+            "Metrics": self.add_command("File", "Save the &metrics…", self.save_metrics),
+            "Session": self.add_command("File", "&Export the session…", self.save_session),
+        }
+        buttons = QHBoxLayout()
+        for name, action in self.actions_by_name.items():
+            button = QPushButton(f"{name}…")
+            button.setMinimumWidth(50)
+            button.clicked.connect(action.trigger)
+            action.enabledChanged.connect(button.setEnabled)
+            buttons.addWidget(button)
+        form = form_layout(self)
+        form.addRow("Pixel size", self.pixel_size)
+        form.addRow(buttons)
+        form.addRow(self.progress)
+        context.ticked.connect(self._show)
+        self._show()
+
+    def save_image(self) -> None:
+        """The image as it was when asked for, though the run goes on behind the dialog."""
+        source, info, pipeline = self.context.source, self.context.info, self.context.pipeline
+        if source is None or info is None or pipeline is None or (image := pipeline.image) is None:
+            return
+        result, calibration = image.reconstruction, source.calibration
+        record = {
+            "input": self.context.source_name,
+            "simulated": info.simulated,
+            **result_record(result, image.options),
+            "calibration": calibration.to_record()[0],
+            "source": info,
+        }
+        size_um = self.pixel_size.value() * calibration.binning or None
+        self._save(
+            "Save the image",
+            _IMAGES,
+            lambda path: write_image(path, result.values, result.image, record, True, pixel_size_um=size_um),
+        )
+
+    def save_metrics(self) -> None:
+        if (pipeline := self.context.pipeline) is not None and (info := self.context.info) is not None:
+            rows = [
+                (*astuple(each), info.simulated)
+                for each in (*pipeline.meter.history.copy(), pipeline.meter.newest)
+            ]
+            header = [*(each.name for each in fields(Metrics)), "simulated"]
+            self._save("Save the metrics", "CSV (*.csv)", lambda path: write_csv(path, header, rows, True))
+
+    def save_session(self) -> None:
+        if (session := self._session) is None:
+            return
+
+        def advance(done: float) -> None:
+            self._done = done
+            if self._closing:
+                raise LabgiError("The export was abandoned.")
+
+        def export(path: Path) -> None:
+            try:
+                export_session(open_session(session.path), path, True, advance)
+            finally:
+                self._done = None
+
+        self._save("Export the session", _SESSIONS, export)
+
+    def may_close(self) -> bool:
+        if self._done is not None:
+            answer = QMessageBox.question(self, "Export", "This abandons the export. Go on?")
+            self._closing = answer == QMessageBox.StandardButton.Yes
+            return self._closing
+        return True
+
+    def choose_path(self, title: str, filters: str) -> Path | None:
+        """The dialog adds the suffix itself, so that it asks about the file that would really be replaced."""
+        dialog = QFileDialog(self, title, self.context.preferences.value("exports", ""), filters)
+        dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
+        dialog.filterSelected.connect(lambda chosen: dialog.setDefaultSuffix(_suffix(chosen)))
+        dialog.setDefaultSuffix(_suffix(filters))
+        dialog.selectFile(Path(self.context.source_name).stem + "-export")
+        path = Path(dialog.selectedFiles()[0]) if dialog.exec() else None
+        dialog.deleteLater()
+        return path
+
+    @property
+    def _session(self) -> Session | None:
+        source = self.context.source
+        return (
+            source.recording if isinstance(source, Replay) and isinstance(source.recording, Session) else None
+        )
+
+    def _save(self, title: str, filters: str, write: Callable[[Path], object]) -> None:
+        if (path := self.choose_path(title, filters)) is not None:
+            self.context.preferences.setValue("exports", str(path.parent))
+            self._closing = False
+            self.context.tasks.run(lambda: write(path), lambda _: self.context.inform(f"Saved {path}."))
+
+    def _show(self) -> None:
+        pipeline, done = self.context.pipeline, self._done
+        self.actions_by_name["Image"].setEnabled(pipeline is not None and pipeline.image is not None)
+        self.actions_by_name["Metrics"].setEnabled(pipeline is not None)
+        self.actions_by_name["Session"].setEnabled(self._session is not None and done is None)
+        self.progress.setVisible(done is not None)
+        self.progress.setValue(round(100 * (done or 0)))
+
+
+def _suffix(filters: str) -> str:
+    return filters.partition("*.")[2].partition(")")[0]

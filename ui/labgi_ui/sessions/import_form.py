@@ -1,0 +1,124 @@
+"""The import options as a form. An empty field leaves the choice to the importer."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from PyQt6.QtCore import pyqtSignal
+from PyQt6.QtWidgets import QCheckBox, QComboBox, QFileDialog, QLineEdit, QWidget
+
+from labgi.errors import LabgiError
+from labgi.files.choices import ChoiceNeededError, ImportOptions, parse_region, parse_shape
+from labgi_ui.sessions.path_field import PathField
+from labgi_ui.widgets.choices import narrow_combo
+from labgi_ui.widgets.text import form_layout, plain_tip
+
+# Option: its label, its tip, and how its text is read.
+_FIELDS: dict[str, tuple[str, str, Callable[[str], Any]]] = {
+    "column": (
+        "Bucket column",
+        "A column or array. Join several with + to average them.",
+        lambda text: tuple(text.split(" + ")),
+    ),
+    "variable": ("Pattern array", "The array that holds the patterns.", str),
+    "shape": ("Image shape", "Rows×columns of flattened or computed patterns, such as 15x12.", parse_shape),
+    "shot_axis": ("Shot axis", "Whether shots run along the array's first or last axis.", str),
+    "samples_per_pattern": ("Samples a pattern", "For a raw trace. It may be a fraction.", float),
+    "first_sample": ("First sample", "Where the first pattern begins, counted from 0.", int),
+    "sync": ("Sync column", "For a raw trace: the column that rises as each pattern begins.", str),
+    "settle": (
+        "Settling fraction",
+        "The part of each pattern's samples to leave out; 0.25 by default.",
+        float,
+    ),
+    "bucket_region": ("Bucket region", "Of an object camera's frames: top,left,height,width.", parse_region),
+}
+_SWITCHES = {
+    "pairs": ("Inverse pairs", "Each pattern is followed by its inverse."),
+    "column_major": (
+        "Flattened by columns",
+        "As MATLAB flattens. Try it if the image is transposed or torn.",
+    ),
+    "trim": ("Trim unequal counts", "Drop surplus patterns or buckets from the end."),
+}
+
+
+class ImportForm(QWidget):
+    changed = pyqtSignal()
+
+    def __init__(self) -> None:
+        super().__init__()
+        browsers = {
+            "File…": lambda: QFileDialog.getOpenFileName(self, "Choose a file")[0],
+            "Folder…": lambda: QFileDialog.getExistingDirectory(self, "Choose a folder of frames"),
+        }
+        self.input = PathField("The buckets, or one file with everything.", browsers)
+        self.patterns = PathField(
+            "A file, a folder, or a recipe such as hadamard:natural or randint:42.", browsers
+        )
+        self.patterns.edit.setPlaceholderText("in the same file")
+        form = form_layout(self)
+        for label, field in (("Buckets", self.input), ("Patterns", self.patterns)):
+            field.changed.connect(self.changed)
+            form.addRow(label, field)
+        self.fields: dict[str, QComboBox] = {}
+        for option, (label, tip, _) in _FIELDS.items():
+            self.fields[option] = combo = narrow_combo(tip)
+            edit = QLineEdit()
+            edit.setPlaceholderText("automatic")
+            combo.setLineEdit(edit)
+            combo.setInsertPolicy(QComboBox.InsertPolicy.NoInsert)
+            combo.activated.connect(self.changed)
+            edit.editingFinished.connect(self.changed)
+            form.addRow(label, combo)
+        self.switches: dict[str, QCheckBox] = {}
+        for option, (label, tip) in _SWITCHES.items():
+            self.switches[option] = box = QCheckBox(label)
+            box.setToolTip(plain_tip(tip))
+            box.clicked.connect(self.changed)
+            form.addRow(box)
+        self.reset()
+
+    def reset(self) -> None:
+        self.input.edit.clear()
+        self.patterns.edit.clear()
+        for combo in self.fields.values():
+            combo.clear()
+        self._list("shot_axis", ["first", "last"])
+        for box in self.switches.values():
+            box.setChecked(False)
+
+    def options(self) -> ImportOptions:
+        chosen: dict[str, Any] = {option: True for option, box in self.switches.items() if box.isChecked()}
+        for option, (label, _, read) in _FIELDS.items():
+            if text := self.fields[option].currentText().strip():
+                try:
+                    chosen[option] = read(text)
+                except ValueError:
+                    raise LabgiError(f"{label} must be a number, not {text!r}.") from None
+        return ImportOptions(patterns=self.patterns.text or None, **chosen)
+
+    def offer(self, question: ChoiceNeededError) -> str:
+        """List the candidates in their field, and say where to look."""
+        if question.option not in self.fields:
+            return f"{question.problem} Type one of these as Patterns: {', '.join(question.candidates)}."
+        self._list(question.option, question.candidates)
+        self.fields[question.option].setFocus()
+        return f"{question.problem} Choose under {_FIELDS[question.option][0]}."
+
+    @staticmethod
+    def reworded(message: str) -> str:
+        """A message with this form's labels in place of the command line's options."""
+        labels = {option: entry[0] for option, entry in (*_FIELDS.items(), *_SWITCHES.items())}
+        labels["patterns"] = "Patterns"
+        return re.sub(
+            r"(?<=[ (])--([a-z-]+)",
+            lambda flag: f"“{labels.get(flag[1].replace('-', '_'), flag[0])}”",
+            message,
+        )
+
+    def _list(self, option: str, candidates: list[str]) -> None:
+        combo, text = self.fields[option], self.fields[option].currentText()
+        combo.clear()
+        combo.addItems(["", *candidates[:200]])
+        combo.setEditText(text)

@@ -1,0 +1,186 @@
+"""The dock that records a run, or saves what is still in the ring."""
+
+import re
+from datetime import datetime
+from itertools import count
+from pathlib import Path
+
+from PyQt6.QtCore import QTimer
+from PyQt6.QtWidgets import QFileDialog, QHBoxLayout, QLineEdit, QMessageBox, QPushButton
+
+from labgi.acquisition.source import Source
+from labgi.sessions.layout import SUFFIX
+from labgi.sessions.recorder import Recorder, minutes_of_disk
+from labgi.sessions.replay import Replay
+from labgi_ui.context import Context
+from labgi_ui.panel import Panel
+from labgi_ui.sessions.path_field import PathField
+from labgi_ui.widgets.text import Text, form_layout
+
+_LOW_MINUTES = 10
+
+
+class RecordingPanel(Panel):
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.recorder: Recorder | None = None
+        self._wanted = False  # the user has pressed Record, and not yet released it
+        self._opening = False
+        self._ring_saved = False
+        self.folder = PathField("Where new sessions go.", {"Choose…": self._browse})
+        self.folder.edit.setText(context.preferences.value("sessions", str(Path.home() / "labgi sessions")))
+        self.notes = QLineEdit()
+        self.notes.setPlaceholderText("Object, alignment, laser…")
+        self.notes.setToolTip("Kept with the session. They can be changed until the recording ends.")
+        self.notes.textChanged.connect(self._pass_notes)
+        self.record_action = self.add_command(
+            "Run", "Record", self.toggle, shortcut="Ctrl+R", tip="Begin or end a recording", on_toolbar=True
+        )
+        self.record_action.setCheckable(True)
+        self.record_button, self.ring_button = QPushButton("Record"), QPushButton("Save the ring")
+        self.record_button.clicked.connect(self.toggle)
+        self.ring_button.setToolTip("Save the latest shots, which are still in memory, as a session.")
+        self.ring_button.clicked.connect(self.save_ring)
+        self.progress, self.disk = Text(wrap=True), Text()
+        buttons = QHBoxLayout()
+        buttons.addWidget(self.record_button)
+        buttons.addWidget(self.ring_button)
+        form = form_layout(self)
+        form.addRow("Folder", self.folder)
+        form.addRow("Notes", self.notes)
+        for row in (buttons, self.progress, self.disk):
+            form.addRow(row)
+        context.guards.append(self.may_close)
+        context.started.connect(self._run_started)
+        context.state_changed.connect(self._show)
+        timer = QTimer(self)  # its own, since a hidden dock must still see its recording end
+        timer.timeout.connect(self._poll)
+        timer.start(250)
+        self._show()
+
+    def toggle(self) -> None:
+        """Begin to record, starting the rig if need be, or end the recording and leave the rig running."""
+        self._wanted = not self._wanted
+        if not self._wanted:
+            if self.recorder is not None:
+                self.recorder.stop()
+        elif self.context.running and self._bench is not None:
+            self._begin(self._bench.ring.written)
+        else:
+            self.context.start()
+        self._show()
+
+    def save_ring(self) -> None:
+        self._begin(None)
+
+    def may_close(self) -> bool:
+        if not (self._wanted and self._busy):
+            return True
+        answer = QMessageBox.question(self, "Recording", "This ends the recording. Go on?")
+        return answer == QMessageBox.StandardButton.Yes
+
+    def shut_down(self) -> None:
+        if self.recorder is not None:
+            self.recorder.wait()
+
+    @property
+    def _bench(self) -> Source | None:
+        source = self.context.source
+        return None if isinstance(source, Replay) else source
+
+    @property
+    def _busy(self) -> bool:
+        return self._opening or self.recorder is not None
+
+    def _run_started(self) -> None:
+        self._ring_saved = False
+        if self._wanted and self.recorder is not None and self._bench is not None:
+            self.recorder.wait(5)  # a restart: the next run goes to a session of its own
+            self._collect()
+        if self._wanted and self._bench is not None:
+            self._begin(0)
+
+    def _begin(self, start: int | None) -> None:
+        source, notes, folder = self._bench, self.notes.text(), self.folder.path
+        if source is None or self._busy:
+            return
+        self.context.preferences.setValue("sessions", str(folder))
+
+        def began(recorder: Recorder) -> None:
+            self.recorder, self._opening = recorder, False
+            self._pass_notes()
+            if not self._wanted:
+                recorder.stop()
+            self._show()
+
+        def failed(error: Exception) -> None:
+            self._opening = self._wanted = False
+            self.context.report(error)
+            self._show()
+
+        self._opening = True
+        self.context.tasks.run(
+            lambda: Recorder(source, _free_name(folder, source.info.name), notes, start), began, failed=failed
+        )
+        self._show()
+
+    def _pass_notes(self) -> None:
+        if self.recorder is not None:
+            self.recorder.notes = self.notes.text()
+
+    def _poll(self) -> None:
+        self._collect()
+        if not self._busy and not self.context.running and not self.context.tasks.acquiring:
+            self._wanted = False  # the run has ended, or never began
+        self._show()
+
+    def _collect(self) -> None:
+        recorder = self.recorder
+        if recorder is None or not recorder.wait(0):
+            return
+        self.recorder, self._ring_saved = None, not recorder.error and not self.context.running
+        if recorder.error:
+            self._wanted = False
+            self.context.report(recorder.error)
+        else:
+            self.context.inform(f"Saved {recorder.shots:,} shots to {recorder.path}.")
+        self.context.opened.emit(recorder.path)
+
+    def _show(self) -> None:
+        bench, info, recorder = self._bench, self.context.info, self.recorder
+        held = bench.ring.written - bench.ring.oldest if bench and info else 0
+        may_record = bench is not None and (self._wanted or not self._busy)
+        self.record_action.setChecked(self._wanted)
+        self.record_action.setEnabled(may_record)
+        self.record_button.setEnabled(may_record)
+        self.record_button.setText("End recording" if self._wanted else "Record")
+        self.ring_button.setEnabled(held > 0 and not self._busy)
+        self.folder.setEnabled(not self._busy)
+        if recorder is not None:
+            asleep = " Keep the computer from sleeping." if recorder.keeps_awake is False else ""
+            self.progress.say(f"● {recorder.shots:,} shots, {recorder.nbytes / 1e6:,.0f} MB.{asleep}", "bad")
+        elif held and not self.context.running and not self._ring_saved:
+            self.progress.say(f"The last {held:,} shots can still be saved.", "warning")
+        else:
+            self.progress.say("Not recording.")
+        if bench is None or info is None:
+            self.disk.say("")
+        elif self.isVisible():
+            shot_bytes = 16 + sum(channel.nbytes for channel in info.channels.values())
+            try:
+                minutes = minutes_of_disk(self.folder.path, shot_bytes * info.rate_hz)
+            except OSError:
+                self.disk.say("That folder cannot be reached.", "bad")
+            else:
+                self.disk.say(
+                    f"{minutes:,.0f} minutes of disk left", "bad" if minutes < _LOW_MINUTES else "plain"
+                )
+
+    def _browse(self) -> str:
+        return QFileDialog.getExistingDirectory(self, "The folder for sessions", self.folder.edit.text())
+
+
+def _free_name(folder: Path, rig: str) -> Path:
+    stem = f"{datetime.now():%Y-%m-%d_%H-%M-%S}_" + re.sub(r"[^\w-]+", "-", rig)[:40]
+    paths = (folder / f"{stem}{f'_{number}' if number > 1 else ''}{SUFFIX}" for number in count(1))
+    return next(path for path in paths if not path.exists())
