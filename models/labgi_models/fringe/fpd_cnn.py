@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from labgi_models.errors import ModelError
+
 PAPER_SLOPES = (0.05, 0.5)
 
 
@@ -31,6 +33,9 @@ class FpdCnn(nn.Module):
         brightness: float = 0.2,
     ) -> None:
         super().__init__()
+        if not (1 <= stages <= 16 and 2 <= depth <= 32 and 1 <= width <= 128):
+            raise ModelError("FPD-CNN takes 1 to 16 stages, of 2 to 32 layers, of up to 128 filters.")
+        self.reach_px = 2 * stages * depth
         self.brightness = brightness
         self.stages = nn.ModuleList(_stage(depth, width, slopes) for _ in range(stages))
         for module in self.modules():

@@ -1,7 +1,10 @@
-"""The brightness that a fringe image is divided by, so that gain and bit depth do not matter."""
+"""Bringing any fringe image to one scale, so that gain, offset and bit depth do not matter."""
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+_SAMPLES = 20_000
 
 
 def lit_level(images: Tensor) -> Tensor:
@@ -10,3 +13,29 @@ def lit_level(images: Tensor) -> Tensor:
     means = F.avg_pool2d(images, block, ceil_mode=True)
     axes = (-2, -1)
     return means.square().sum(axes, keepdim=True) / means.sum(axes, keepdim=True)
+
+
+def levelled(image: Tensor) -> Tensor:
+    """An (H, W) image that is not constant, made non-negative with a lit level of 1."""
+    low, high = image.aminmax()
+    image = image / torch.maximum(high, -low)
+    sample = image.flatten()[:: image.numel() // _SAMPLES | 1]
+    if low < 0 and _is_signed_difference(sample):
+        image, sample = image.abs(), sample.abs()
+    lowest, top = sample.quantile(sample.new_tensor([0.001, 0.999]))
+    # A pedestal beyond the signal's own mean is more than the networks saw in training.
+    black = lowest if lowest < 0 else (2 * lowest - sample.mean()).clamp(min=0)
+    if top > lowest:  # hot pixels would otherwise set the level
+        image = (image - black).clamp_(0, 4 * float(top - black))
+    else:
+        image = image - image.min()
+    return image.div_(lit_level(image[None])[0])
+
+
+def _is_signed_difference(sample: Tensor) -> bool:
+    """I₁ − I₂ of speckle is symmetric about zero with long tails. A plain cos φ has short ones."""
+    power = sample.square().mean()
+    skew, kurtosis = sample.pow(3).mean() / power**1.5, sample.pow(4).mean() / power**2
+    return bool(
+        skew.abs() < 0.15 * kurtosis and kurtosis > 3.3 and sample.median().abs() < 0.1 * power.sqrt()
+    )

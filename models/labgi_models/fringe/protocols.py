@@ -33,7 +33,7 @@ def eight_bit(image: Tensor) -> Tensor:
 
 
 def paper_speckle(phase: Tensor, intensity: float, expectation: float, generator: Generator) -> Tensor:
-    """Eq. 7 and 8 with a_r = 1 and φ_r = 0; a₀² is `intensity` plus exponential noise of mean `expectation`."""
+    """Eq. 7 and 8 with a_r = 1 and φ_r = 0; a₀² is `intensity` plus exponential noise of `expectation`."""
     draws = torch.rand(2, *phase.shape, generator=generator)
     power = intensity - expectation * torch.log1p(-draws[0])
     return 8 * power * ideal_fringes(phase) * (1 - torch.cos(4 * math.pi * draws[1] + phase))

@@ -115,16 +115,19 @@ def real_fringes(shape: Shape, generator: Generator) -> Pair:
     grain = _log_uniform(generator, 1, 5)
     kind = uniform(generator)
     grains_per_fringe = _log_uniform(generator, 3, 24)
-    phase = _phase(shape, max(grain * grains_per_fringe, 4.5), generator)
+    phase = _phase(shape, min(max(grain * grains_per_fringe, 4.5), 0.3 * shape[0]), generator)
     inside = _aperture(shape, generator)
     light = uneven_beam(shape, generator, 0.55) * (inside + (1 - inside) * 0.15 * uniform(generator) ** 3)
     light *= 1 + uniform(generator, 0, 0.12) * _clouds(shape, uniform(generator, 30, 100), generator)
     fringes = ideal_fringes(phase)
     clean = fringes * inside
-    if _chance(generator, 0.14):  # no fringes: mid-grey, with the object's markings as they are
-        markings = _markings(shape, generator) if _chance(generator, 0.35) else torch.ones(shape)
+    if _chance(generator, 0.17):  # no fringes: an even grey, or the object's markings as they are
         phase, fringes = torch.full(shape, uniform(generator, 1, math.pi)), torch.full(shape, 0.5)
-        light, clean = light * markings, (0.5 * inside * markings / markings.mean()).clamp(max=1)
+        # Even speckle cannot be told from one broad bright fringe, so its grey is near that fringe's.
+        clean = inside * (0.85 if kind < 0.67 else 0.5)
+        if _chance(generator, 0.15 if kind < 0.67 else 0.6):
+            markings = _markings(shape, generator)
+            light, clean = light * markings, (clean * markings / markings.mean()).clamp(max=1)
     elif _chance(generator, 0.06):
         light *= _markings(shape, generator).sqrt()
     if kind < 0.6:

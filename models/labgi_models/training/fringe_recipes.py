@@ -25,8 +25,8 @@ VALIDATION_SEED = 1
 _UNET_BATCHES = ((256, 4), (180, 8), (256, 4), (220, 5), (256, 4), (124, 14), (256, 4), (372, 2))
 _UNET_SOURCES: dict[Source, float] = {
     bench_fringes: 0.42,
-    real_fringes: 0.42,
-    paper_fringes: 0.15,
+    real_fringes: 0.36,
+    paper_fringes: 0.21,
     gaussian_fringes: 0.01,
 }
 
@@ -150,11 +150,11 @@ def _short_fpd(name: str, steps: int, **settings: Any) -> Recipe:
 RECIPES = (
     Recipe(
         "fringe-unet", "fringe-unet", {}, _unet_lesson, 30_000,
-        "Generated: the fringe paper's model, and simulated ESPI and plain interferograms with grains of "
-        "1 to 5 px, decorrelation, uneven beams, camera noise, apertures, cracks, and fields without fringes.",
+        "Generated: the fringe paper's model, and simulated ESPI and plain interferograms with grains of 1 to "
+        "5 px, decorrelation, uneven beams, camera noise, apertures, cracks, and fields without fringes.",
         "Needs about 3 grains and 4.5 px to a fringe. Returns (1 − cos Δφ)/2, so it discards brightness and "
         "contrast. Fringes as broad as the beam cannot be told from it. Not for wrapped phase maps.",
-        learning_rate=1.2e-3, decay=0.6,
+        learning_rate=9e-4, decay=0.8,
     ),
     _short_fpd("fpd-cnn", 3600),
     Recipe(

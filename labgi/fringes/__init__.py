@@ -1,0 +1,1 @@
+"""Denoising speckle fringes, and measuring phase and displacement from them."""

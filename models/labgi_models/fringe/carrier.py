@@ -1,0 +1,84 @@
+"""Phase from one image of open fringes, by keeping one side of its spectrum (Takeda, 1982)."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from scipy import ndimage
+from scipy.fft import next_fast_len
+from torch import Tensor
+
+from labgi_models.errors import ModelError
+from labgi_models.fringe.phase_filter import NOISE_COHERENCE, wrap
+from labgi_models.fringe.smoothing import gaussian_blur
+
+FEWEST_FRINGES = 5
+_CURE = (
+    "Add a carrier by tilting the reference until no fringe closes, or record three or more stepped frames."
+)
+
+
+def find_carrier(image: Tensor) -> tuple[float, float]:
+    """The mean fringe frequency (down, across) in rad/px, pointing right, or down if that is nearer."""
+    down, across = _frequencies(image.shape[0], image.shape[1], image.device)
+    radius = torch.hypot(down, across)
+    window = torch.outer(*(torch.hann_window(side, device=image.device).sqrt() for side in image.shape))
+    power = torch.fft.fft2((image - image.mean()) * window).abs().square()
+    # Weighting by frequency keeps the beam and the aperture from passing as fringes.
+    weights = gaussian_blur(torch.fft.fftshift(power * radius.square().clamp(max=0.1)), 1.5)
+    weights = torch.fft.ifftshift(weights)
+    weights = (weights - 0.15 * weights.max()).clamp(min=0)
+    angle = 0.5 * math.atan2((weights * 2 * down * across).sum(), (weights * (across**2 - down**2)).sum())
+    if angle < -math.pi / 4:
+        angle += math.pi
+    frequency = float(
+        (weights * (down * math.sin(angle) + across * math.cos(angle)).abs()).sum() / weights.sum()
+    )
+    carrier = (frequency * math.sin(angle), frequency * math.cos(angle))
+    if (
+        not math.hypot(carrier[0] * image.shape[0], carrier[1] * image.shape[1])
+        > 2 * math.pi * FEWEST_FRINGES
+    ):
+        raise ModelError(f"One image gives a phase only from {FEWEST_FRINGES} or more open fringes. {_CURE}")
+    return carrier
+
+
+def sideband(image: Tensor, carrier: tuple[float, float]) -> Tensor:
+    """The field b exp(iφ) of a + b cos φ, with the carrier still in φ."""
+    height, width = image.shape
+    frequency = math.hypot(*carrier)
+    period = 2 * math.pi / frequency
+    shape = tuple(
+        next_fast_len(side + round(3 * period)) for side in image.shape
+    )  # so that edges do not meet
+    # The background goes first, or the image's edge would be a step.
+    factor = max(1, int(period / 4))
+    small = gaussian_blur(F.avg_pool2d(image[None], factor, ceil_mode=True), 0.8 * period / factor)
+    varying = image - F.interpolate(small[None], (height, width), mode="bilinear")[0, 0]
+    down, across = _frequencies(shape[0], shape[1], image.device)
+    along = (down * carrier[0] + across * carrier[1]) / frequency**2
+    gain = ((along - 0.05) / 0.25).clamp(0, 1)
+    field: Tensor = torch.fft.ifft2(torch.fft.fft2(varying, shape) * 2 * gain)[:height, :width]
+    return field
+
+
+def turning_back(phase: Tensor, on_object: Tensor, quality: Tensor, carrier: tuple[float, float]) -> Tensor:
+    """Around where the phase stops rising along the carrier, and so loses its sign. Much of that is refused."""
+    slopes = torch.stack([wrap(phase.diff(dim=0))[:, 1:], wrap(phase.diff(dim=1))[1:]])
+    down, across = gaussian_blur(F.pad(slopes, (1, 0, 1, 0), mode="replicate"), 2.0)
+    frequency = math.hypot(*carrier)
+    rising = (down * carrier[0] + across * carrier[1]) / frequency
+    turning = on_object & (rising < 0.35 * torch.hypot(down, across).clamp(min=rising[on_object].median()))
+    faded = on_object & (quality < NOISE_COHERENCE)  # fringes that run along the carrier leave the sideband
+    if turning.sum() + 0.2 * faded.sum() > 0.02 * on_object.sum():
+        raise ModelError(
+            "The fringes close, turn back or are lost in noise, and one image of closed fringes cannot tell a hill from a valley. "
+            f"{_CURE} If this is a wrapped phase map, open it as one (--wrapped)."
+        )
+    reach = 2 * round(math.pi / frequency) + 1
+    return torch.from_numpy(ndimage.maximum_filter(turning.cpu().numpy(), reach)).to(phase.device)
+
+
+def _frequencies(height: int, width: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    down, across = (2 * math.pi * torch.fft.fftfreq(side, device=device) for side in (height, width))
+    return down[:, None], across

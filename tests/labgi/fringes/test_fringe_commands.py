@@ -1,0 +1,96 @@
+import json
+
+import numpy as np
+import pytest
+import tifffile
+from PIL import Image
+
+import labgi
+from support.fringes import bump, error_rad, stepped_speckle, subtraction_fringes
+
+PHASE = bump()
+NOISY = subtraction_fringes(PHASE)
+GEOMETRY = ("--wavelength-nm", 532, "--illumination-deg", 60, "--viewing-deg", 0)
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "in").mkdir()
+
+
+def test_every_kind_of_file_gives_the_same_fringes(cli, tmp_path):
+    Image.fromarray(NOISY).save("in/a.png")
+    Image.fromarray(NOISY).convert("RGB").save("in/a.bmp")
+    Image.fromarray(NOISY).convert("RGBA").save("in/b.png")
+    Image.fromarray(NOISY.astype(np.uint16) * 16).save("in/c.png")
+    tifffile.imwrite("in/d.tif", NOISY / np.float32(255))
+    np.save("in/e.npy", NOISY * 1e-9)
+    assert cli("denoise", "in", "-o", "out", "--format", "tif").status == 0
+    results = sorted((tmp_path / "out").iterdir())
+    assert [path.stem for path in results] == ["a.bmp", "a.png", "b", "c", "d", "e"]
+    for path in results:
+        assert np.abs(tifffile.imread(path) - labgi.denoise(NOISY)).max() < 1e-3
+
+
+def test_a_folder_run_goes_on_and_lists_its_failures(cli, tmp_path):
+    Image.fromarray(NOISY).save("in/z.jpg", quality=95)
+    (tmp_path / "in/cut.jpg").write_bytes((tmp_path / "in/z.jpg").read_bytes()[:900])
+    (tmp_path / "in/text.png").write_text("not a picture")
+    np.save("in/nan.npy", np.full((9, 9), np.nan))
+    run = cli("denoise", "in", "-o", "out", "--skeleton", "--method", "wff")
+    assert run.status == 1 and "3 of 4 files failed" in run.err
+    assert all(name in run.err for name in ("cut.jpg", "text.png", "nan.npy"))
+    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["z-skeleton.png", "z.png"]
+
+
+def test_neither_results_nor_inputs_are_overwritten(cli, tmp_path):
+    Image.fromarray(NOISY).save("in/a.png")
+    assert cli("denoise", "in/a.png", "-o", "a.tif").status == 0
+    assert "already exists" in cli("denoise", "in/a.png", "-o", "a.tif").err
+    assert cli("denoise", "in/a.png", "-o", "a.tif", "--overwrite").status == 0
+    assert "would replace the input" in cli("denoise", "in", "-o", "in", "--overwrite").err
+    assert np.array_equal(Image.open("in/a.png"), NOISY)
+
+
+def test_frames_become_micrometres_from_files_a_folder_or_a_stack(cli):
+    before, after = stepped_speckle(PHASE, np.arange(4) * 1.7)
+    tifffile.imwrite("before.tif", before, photometric="minisblack")
+    np.save("after.npy", np.moveaxis(after, 0, -1))
+    names = [f"in/{number}.png" for number in (8, 9, 10, 11)]
+    for name, frame in zip(names, after, strict=True):
+        Image.fromarray(frame).save(name)
+    for frames in (names, ["in"], ["after.npy"]):
+        run = cli("phase", *frames, "--reference", "before.tif", *GEOMETRY, "-o", "w.tif", "--overwrite")
+        assert run.status == 0, run.err
+        assert error_rad(tifffile.imread("w.tif") * 2 * np.pi * 1.5 / 0.532, PHASE) < 0.1
+    with tifffile.TiffFile("w.tif") as saved:
+        assert json.loads(saved.pages[0].description)["geometry"]["wavelength_nm"] == 532
+
+
+def test_a_wrapped_map_with_a_mask_and_a_figure(cli, tmp_path):
+    Image.fromarray(((PHASE + np.pi) % (2 * np.pi) * (256 / 2 / np.pi)).astype(np.uint8)).save("map.png")
+    Image.fromarray(np.indices(PHASE.shape)[1] < 100).save("mask.png")
+    assert cli("phase", "map.png", "--wrapped", "--mask", "mask.png", "-o", "phase.npy").status == 0
+    phase = np.load("phase.npy")
+    assert np.isnan(phase[:, 100:]).all() and error_rad(phase, PHASE) < 0.05
+    assert cli("phase", "map.png", "--wrapped", *GEOMETRY, "-o", "figure.svg").status == 0
+    assert "Out-of-plane displacement (µm)" in (tmp_path / "figure.svg").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["a.png"], "fringes"),
+        (["a.png", "a.png", "a.png"], "identical"),
+        (["a.png", "--wrapped"], "no 2π jumps"),
+        (["a.png", "--wavelength-nm", "633"], "illumination angle"),
+        (["a.png", "--steps", "ninety"], "steps cannot be"),
+        (["in"], "no pictures"),
+    ],
+)
+def test_no_answer_is_one_message_and_no_file(cli, tmp_path, arguments, message):
+    Image.fromarray((127.5 + 127.5 * np.cos(PHASE)).round().astype(np.uint8)).save("a.png")
+    run = cli("phase", *arguments, "-o", "out.tif")
+    assert run.status == 1 and message in run.err
+    assert not (tmp_path / "out.tif").exists()
