@@ -1,0 +1,1 @@
+"""The fringe panel: denoising, live ESPI, and phase to displacement."""

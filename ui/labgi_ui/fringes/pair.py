@@ -1,0 +1,86 @@
+"""An input and its result side by side, with one zoom, an overlay and a line profile."""
+
+from typing import Any
+
+import numpy as np
+import pyqtgraph as pg
+from numpy.typing import NDArray
+from PyQt6.QtCore import Qt
+from PyQt6.QtWidgets import QSplitter
+from scipy import ndimage
+
+from labgi_ui.widgets.image_view import ImageView
+from labgi_ui.widgets.trace import Trace
+
+_LINE_PEN = pg.mkPen("#ffd23f", width=2)
+
+
+class ImagePair(QSplitter):
+    def __init__(
+        self, titles: tuple[str, str], colours: str, overlay_rgba: tuple[int, int, int, int]
+    ) -> None:
+        super().__init__(Qt.Orientation.Vertical)
+        self.left, self.right = ImageView(titles[0]), ImageView(titles[1], colours)
+        self.profile = Trace("Profile along the yellow line", "Distance (px)")
+        self.overlay = pg.ImageItem(axisOrder="row-major")
+        self.overlay.setLookupTable(np.array([(0, 0, 0, 0), overlay_rgba], np.uint8))
+        self.line = pg.LineSegmentROI([(0, 0), (1, 0)], pen=_LINE_PEN)
+        self.line.sigRegionChanged.connect(self._draw_profile)
+        self.right.box.addItem(self.overlay)
+        self.right.box.addItem(self.line)
+        self.line.hide()
+        self._shape: tuple[int, ...] = ()
+        self._following = False
+        self.left.box.sigRangeChanged.connect(lambda: self._follow(self.left, self.right))
+        self.right.box.sigRangeChanged.connect(lambda: self._follow(self.right, self.left))
+        views = QSplitter()
+        for view in (self.left, self.right):
+            views.addWidget(view)
+        self.addWidget(views)
+        self.addWidget(self.profile)
+        self.setSizes([400, 130])
+
+    def show_result(
+        self,
+        values: NDArray[Any],
+        overlay: NDArray[np.bool_] | None,
+        levels: tuple[float, float] | None = None,
+    ) -> None:
+        self.right.set_notice("")
+        self.right.set_image(values, levels)
+        self.overlay.setVisible(overlay is not None)
+        if overlay is not None:
+            self.overlay.setImage(overlay.view(np.uint8), levels=(0, 1))
+        if values.shape != self._shape:
+            self._shape = rows, columns = values.shape
+            self.place_line((0.05 * columns, rows / 2), (0.95 * columns, rows / 2))
+        self.line.show()
+        self._draw_profile()
+
+    def clear_result(self, notice: str = "") -> None:
+        self.right.clear(notice)
+        self.overlay.hide()
+        self.line.hide()
+        self.profile.clear()
+
+    def place_line(self, *ends: tuple[float, float]) -> None:
+        """Put the profile's two ends at these (x, y)."""
+        self.line.setPos((0, 0))
+        for handle, end in zip(self.line.getHandles(), ends, strict=True):
+            self.line.movePoint(handle, pg.Point(end))
+
+    def _follow(self, moved: ImageView, other: ImageView) -> None:
+        if not self._following and moved.values is not None:
+            self._following = True
+            other.box.setRange(moved.box.viewRect(), padding=0)
+            self._following = False
+
+    def _draw_profile(self) -> None:
+        if (values := self.right.values) is None:
+            return
+        start, end = (self.line.mapToParent(handle.pos()) for handle in self.line.getHandles())
+        length = float(np.hypot(end.x() - start.x(), end.y() - start.y()))
+        share = np.linspace(0, 1, min(int(length) + 2, 8192))
+        # A pixel's centre is half a pixel from its corner.
+        where = [a + (b - a) * share - 0.5 for a, b in ((start.y(), end.y()), (start.x(), end.x()))]
+        self.profile.set_data(share * length, ndimage.map_coordinates(values, where, order=1, cval=np.nan))

@@ -1,0 +1,77 @@
+"""The fringe panel, which hands opened files and the camera to its two pages."""
+
+from pathlib import Path
+
+from PyQt6.QtCore import QTimer
+from PyQt6.QtWidgets import QTabWidget, QVBoxLayout
+
+from labgi.errors import LabgiError
+from labgi.files.images import image_format, read_image
+from labgi.fringes.methods import method_of
+from labgi.fringes.phase_files import is_one_picture, looks_wrapped
+from labgi_ui.context import Context
+from labgi_ui.fringes.denoise_page import DenoisePage
+from labgi_ui.fringes.live_bar import REFERENCE_KEY, LiveBar
+from labgi_ui.fringes.phase_page import PhasePage
+from labgi_ui.panel import Panel
+
+
+class FringePanel(Panel):
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.fringes, self.phase = DenoisePage(context), PhasePage(context)
+        self.live = LiveBar(context, self.fringes, self.phase)
+        self.pages = QTabWidget()
+        self.pages.addTab(self.fringes, "Denoise")
+        self.pages.addTab(self.phase, "Phase")
+        self._dropped: list[Path] = []
+        column = QVBoxLayout(self)
+        column.setContentsMargins(4, 4, 4, 0)
+        column.addWidget(self.live)
+        column.addWidget(self.pages, stretch=1)
+        self.add_command("Run", "Take ESPI reference", self._take_reference, shortcut=REFERENCE_KEY)
+
+    def refresh(self) -> None:
+        self.live.feed(self.pages.currentWidget() or self.fringes)
+
+    def open_path(self, path: Path) -> bool:
+        if path.suffix == ".safetensors":
+            return self._open_weights(path)
+        wants_frames = self.pages.currentWidget() is self.phase and self.isVisible()
+        if not (path.is_file() and image_format(path) and (wants_frames or is_one_picture(path))):
+            return False
+        if not self._dropped:  # the files of one drop arrive one by one, and belong together
+            QTimer.singleShot(0, self._open_dropped)
+        self._dropped.append(path)
+        self.bring_forward()
+        return True
+
+    def _open_dropped(self) -> None:
+        paths, self._dropped = self._dropped, []
+        if self.pages.currentWidget() is self.fringes:
+            self.fringes.open(paths)
+
+        def route(wrapped: bool) -> None:
+            if wrapped or self.pages.currentWidget() is self.phase:
+                self.phase.open(paths, wrapped)
+                self.pages.setCurrentWidget(self.phase)
+
+        self.context.tasks.run(
+            lambda: len(paths) == 1 and looks_wrapped(read_image(paths[0])),
+            route, failed=lambda _: route(False), key=self,  # the page that reads it says what is wrong
+        )  # fmt: skip
+
+    def _open_weights(self, path: Path) -> bool:
+        try:
+            method = method_of(path)
+        except LabgiError as error:
+            self.context.report(error)
+            return True
+        if method is not None:
+            self.fringes.use_weights(method, path)
+            self.bring_forward()
+        return method is not None
+
+    def _take_reference(self) -> None:
+        self.live.take_reference()
+        self.bring_forward()
