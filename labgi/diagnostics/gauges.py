@@ -110,7 +110,7 @@ GAUGES = (
     ),
     Gauge(
         "Lag left",
-        "{:+.0f} shots",
+        "{:.0f} shots",
         "0",
         "How late the bucket is, beyond any calibrated lag. Check the trigger's edge, or calibrate the lag.",
         lambda s: s.info.kind == "ghost",
@@ -137,9 +137,9 @@ GAUGES = (
     ),
     Gauge(
         "Peak width",
-        "{:.2f} grains",
-        "near 1",
-        f"The FWHM of that correlation's peak, which is the blur of the ghost image. {_FOCUS}",
+        "{:.2f}",
+        "near 1 grain",
+        f"The FWHM of that correlation's peak, in grains, which is the blur of the ghost image. {_FOCUS}",
         _two_cameras,
         faults.peak_in_grains,
         (0, faults.WIDEST_PEAK),

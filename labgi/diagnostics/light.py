@@ -22,7 +22,7 @@ class Level:
     clipped: float  # the fraction of pixels, or of shots
     steady: bool  # varies no more than dark noise would
     low: bool
-    edges: NDArray[np.float64]
+    edges: NDArray[np.float64]  # in percent of full scale for a camera, and in its own unit for a detector
     fractions: NDArray[np.float64]  # the histogram
 
     @property
@@ -40,7 +40,7 @@ def camera_level(frames: NDArray[Any], bit_depth: int) -> Level:
         clipped=float(counts[math.ceil(_CLIPS_FROM * full_scale) :].sum() / len(values)),
         steady=bool(high - low < _NOISE_SPAN),
         low=bool(high < 0.15),
-        edges=np.linspace(0, full_scale + 1, _BINS + 1),
+        edges=np.linspace(0, 100, _BINS + 1),
         fractions=np.add.reduceat(counts, np.arange(_BINS) * (full_scale + 1) // _BINS) / len(values),
     )
 

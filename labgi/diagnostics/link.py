@@ -4,10 +4,14 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 
 from labgi.acquisition.calibration import Calibration
 from labgi.acquisition.shots import Shots
 from labgi.acquisition.source import Source
+from labgi.ghost.inputs import check
+from labgi.ghost.mending import Expected, mend
+from labgi.ghost.options import Options
 
 FEWEST_SHOTS = 64
 _LARGEST_SIDE = 64  # finer detail only slows the search
@@ -21,9 +25,6 @@ class Link:
 
 def find_link(source: Source, shots: Shots) -> Link | None:
     """The reconstruction's own verdict on these shots. None if they are too few."""
-    from labgi.ghost.follower import Follower  # needs torch
-    from labgi.ghost.options import Options
-
     if len(shots) < FEWEST_SHOTS or source.info.kind != "ghost":
         return None
     patterns, buckets = source.measurement(shots)
@@ -31,5 +32,5 @@ def find_link(source: Source, shots: Shots) -> Link | None:
         return Link(False, 0)
     binning = min(math.ceil(max(patterns.shape[1:]) / _LARGEST_SIDE), *patterns.shape[1:])
     patterns = Calibration(binning=binning).cropped(patterns)
-    result = Follower(Options(method="dgi")).update(patterns, buckets, shots.trigger)
-    return Link(result.has_signal, result.lag)
+    mended = mend(check(patterns, buckets, shots.trigger, torch.device("cpu")), Options(), Expected())
+    return Link(mended.has_signal, mended.found.lag)

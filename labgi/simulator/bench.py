@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from labgi.live.cores import limit_torch
 from labgi.rig import Rig
 from labgi.simulator.devices import SimulatedSensor
 from labgi.simulator.optics import EspiOptics, GhostOptics, Light, Panel
@@ -65,6 +66,12 @@ class Bench:
         self._scene.change(settings, self._trigger)
         self._settings = settings
 
+    @property
+    def late_s(self) -> float:
+        """How long the train's next pulse has been due. Negative where none is."""
+        silent = "clock" in (self.faults.stalled, self.faults.unplugged)
+        return -math.inf if silent else time.perf_counter() - self._next_pulse_s
+
     def announce(self, trigger: int) -> None:
         """Give the next pulse its number in the run, which is the clock of everything that moves."""
         with self.lock:
@@ -102,8 +109,7 @@ class Bench:
     def advance(self) -> None:
         """Render the pulses of the train that are due, or a batch of them if the computer has fallen behind."""
         with self.lock:
-            late_s = time.perf_counter() - self._next_pulse_s
-            if late_s < 0 or "clock" in (self.faults.stalled, self.faults.unplugged):
+            if (late_s := self.late_s) < 0:
                 return
             count = min(int(late_s / self._period_s) + 1, max(1, _PIXELS_AT_ONCE // math.prod(self.shape)))
             times_s = self._next_pulse_s + self._period_s * np.arange(count)
@@ -136,6 +142,7 @@ class Bench:
         return {role: tuple(part[triggers % length] for part in parts) for role, parts in self._loop.items()}
 
     def _rendered(self, triggers: NDArray[np.int64]) -> Signals:
+        limit_torch(1)  # on a device's thread, which must not wait for a busy core
         light = self._light(torch.from_numpy(triggers))
         if self._split:
             light = replace(light, reference=torch.cat([light.reference, light.transmitted], 2))

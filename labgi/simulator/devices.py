@@ -151,7 +151,7 @@ class SimulatedSensor(SimulatedDevice):
         while True:
             self._working()
             if not self._waiting:
-                if (left_s := deadline - time.perf_counter()) > 0:
+                if (left_s := deadline - time.perf_counter()) > 0 and self.bench.late_s < _POLL_S:
                     time.sleep(min(left_s, _POLL_S))
                 self.bench.advance()
             if blocks := [self._waiting.popleft() for _ in range(len(self._waiting))]:

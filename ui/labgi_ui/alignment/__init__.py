@@ -1,0 +1,1 @@
+"""The alignment view, the calibrations, and the controls of the simulated bench."""
