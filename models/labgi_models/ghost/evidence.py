@@ -15,6 +15,7 @@ STAGES = ((256, 32**2), (4096, 22**2), (65536, 16**2))
 FEWEST_SHOTS = 12
 DECISIVE = 6.0
 CONTROLS = 48
+MEMORY = 5  # the order of the noise's autoregression
 
 
 class Verdict(NamedTuple):
@@ -32,7 +33,7 @@ def coarse_features(frame: GroupFrame, pixels: int) -> Tensor:
 
 
 def is_structured(frame: GroupFrame) -> bool:
-    """Whether the patterns are a basis (Hadamard, Fourier, a scan), whose buckets are rightly heavy-tailed."""
+    """Whether the patterns are a basis (Hadamard, Fourier, a scan), whose buckets have heavy tails."""
     sample = frame.spread(48).within(128**2)
     pixels = sample.gather()
     prior = stationary_prior(sample.shape).to(pixels.device)
@@ -48,48 +49,82 @@ def is_structured(frame: GroupFrame) -> bool:
 def image_odds(features: Tensor, buckets: Tensor, nuisance: Tensor | None = None) -> Tensor:
     """(B,): the log Bayes factor of "an image" over "none", for each row of buckets.
 
-    Both sides get AR(1) noise, a slow trend and the columns of `nuisance`, or else drift passes as an image.
+    Both sides get autoregressive noise, a slow trend and the columns of `nuisance`: with white noise
+    assumed, drift alone passes as an image.
     """
     ramp = torch.linspace(-1, 1, len(features), device=features.device)[:, None]
-    known = torch.cat(
-        [ramp ** torch.arange(3, device=ramp.device), *([] if nuisance is None else [nuisance])], 1
-    )
-    first = buckets[0].double() - buckets[0].double().mean()
-    memory = float(first[1:] @ first[:-1] / (first @ first).clamp_min(1e-300))
+    trend = ramp ** torch.arange(3, device=ramp.device)
+    known = trend if nuisance is None else torch.cat([trend, nuisance], 1)
     with_image, without = [], []
-    for rho in (0.0, memory) if abs(memory) > 2.5 / len(features) ** 0.5 else (0.0,):
-        left, sizes, _ = torch.linalg.svd(_unit_columns(known[1:] - rho * known[:-1]), full_matrices=False)
+    for taps in _noise_filters(buckets[0].float()):
+        columns = _filtered(known, taps)
+        left, sizes, _ = torch.linalg.svd(columns / columns.norm(dim=0).clamp_min(1e-20), full_matrices=False)
         basis = left[:, sizes > 1e-5]
-        signal, rows = features[1:] - rho * features[:-1], (buckets[:, 1:] - rho * buckets[:, :-1]).float()
-        signal, rows = signal - basis @ (basis.T @ signal), rows - rows @ basis @ basis.T
-        spectrum = Spectrum.of(signal, basis.shape[1])
-        noise_alone = (
-            -0.5 * (len(signal) - known.shape[1]) * rows.double().square().sum(1).clamp_min(1e-300).log()
-        )
-        without.append(noise_alone)
-        with_image.append(noise_alone + spectrum.log_bayes_factors(rows).amax(1))
+        signal, rows = _filtered(features, taps), _filtered(buckets.T.float(), taps).T
+        signal, rows = signal.addmm(basis, basis.T @ signal, alpha=-1), rows - rows @ basis @ basis.T
+        energy = rows.double().square().sum(1).clamp_min(1e-300)
+        without.append(-0.5 * (len(signal) - known.shape[1]) * energy.log())
+        with_image.append(without[-1] + Spectrum.of(signal, basis.shape[1]).log_bayes_factors(rows).amax(1))
     return torch.stack(with_image).amax(0) - torch.stack(without).amax(0)
 
 
-def _unit_columns(matrix: Tensor) -> Tensor:
-    return matrix / matrix.norm(dim=0).clamp_min(1e-20)
+def _noise_filters(buckets: Tensor) -> list[list[float]]:
+    """White noise; and, if the buckets remember their past, the taps that predict them from it."""
+    order = min(MEMORY, len(buckets) // 24)
+    windows = (buckets - buckets.mean()).double().unfold(0, order + 1, 1)
+    past, present = windows[:, :-1], windows[:, -1]
+    taps = torch.linalg.pinv(past.T @ past) @ (past.T @ present)
+    gain = len(present) * (present.norm() / (present - past @ taps).norm()).log()
+    return [[0.0] * order, taps.tolist()] if gain > 2 + order / 2 else [[0.0] * order]
+
+
+def _filtered(series: Tensor, taps: list[float]) -> Tensor:
+    result = series[len(taps) :]
+    for start, tap in enumerate(taps):
+        result = result.add(series[start : start + len(result)], alpha=-tap) if tap else result
+    return result
 
 
 def judge(frame: GroupFrame, structured: bool) -> Verdict:
     """Look for an image in ever more shots: the newest, or the first of a basis, where its energy lies."""
     for shots, pixels in STAGES if len(frame) >= FEWEST_SHOTS else ():
-        part = frame[:shots] if structured else frame[-shots:]
-        features, buckets = coarse_features(part, pixels), part.buckets[0].float()
-        # Real frames are correlated in time, so the controls shift the buckets instead of shuffling them.
-        shifts = torch.linspace(0.1, 0.9, CONTROLS).mul(len(part)).long().unique()
-        rows = buckets[(torch.arange(len(part)) + torch.cat([shifts[:1] * 0, shifts])[:, None]) % len(part)]
-        # A flickering laser moves the bucket with the pattern's total, whatever the object is.
-        odds = image_odds(features, rows, features[:, :1])
-        if odds[0] > DECISIVE + 2 * odds[1:].quantile(0.85).clamp_min(0):
+        part = (frame[:shots] if structured else frame[-shots:]).within(pixels)
+        prior = stationary_prior(part.shape).to(part.buckets.device)
+        modes, buckets, amplitudes = (
+            part.gather(prior.analyse),
+            part.buckets[0].float(),
+            prior.variances.sqrt(),
+        )
+        features, total = (modes - modes.mean(0)) * amplitudes, modes[:, :1]
+        # The patterns' total moves the bucket whatever the object is, so it is no evidence.
+        found = _beats_controls(features, buckets, features[:, :1], DECISIVE)
+        if found and not structured and _flickers(modes):
+            # Uneven patterns can measure a flickering laser; divided by their totals, they cannot.
+            steady = modes / total
+            found = _beats_controls((steady - steady.mean(0)) * amplitudes, buckets, None, DECISIVE / 2)
+        if found:
             return Verdict(True, _mean_is_negative(features, buckets - buckets.mean()))
         if len(frame) <= shots:
             break
     return Verdict(False, False)
+
+
+def _beats_controls(features: Tensor, buckets: Tensor, nuisance: Tensor | None, needed: float) -> bool:
+    # Real frames are correlated in time, so the controls shift the buckets instead of shuffling them,
+    # and reflect them at the ends, which keeps a drift smooth.
+    count = len(buckets)
+    shifts = torch.cat([torch.zeros(1), torch.linspace(0.15, 1.85, CONTROLS) * count]).long()
+    rows = torch.cat([buckets, buckets.flip(0)])[(torch.arange(count) + shifts[:, None]) % (2 * count)]
+    odds = image_odds(features, rows, nuisance)
+    # Pairs of inverse patterns lift the controls and the data alike, so a high bar is not doubled.
+    bar = torch.minimum(2 * odds[1:].quantile(0.85), odds[1:].quantile(0.95) + needed).clamp_min(0)
+    return bool(odds[0] > needed + bar)
+
+
+def _flickers(modes: Tensor) -> bool:
+    """Whether the patterns' total varies far more than their other coarse modes."""
+    spread = modes[:, :24].std(0)
+    return len(spread) > 4 and bool(modes[:, 0].min() > 0 and spread[0] > 2.5 * spread[1:].median())
 
 
 def _mean_is_negative(features: Tensor, buckets: Tensor) -> bool:
@@ -100,7 +135,7 @@ def _mean_is_negative(features: Tensor, buckets: Tensor) -> bool:
     (energy, mean), (_, known) = (
         spectrum.solve(pair, float(spectrum.noise_ratio(pair[:1]))) @ pair.T
     ).tolist()
-    return bool(mean < -3 * (energy / spectrum.freedom * max(1 - known, 1e-6)) ** 0.5)
+    return bool(mean < -3 * (max(energy, 0) / spectrum.freedom * max(1 - known, 1e-6)) ** 0.5)
 
 
 def prior_fits(frame: GroupFrame, stored: Prior) -> bool:

@@ -86,7 +86,7 @@ class StoredCovariance(nn.Module):
         self.register_buffer("variances", torch.ones(side * side))
 
     def learn(self, images: Tensor) -> None:
-        """Take the moments of images (B, side, side). The fewer they are, the more the edge spectrum counts."""
+        """Take the moments of images (B, side, side). The fewer, the more the edge spectrum counts."""
         base, kept = stationary_prior((self.side, self.side)), len(self.rotation)
         modes = base.analyse(images)
         power = modes.square().mean(0)

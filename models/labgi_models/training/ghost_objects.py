@@ -23,7 +23,7 @@ def _edge(inside: Tensor, side: int) -> Tensor:
 
 
 def _shapes(count: int, side: int, generator: torch.Generator, layers: int, largest: float) -> Tensor:
-    """(count, layers, side, side) masks of ellipses, boxes and triangles; half of the images keep to the axes."""
+    """(count, layers, side, side) masks of ellipses, boxes and triangles; some images keep to the axes."""
     axis = (2 * torch.arange(side) + 1 - side) / side
     down, across = (a - _uniform(generator, -0.7, 0.7, count, layers) for a in (axis[:, None], axis))
     angle = _uniform(generator, 0, 2 * math.pi, count, layers) * (_uniform(generator, 0, 1, count, 1) < 0.65)

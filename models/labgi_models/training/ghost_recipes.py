@@ -26,8 +26,8 @@ _DATA = {
 }
 _LIMITS = {
     "general": "Trained on simulated patterns only. It assumes that transmission is not negative.",
-    "digits": "It draws upright, centred digits, whatever is on the bench. Trained on simulated patterns only.",
-    "fashion": "It draws upright, centred clothes, whatever is on the bench. Trained on simulated patterns only.",
+    "digits": "It draws upright, centred digits, whatever is on the bench. Its patterns were simulated.",
+    "fashion": "It draws upright, centred clothes, whatever is on the bench. Its patterns were simulated.",
 }
 _PAPER = Conditions(((SIDE, 128, 128),), speckled=0, noiseless=1)
 _STORED = Conditions(((SIDE, 128, 128), (SIDE, 100, 160), (SIDE, 48, 480)), speckled=0.25, noiseless=0.6)

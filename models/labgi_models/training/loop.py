@@ -37,7 +37,7 @@ def train(
         raise ModelError(
             f"The recipe {recipe.name} makes its own data: leave out the images and the speckle."
         )
-    steps = recipe.steps if steps is None else steps
+    steps = steps if steps and recipe.steps else recipe.steps  # a covariance is computed, in no steps
     output, checkpoint = folder / f"{recipe.name}.safetensors", folder / f"{recipe.name}.checkpoint"
     if output.exists() and not checkpoint.exists():
         raise ModelError(f"{output} exists, with no checkpoint to go on from. Choose another folder.")
@@ -83,7 +83,7 @@ def train(
             while optimiser and history.step < steps:
                 clock, cpu, losses = time.monotonic(), time.process_time(), []
                 network.train()
-                while history.step < steps and time.monotonic() - clock < CHECKPOINT_EVERY_S:
+                while history.step < steps and (not losses or time.monotonic() - clock < CHECKPOINT_EVERY_S):
                     loss = lesson.loss(wrapped, history.step)
                     loss.backward()
                     optimiser.step(history.step, steps)

@@ -1,0 +1,161 @@
+"""The speed of ghost imaging through the API and the command line.
+
+python -m benchmarks.ghost [peers | batches | sizes | motion]...
+
+`peers` needs LABGI_PEERS_PYTHON, the interpreter of an environment with spyrit and deepinv.
+"""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import labgi
+from benchmarks.measure import command, peak_memory_mb, seconds, table
+from benchmarks.protocols import Array, Case, bench_objects, cases, test_images
+from labgi.ghost.estimating import estimate, weights_for
+from labgi.ghost.follower import Follower
+from labgi.ghost.options import Options
+from labgi_models.ghost.frames import GroupFrame
+from labgi_models.hardware import find_device
+from labgi_models.scoring import fitted, score
+from labgi_models.training.images import data_set, resized
+
+SIZES = ((32, 64), (64, 128), (64, 1280), (128, 1000), (512, 500), (32, 100_000), (128, 10_000))
+
+
+def _estimator(method: str, prior: str, patterns: Array, buckets: Array) -> Array:
+    """The method alone, without the checks of lag, sign, outliers, signal and prior."""
+    device = find_device()
+    frame = GroupFrame.of(torch.from_numpy(patterns).to(device), torch.from_numpy(buckets).to(device))
+    with torch.no_grad():
+        return estimate(frame, method, weights_for(method, prior, device)).cpu().numpy()
+
+
+def peers() -> None:
+    """paper-static, with new patterns for every image."""
+    test_set = list(cases(test_images("digits", 16), 128))
+
+    def row(name: str, images: Sequence[Array], times: Sequence[float]) -> tuple[object, ...]:
+        psnr = np.mean(
+            [score(fitted(i, case.truth), case.truth).psnr for i, case in zip(images, test_set, strict=True)]
+        )
+        return name, 1e3 * float(statistics.median(times)), psnr
+
+    def rows() -> Iterator[tuple[object, ...]]:
+        for method in ("unrolled", "gfnn", "bayes"):
+            for name, run in (
+                ("`labgi.reconstruct`", lambda p, b, m=method: labgi.reconstruct(p, b, m, "digits").values),
+                ("the method alone", lambda p, b, m=method: _estimator(m, "digits", p, b)[0]),
+            ):
+                calls = [partial(run, *case[:2]) for case in test_set]
+                yield row(
+                    f"`{method}`, {name}", [call() for call in calls], [seconds(call, 1e-9) for call in calls]
+                )
+        if python := os.environ.get("LABGI_PEERS_PYTHON"):
+            with tempfile.TemporaryDirectory() as folder:
+                given, results = Path(folder, "given.npz"), Path(folder, "results.npz")
+                patterns, _, truths = (np.array(column, np.float32) for column in zip(*test_set, strict=True))
+                np.savez(
+                    given, patterns=patterns, truths=truths, training=resized(data_set("digits")[:10_000], 64)
+                )
+                subprocess.run(
+                    [python, "-P", Path(__file__).with_name("ghost_peers.py"), given, results], check=True
+                )
+                with np.load(results) as found:
+                    yield from (row(name, found[name], found[f"{name}_s"]) for name in ("spyrit", "deepinv"))
+
+    table("16 digits, 128 shots of 64×64", ("method", "ms an image", "fitted PSNR"), rows())
+
+
+def batches() -> None:
+    """A batch group frame of 128 images that share their patterns, against one image at a time."""
+    patterns = np.random.default_rng(0).random((128, 64, 64), np.float32)
+    buckets = np.reshape(test_images("digits", 128), (128, -1)) @ patterns.reshape(128, -1).T
+
+    def rows() -> Iterator[tuple[object, ...]]:
+        for method, prior in (
+            ("gi", "general"),
+            ("bayes", "digits"),
+            ("gfnn", "digits"),
+            ("unrolled", "digits"),
+        ):
+            serial, batched = (
+                seconds(partial(_estimator, method, prior, patterns, b), 0.6) for b in (buckets[0], buckets)
+            )
+            yield method, 1e3 * serial, 1e3 * batched / 128, 128 * serial / batched
+
+    table("Serial against batched imaging, ms an image", ("method", "serial", "batched", "gain"), rows())
+
+
+def _numpy_dgi(patterns: Array, buckets: Array) -> Array:
+    frames = patterns.astype(np.float64)
+    total = frames.sum((1, 2))
+    return np.tensordot(buckets - total * buckets.mean() / total.mean(), frames, 1) / len(frames)
+
+
+def _measurement(side: int, shots: int) -> Case:
+    truth = bench_objects(3, side, seed=5)[2]
+    patterns = np.random.default_rng(side).integers(4096, size=(shots, side, side), dtype=np.uint16)
+    return Case(patterns, np.einsum("nij,ij->n", patterns, truth), truth)
+
+
+def sizes() -> None:
+    """Every method on small and large inputs."""
+    methods = ("dgi", "lsq", "bayes", "tv", "gfnn", "unrolled", "auto")
+
+    def rows() -> Iterator[tuple[object, ...]]:
+        for side, shots in SIZES:
+            patterns, buckets, _ = _measurement(side, shots)
+            with peak_memory_mb() as peak:
+                times = [
+                    1e3 * seconds(partial(labgi.reconstruct, patterns, buckets, m), 0.2) for m in methods
+                ]
+            with tempfile.TemporaryDirectory() as folder:
+                np.savez(Path(folder, "run.npz"), patterns=patterns, buckets=buckets)
+                shell = command("reconstruct", Path(folder, "run.npz"), "-o", Path(folder, "image.png"))
+            baseline = 1e3 * seconds(partial(_numpy_dgi, patterns, buckets), 0.2)
+            yield (
+                f"{side}², {shots}",
+                *(round(t) for t in (baseline, *times, peak[0], 1e3 * shell[0], shell[1])),
+            )
+
+    table("ms for one image", ("size, shots", "NumPy DGI", *methods, "peak MB", "command", "its MB"), rows())
+
+
+def motion() -> None:
+    """The blind search, and tracking."""
+
+    def rows() -> Iterator[tuple[object, ...]]:
+        for side, shots in ((64, 300), (128, 300), (64, 3000), (64, 12_000)):
+            (case,) = cases(test_images("digits", 1, side), shots, degrees_per_shot=0.15)
+            blind = seconds(partial(labgi.reconstruct, *case[:2], "dgi", motion="rotation"), 0.8)
+            follower, newest = Follower(Options("auto", motion="rotation")), np.arange(min(shots, 500))
+            tracking = seconds(
+                partial(follower.update, case.patterns[newest], case.buckets[newest], newest), 1.2
+            )
+            yield f"{side}², {shots}", 1e3 * blind, len(newest) / tracking
+
+    table(
+        "Rotation",
+        ("size, shots", "blind search and `dgi`, ms", "tracking and `auto`, shots a second"),
+        rows(),
+    )
+
+
+def main(names: Sequence[str] = ()) -> None:
+    """Print the chosen tables."""
+    parts = {part.__name__: part for part in (peers, batches, sizes, motion)}
+    for name in names or parts:
+        parts[name]()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

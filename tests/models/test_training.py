@@ -1,0 +1,155 @@
+import gzip
+import json
+import os
+import struct
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import save_file
+from skimage import io
+from torch import nn
+
+import labgi
+from labgi_models.errors import ModelError
+from labgi_models.training import loop
+from labgi_models.training.images import read_images
+from labgi_models.training.recipe import Job, Lesson, Recipe
+from labgi_models.training.recipes import RECIPES
+from labgi_models.weights import SHIPPED, load_weights
+from support.ghost import letter_f, measurement, similarity
+
+CPU = Job(torch.device("cpu"))
+
+
+def regression(stop_at=None):
+    def prepare(job):
+        def loss(network, step):
+            if step == stop_at:
+                raise KeyboardInterrupt
+            x = torch.randn(32, 16, 4, 4, generator=job.generator(step))
+            return (network(x) - x.flip(1)).square().mean()
+
+        network = nn.Conv2d(16, 16, 3, padding=1)
+        return Lesson(network, loss, lambda network: {"error": float(loss(network, -1))})
+
+    return Recipe("toy", "toy", {}, prepare, 60, "made up", "none", learning_rate=0.03)
+
+
+def test_an_interrupted_run_resumes_to_the_same_weights(tmp_path, monkeypatch):
+    whole = load_weights(loop.train(regression(), CPU, tmp_path / "whole"))
+    assert whole.card.scores["error"] < 0.2
+    monkeypatch.setattr(loop, "CHECKPOINT_EVERY_S", 0)
+    with pytest.raises(KeyboardInterrupt):
+        loop.train(regression(stop_at=25), CPU, tmp_path)
+    resumed = load_weights(loop.train(regression(stop_at=10), CPU, tmp_path))
+    assert torch.equal(resumed.tensors["weight"], whole.tensors["weight"])
+    assert (tmp_path / "toy.csv").read_text().splitlines()[-1].startswith("60,")
+    with pytest.raises(ModelError, match="another run"):
+        loop.train(regression(), replace(CPU, seed=1), tmp_path)
+
+
+@pytest.fixture
+def pictures(tmp_path):
+    (tmp_path / "pictures").mkdir()
+    for number in range(12):
+        image = np.roll(letter_f((40, 40)), (number % 3 - 1, number % 4 - 2), (0, 1))
+        io.imsave(tmp_path / "pictures" / f"{number}.PNG", (image * 65535).astype(np.uint16))
+    return tmp_path / "pictures"
+
+
+@pytest.mark.parametrize(("recipe", "method"), [("my-bench", "unrolled"), ("covariance", "bayes")])
+def test_weights_from_my_pictures_and_recorded_speckle_serve_as_a_prior(
+    cli, tmp_path, pictures, recipe, method
+):
+    assert cli("record", "--rig", "simulated", "--shots", 100, "-o", tmp_path / "run.labgi").status == 0
+    data = ("--images", pictures, "--speckle", tmp_path / "run.labgi")
+    assert cli("train", recipe, *data, "--steps", 2, "-o", tmp_path).status == 0
+    assert "pictures" in (tmp_path / f"{recipe}.md").read_text(encoding="utf-8")
+    patterns, buckets, truth = measurement(150, (64, 64))
+    result = labgi.reconstruct(patterns, buckets, prior=tmp_path / f"{recipe}.safetensors")
+    assert result.method == method
+    assert similarity(result.values, truth) > 0.85
+
+
+def test_two_processes_share_one_run(tmp_path, pictures):
+    arguments = [
+        "-m",
+        "labgi_models.training",
+        "unet-general",
+        "--images",
+        pictures,
+        "--steps",
+        "3",
+        "--device",
+        "cpu",
+    ]
+    launcher = [
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node=2",
+        "--rdzv-backend=c10d",
+        "--rdzv-endpoint=127.0.0.1:0",
+        "--local-addr=127.0.0.1",
+    ]
+    environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else None
+    subprocess.run(
+        [sys.executable, *launcher, *arguments, "-o", tmp_path / "two"],
+        check=True,
+        timeout=200,
+        env=environment,
+    )
+    two = load_weights(tmp_path / "two" / "unet-general.safetensors")
+    one = load_weights(
+        loop.train(RECIPES["unet-general"], replace(CPU, images=pictures), tmp_path / "one", 3)
+    )
+    assert two.card.trained_on.startswith("2 ×")
+    # Process 0 saw the same batches as the lone run, so any difference came from process 1.
+    assert any(not torch.equal(two.tensors[name], tensor) for name, tensor in one.tensors.items())
+
+
+def test_idx_files_are_read_packed_or_not_and_bad_ones_are_named(tmp_path):
+    raw = struct.pack(">4I", 0x803, 2, 3, 4) + bytes(range(24))
+    files = {
+        "a.idx": raw,
+        "b.GZ": gzip.compress(raw),
+        "short": raw[:-1],
+        "text": b"hello",
+        "huge": struct.pack(">4I", 0x803, 2**31, 99, 99),
+    }
+    for name, content in files.items():
+        (tmp_path / name).write_bytes(content)
+    for name in ("a.idx", "b.GZ"):
+        assert read_images(tmp_path / name).tolist() == np.arange(24).reshape(2, 3, 4).tolist()
+    for name in ("short", "text", "huge"):
+        with pytest.raises(ModelError, match=name):
+            read_images(tmp_path / name)
+
+
+def test_every_shipped_network_has_a_recipe_and_a_card():
+    for path in SHIPPED.glob("*.safetensors"):
+        card = load_weights(path).card
+        assert card.settings == json.loads(json.dumps(RECIPES[card.recipe].settings)), path.name
+        assert path.with_suffix(".md").read_text(encoding="utf-8") == card.markdown()
+
+
+def test_foreign_and_newer_weights_are_refused(tmp_path):
+    torch.save({"weight": torch.zeros(1)}, tmp_path / "pickle.pt")
+    save_file({"weight": torch.zeros(1)}, tmp_path / "bare")
+    save_file({"weight": torch.zeros(1)}, tmp_path / "newer", {"labgi": json.dumps({"format_version": 2})})
+    for name, message in (
+        ("pickle.pt", "not a weights file"),
+        ("bare", "not a weights file"),
+        ("newer", "newer labgi"),
+    ):
+        with pytest.raises(ModelError, match=message):
+            load_weights(tmp_path / name)
+
+
+def test_an_unknown_recipe_lists_the_recipes(cli):
+    result = cli("train", "gfn")
+    assert result.status == 1
+    assert "gfnn-digits" in result.err
