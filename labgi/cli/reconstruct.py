@@ -141,18 +141,16 @@ def _motion(
 
 def _report(record: dict[str, Any]) -> None:
     rows, columns = record["shape"]
-    simulated = " simulated" if record.get("simulated") else ""
-    print(
-        f"Saved {record['output']}: {rows}x{columns}, {record['method']}, {record['shots']:,}{simulated} shots"
-    )
+    shots = f"{record['shots']:,}{' simulated' if record.get('simulated') else ''} shots"
+    print(f"Saved {record['output']}: {rows}x{columns}, {record['method']}, {shots}")
     if (motion := record["motion"]) and motion["kind"] == "rotation":
         print(
-            f"  Rotation: {motion['degrees_per_shot']:.4g} ± {motion['degrees_per_shot_error']:.1g} degrees a shot"
+            "  Rotation: {degrees_per_shot:.5g} ± {degrees_per_shot_error:.2g} degrees a shot".format(
+                **motion
+            )
         )
     elif motion:
-        print(
-            "  Translation: {:.4g}, {:.4g} pixels a shot (rows, columns)".format(*motion["pixels_per_shot"])
-        )
+        print("  Translation: {:.4g} rows, {:.4g} columns a shot".format(*motion["pixels_per_shot"]))
     for note in record["notes"]:
         print(f"  {note}")
     sys.stdout.flush()

@@ -33,7 +33,7 @@ class Job:
 
     @translated()
     def run(self, source: Path, output: Path, progress: Callable[[float], object]) -> dict[str, Any]:
-        """Save the image, and give its record. `progress` is told how far each pass over the shots has come."""
+        """Save the image, and give its record. `progress` is told how far each pass has come."""
         check_image_output(output, self.overwrite)
         if any(
             output.resolve() == Path(each).resolve() for each in (source, self.reading.patterns or source)

@@ -2,8 +2,10 @@
 
 import csv
 import io
+import re
 import zipfile
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -72,7 +74,8 @@ def lvm_columns(path: Path) -> dict[str, Stored]:
 
     check_loadable(path, path.stat().st_size, MAX_TABLE_BYTES)
     # Not lvm_read.read, which unpickles any NAME.lvm.pkl that lies beside the file.
-    content = lvm_read.read_str(path.read_text(encoding="utf-8-sig", errors="replace"))
+    lines = path.read_text(encoding="utf-8-sig", errors="replace").split("\n")
+    content = lvm_read.read_str("\n".join(_tidied(lines)) + "\n")
     pieces: dict[str, list[NDArray[np.float64]]] = {}
     for segment in (content[number] for number in range(content["Segments"])):
         seen: Counter[str] = Counter()
@@ -82,6 +85,15 @@ def lvm_columns(path: Path) -> dict[str, Stored]:
             if name not in ("X_Value", "Comment"):
                 pieces.setdefault(name if seen[name] == 1 else f"{name} {seen[name]}", []).append(values)
     return {name: Stored.of(np.concatenate(parts)) for name, parts in pieces.items()}
+
+
+def _tidied(lines: list[str]) -> Iterator[str]:
+    """lvm_read takes every blank line for the start of a segment, so only those that are one stay."""
+    for line in (line.rstrip(" ") for line in lines):
+        if re.match(r"Channels[\t,]", line):
+            yield ""
+        if line.strip("\t,"):
+            yield line
 
 
 def _named(groups: dict[str, dict[str, Stored]]) -> dict[str, Stored]:

@@ -128,5 +128,6 @@ def _is_axis(name: str, series: Stored, alone: bool) -> bool:
         return True
     if series.sides[0] < 4:
         return False
-    steps = np.diff(series.read(0, slice(0, 100_000)).astype(np.float64))
+    values = series.read(0, slice(0, 100_000)).astype(np.float64)
+    steps = np.diff(values[np.isfinite(values)])
     return bool((steps >= 0).all() and steps.any())

@@ -24,6 +24,7 @@ _NO_VALUE = re.compile(r"[-+]?(nan|inf(inity)?)|n/?a|null|none|#[a-z/0]+[!?]?", 
 _UNIT = re.compile(
     r"[(\[].*[)\]]|[mµunk]?(v|s|a|w)|volts?|seconds?|sec|counts?|a\.?u\.?|units?|-", re.IGNORECASE
 )
+_COMMENT = re.compile(r"^#(?!(?:DIV/0|N/A|NAME|NULL|NUM|REF|VALUE)\b).*", re.MULTILINE)
 _PRINTED = re.compile(r"(?:np\.\w+|tensor|array)\(\[?([^()\[\]]*)\]?\)")  # what print() makes of a number
 
 
@@ -34,16 +35,15 @@ def text_columns(path: Path) -> dict[str, Stored]:
         raise LabgiError(f"{path} is not a kind of file that labgi reads. Save a table as UTF-8 text or CSV.")
     if "(" in text:
         text = _PRINTED.sub(r"\1", text)
-    return table_columns(text.replace("[", " ").replace("]", " ").replace("−", "-"), str(path))
+    return table_columns(text.replace("[", " ").replace("]", " "), str(path))
 
 
 def table_columns(text: str, where: str, separator: str | None = None) -> dict[str, Stored]:
     """Each column of numbers by its name. A bad cell is a fault of its column, which names the line."""
-    if "#" in text:
-        text = re.sub(r"(?m)^#(?![A-Z/0]+[!?]?(?:[,;\t]|$))", " ", text)  # savetxt's header
+    text = text.replace("−", "-")
     head = [line.rstrip("\n") for line in islice(io.StringIO(text[:20_000_000]), HEAD_LINES + 200)]
     # The layout is judged where titles have surely ended.
-    with_digits = [line for line in head if any(map(str.isdigit, line))]
+    with_digits = [line for line in head if any(map(str.isdigit, line)) and not _COMMENT.match(line)]
     sample = with_digits[len(with_digits) // 2 :][-200:]
     separator = separator or _separator(sample, head)
     sample_rows = [_cells(line, separator) for line in sample]
@@ -58,8 +58,9 @@ def table_columns(text: str, where: str, separator: str | None = None) -> dict[s
     if width > MAX_COLUMNS:
         raise LabgiError(f"{where} has {width:,} columns; at most {MAX_COLUMNS:,} are read. Save it as NPY.")
     body = text[sum(len(line) + 1 for line in head[:first]) :]
-    table = _body(body, separator, width, first, where)
-    names = _names([_cells(line, separator) for line in head[max(0, first - 5) : first]], columns)
+    check_loadable(where, 8 * width * body.count("\n"))
+    table = _body(_COMMENT.sub("", body) if "#" in body else body, separator, width, first, where)
+    names = _names([_cells(line.lstrip("#"), separator) for line in head[max(0, first - 5) : first]], columns)
     found = {name: _column(table[column], name, where) for name, column in zip(names, columns, strict=True)}
     # A row that starts with a word, such as "Total", is no shot in any column.
     lead = table[columns[0]]

@@ -55,8 +55,10 @@ def test_any_way_of_saving_a_table_gives_its_numbers(tmp_path_factory, values, s
         + "\n".join(f"2024-05-01 10:00:{i:02},{v},{v % 2}" for i, v in enumerate(VALUES)),
         "i,pd\n" + "\n".join(f'{i},"{str(value).replace(".", ",")}"' for i, value in enumerate(VALUES)),
         "# t pd\n" + "\n".join(f"  {i * 0.1:.18e}   {value:.18e}" for i, value in enumerate(VALUES)),
+        "LECROY,1,Waveform\nSegment,TrigTime\n#1,03-May-2024\nTime,Ampl\n"
+        + "\n".join(f"{i}e-9,{value}" + "\n# lens moved" * (i == 9) for i, value in enumerate(VALUES)),
     ],
-    ids=["numpy-repr", "list", "one-row", "pandas", "timestamps", "quoted-commas", "savetxt"],
+    ids=["numpy-repr", "list", "one-row", "pandas", "timestamps", "quoted-commas", "savetxt", "comments"],
 )
 def test_what_scripts_write(tmp_path, text):
     assert buckets_of(tmp_path, text) == VALUES
@@ -128,3 +130,13 @@ def test_real_instrument_files(shared_data, name, column, count, first, last):
     values = buckets_in(shared_data / "instruments" / name, *column)
     assert (len(values), values[0]) == (count, pytest.approx(first))
     assert last is None or values[-1] == pytest.approx(last)
+
+
+def test_labview_segments_are_joined_whatever_blank_lines_surround_them(tmp_path):
+    lines = ["LabVIEW Measurement\t", "Separator\tTab", "Decimal_Separator\t,", "***End_of_Header***\t"]
+    for part in (VALUES[:10], VALUES[10:]):
+        lines += ["\t", "Channels\t1\t", "***End_of_Header***\t\t", "X_Value\tVolts\tComment"]
+        lines += [f"{i}\t{value}".replace(".", ",") for i, value in enumerate(part)] + ["", ""]
+    (tmp_path / "run.lvm").write_text("\n".join(lines))
+    (tmp_path / "run.lvm.pkl").write_text("lvm_read.read would unpickle this")
+    assert buckets_in(tmp_path / "run.lvm") == VALUES

@@ -39,6 +39,7 @@ class ImportView(Panel):
         self.use_button.setEnabled(False)
         self.use_button.clicked.connect(self.use)
         self.add_command("File", "&Import a measurement…", self.bring_forward, shortcut="Ctrl+I")
+        context.started.connect(self._give_way)
         left, right = QVBoxLayout(), QVBoxLayout()
         left.addWidget(self.form)
         left.addWidget(self.use_button)
@@ -49,6 +50,10 @@ class ImportView(Panel):
         row = QHBoxLayout(self)
         row.addLayout(left, stretch=1)
         row.addLayout(right, stretch=1)
+
+    def _give_way(self) -> None:
+        if self.isVisible() and self.context.info is not None:
+            self.context.view_wanted.emit(self.context.info.kind)
 
     def open_path(self, path: Path) -> bool:
         """Two files dropped in either order make one measurement. A clear one is reconstructed at once."""

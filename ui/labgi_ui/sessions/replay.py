@@ -117,7 +117,7 @@ class ReplayPanel(Panel):
             replay.play()
 
     def seek(self, position: int) -> None:
-        """Pause with the image of the shots up to there. Sums cannot be undone, so going back starts again."""
+        """Pause with the image of the shots up to there. Going back starts the sums again."""
         if (replay := self.replay) is None:
             return
         if self.context.running and position >= replay.position:
@@ -170,6 +170,7 @@ class ReplayPanel(Panel):
         if replay is None:
             self.place.clear()
             self.about.say("Open or drop a session or a measurement.")
+            self.put_away()
             return
         ghost = replay.info.kind == "ghost"
         self.speed.setCurrentText("Fastest" if ghost else "As recorded")
