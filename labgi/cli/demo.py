@@ -41,6 +41,7 @@ def _unused_name() -> Path:
 def _in_terminal(rig_name: str, seconds: float, output: Path, overwrite: bool) -> None:
     from labgi.acquisition.run import Acquisition
     from labgi.files.images import check_image_output, write_image
+    from labgi.files.results import result_record
     from labgi.live.pipeline import Pipeline
     from labgi.live.settings import LiveSettings
     from labgi.rig import load_rig
@@ -72,6 +73,12 @@ def _in_terminal(rig_name: str, seconds: float, output: Path, overwrite: bool) -
     step = -(-result.image.shape[1] // 64)
     for row in result.image[:: 2 * step, ::step]:
         print("".join(_SHADES[round(value * (len(_SHADES) - 1))] for value in row).rstrip())
-    write_image(output, result.values, result.image, {"simulated": rig.simulated}, overwrite)
+    write_image(
+        output,
+        result.values,
+        result.image,
+        {"rig": rig.name, "simulated": rig.simulated, **result_record(result, image.options)},
+        overwrite,
+    )
     scores = "" if metrics.psnr_db is None else f" PSNR {metrics.psnr_db:.1f} dB, SSIM {metrics.ssim:.2f}."
     print(f"Saved {output}, by {result.method} from {image.span}.{scores}")

@@ -24,10 +24,6 @@ class _Block:
     def __getitem__(self, rows: slice) -> "_Block":
         return _Block(self.patterns[rows], self.buckets[rows], self.triggers[rows])
 
-    def sums(self) -> CorrelationSums:
-        patterns = torch.from_numpy(np.ascontiguousarray(self.patterns, np.float32))
-        return CorrelationSums.of(patterns, torch.tensor(self.buckets))
-
 
 class Tally:
     """A pattern meets the bucket that is `lag` triggers later, whichever blocks the two arrive in."""
@@ -38,6 +34,7 @@ class Tally:
         self._inside: deque[_Block] = deque()  # the window's pairs, to be taken off again
         self._fresh: CorrelationSums | None = None
         self._fresh_blocks = 0
+        self._floats = np.empty(0, np.float32)
         self.sums: CorrelationSums | None = None
         self.first = self.last = 0  # triggers of the patterns
 
@@ -47,13 +44,21 @@ class Tally:
             block = block[-self._window :]
         if not len(block):
             return
-        part = block.sums()
+        part = self._sums_of(block)
         if self.sums is None:
             self.first = int(block.triggers[0])
         self.last = int(block.triggers[-1])
         self.sums = part if self.sums is None else self.sums + part
         if self._window is not None:
             self._slide(block, part, self.sums, self._window)
+
+    def _sums_of(self, block: _Block) -> CorrelationSums:
+        # New memory for each block would cost more in page faults than the sums do.
+        if len(self._floats) < len(block):
+            self._floats = np.empty(block.patterns.shape, np.float32)
+        floats = self._floats[: len(block)]
+        floats[:] = block.patterns
+        return CorrelationSums.of(torch.from_numpy(floats), torch.tensor(block.buckets))
 
     def _pairs(self, block: _Block) -> _Block:
         if not self._lag:
@@ -74,7 +79,7 @@ class Tally:
 
     def _slide(self, block: _Block, part: CorrelationSums, sums: CorrelationSums, window: int) -> None:
         self._inside.append(block)
-        # Subtraction leaves rounding behind. Sums that were only added to take over once they fill the window.
+        # Subtraction leaves rounding behind. Sums that were only added to take over when they fill a window.
         self._fresh = part if self._fresh is None else self._fresh + part
         self._fresh_blocks += 1
         if self._fresh.count >= window:
@@ -83,7 +88,7 @@ class Tally:
             sums, self._fresh, self._fresh_blocks = self._fresh, None, 0
         while (excess := sums.count - window) > 0:
             oldest = self._inside.popleft()
-            sums -= oldest[:excess].sums()
+            sums -= self._sums_of(oldest[:excess])
             if len(oldest) > excess:
                 self._inside.appendleft(oldest[excess:])
         self.sums, self.first = sums, int(self._inside[0].triggers[0])

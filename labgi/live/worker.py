@@ -109,7 +109,7 @@ class Worker:
         )
 
     def _follower(self, name: str, options: Options, plan: Plan) -> Follower:
-        """Only an open-ended image gives up shots to keep time: a window has the length that the user chose."""
+        """Only an open-ended image gives up shots to keep time: the user chose a window's length."""
         if name not in self._followers:
             budget_s = None if self._ended else math.inf if plan.window else BUDGET_S
             self._followers[name] = Follower(options, budget_s)

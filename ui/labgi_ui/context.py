@@ -27,7 +27,7 @@ class Context(QObject):
     settings_changed = pyqtSignal()
     ticked = pyqtSignal()  # about 30 times a second, whatever is visible
     message = pyqtSignal(str, str)  # its text and tone
-    panel_wanted = pyqtSignal(object)
+    panel_wanted = pyqtSignal(object, bool)
     view_wanted = pyqtSignal(str)  # the first view of this kind, "ghost" or "espi"
     opened = pyqtSignal(Path)  # emit it to put a path among the recent files
 

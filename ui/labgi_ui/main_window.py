@@ -49,12 +49,11 @@ class MainWindow(QMainWindow):
         self.stop_action = new_action(self, "Stop", context.stop, "F6", "End the run")
         self.clear_action = new_action(self, "Clear", context.clear, "F7", "Begin the images again")
         self.source_label = Text(bold=True)
-        self.source_label.setAlignment(Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
-        self._status_bar = QStatusBar()
-        self._status_bar.addPermanentWidget(self.source_label, stretch=1)
         self.news = Text()
-        self._status_bar.addWidget(self.news, stretch=2)
-        self.setStatusBar(self._status_bar)
+        status_bar = QStatusBar()
+        status_bar.addWidget(self.source_label, stretch=2)
+        status_bar.addWidget(self.news, stretch=3)
+        self.setStatusBar(status_bar)
         self._build_menus()
         self._restore_layout()
         context.state_changed.connect(self._show_state)
@@ -151,7 +150,7 @@ class MainWindow(QMainWindow):
         self.stop_action.setEnabled(active)
         self.clear_action.setEnabled(context.running and context.pipeline is not None)
         simulated = context.info is not None and context.info.simulated
-        name = f"{context.source_name}: {context.state}" if context.source else "No rig"
+        name = f"{context.state} · {context.source_name}" if context.source else "No rig"
         self.source_label.say(
             f"SIMULATED DATA · {name}" if simulated else name, "warning" if simulated else "plain"
         )

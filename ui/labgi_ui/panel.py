@@ -43,7 +43,11 @@ class Panel(QWidget):
         return action
 
     def bring_forward(self) -> None:
-        self.context.panel_wanted.emit(self)
+        self.context.panel_wanted.emit(self, True)
+
+    def put_away(self) -> None:
+        """Hide this panel's dock."""
+        self.context.panel_wanted.emit(self, False)
 
     def refresh(self) -> None:
         """Show the newest results. Called about 30 times a second while visible, so it must be quick."""

@@ -18,6 +18,8 @@ TONES: dict[Tone, str] = {"plain": TEXT, "good": "#6cc788", "warning": "#e6b450"
 _STYLE = f"""
 QDockWidget::title {{ background: #282c33; padding: 3px 6px; }}
 QToolBar {{ border: none; spacing: 4px; padding: 2px; }}
+QToolButton:checked {{ color: {ACCENT}; }}
+QTabWidget::pane {{ border: none; }}
 QToolTip {{ color: {TEXT}; background: #282c33; border: 1px solid {DIM}; }}
 """
 

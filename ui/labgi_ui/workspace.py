@@ -42,7 +42,7 @@ class Workspace:
         window.setCorner(Qt.Corner.BottomRightCorner, Qt.DockWidgetArea.RightDockWidgetArea)
         self.views.currentChanged.connect(self._suit_docks_to_view)
         context.view_wanted.connect(self.show_kind)
-        context.panel_wanted.connect(self.bring_forward)
+        context.panel_wanted.connect(self.show_panel)
 
     def reset(self) -> None:
         self._set_aside.clear()
@@ -60,28 +60,38 @@ class Workspace:
                 dock.setVisible(self._entries[title].shown)
             for dock in docks[:1]:
                 dock.raise_()
-                if place == "bottom":
-                    self._window.resizeDocks([dock], [width // 2], Qt.Orientation.Vertical)
-                else:
+                if place != "bottom":
                     narrowed = min(width, self._window.width() // 4)
                     self._window.resizeDocks([dock], [narrowed], Qt.Orientation.Horizontal)
+        self._share_heights()
         self._suit_docks_to_view()
+
+    def _share_heights(self) -> None:
+        """In each column the panels get the height they ask for, and one that can use the rest takes it."""
+        fronts = {self._entries[title].place: title for title in reversed(self.docks)}
+        line = self._window.fontMetrics().height()
+        for column in (("left-lower", "left"), ("right", "right-lower", "right-middle")):
+            if titles := [fronts[place] for place in column if place in fronts]:
+                frame = (6 if column[0] == "left-lower" else 2) * line  # tabs, a title, and text yet to come
+                heights = [self.panels[title].sizeHint().height() + frame for title in titles[:-1]]
+                heights.append(max(8 * line, self._window.height() - 6 * line - sum(heights)))
+                self._window.resizeDocks([self.docks[t] for t in titles], heights, Qt.Orientation.Vertical)
 
     def state(self) -> QByteArray:
         self._bring_back()
         return self._window.saveState()
 
-    def bring_forward(self, panel: Panel) -> None:
+    def show_panel(self, panel: Panel, wanted: bool = True) -> None:
         title = next(title for title, each in self.panels.items() if each is panel)
         if title in self.docks:
-            self.docks[title].show()
+            self.docks[title].setVisible(wanted)
             self.docks[title].raise_()
-        else:
+        elif wanted:
             self.views.setCurrentIndex(self.view_titles.index(title))
 
     def show_kind(self, kind: str) -> None:
         if suitable := [title for title in self.view_titles if self._entries[title].kind == kind]:
-            self.bring_forward(self.panels[suitable[0]])
+            self.show_panel(self.panels[suitable[0]])
 
     def suit_view_to_run(self, kind: str) -> None:
         """Leave a view that is for the other kind of rig."""

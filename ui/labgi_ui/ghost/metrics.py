@@ -13,8 +13,8 @@ _TIPS = {
     "Latency": "From a shot's arrival in the ring to the correlation, and to the reconstruction, in ms.",
     "Ring fill": "How far the slowest reader is behind, as a share of the ring. A recording stops at 100 %.",
     "Lost shots": "Triggers that gave no shot. Each costs one shot, and never shifts the others.",
-    "Dropped, missed": "Frames that were exposed but not delivered, and triggers that a camera ignored.",
-    "PSNR, SSIM": "Against the simulated object, after a fitted gain and offset. A real bench has no truth.",
+    "Dropped; missed": "Frames that were exposed but not delivered, and triggers that a camera ignored.",
+    "PSNR; SSIM": "Against the simulated object, after a fitted gain and offset. A real bench has no truth.",
 }
 
 
@@ -39,13 +39,11 @@ class MetricsPanel(Panel):
         latencies = (metrics.correlation_latency_ms, metrics.image_latency_ms)
         readings["Shots a second"].say(f"{metrics.shots_per_s:,.{0 if metrics.shots_per_s > 20 else 1}f}")
         readings["Images a second"].say(f"{metrics.images_per_s:.1f}")
-        readings["Latency"].say(
-            ", ".join("–" if each is None else f"{each:,.0f}" for each in latencies) + " ms"
-        )
+        readings["Latency"].say("; ".join("–" if ms is None else f"{ms:,.0f} ms" for ms in latencies))
         readings["Ring fill"].say(
             f"{metrics.ring_fill:.0%}", "warning" if metrics.ring_fill > 0.5 else "plain"
         )
         readings["Lost shots"].say(f"{metrics.lost:,}", "warning" if metrics.lost else "plain")
-        readings["Dropped, missed"].say(f"{metrics.dropped_frames:,}; {metrics.missed_triggers:,}")
+        readings["Dropped; missed"].say(f"{metrics.dropped_frames:,}; {metrics.missed_triggers:,}")
         known = metrics.psnr_db is not None
-        readings["PSNR, SSIM"].say(f"{metrics.psnr_db:.1f} dB, {metrics.ssim:.2f}" if known else "–")
+        readings["PSNR; SSIM"].say(f"{metrics.psnr_db:.1f} dB; {metrics.ssim:.2f}" if known else "–")

@@ -15,7 +15,7 @@ from labgi_ui.context import Context
 from labgi_ui.ghost.motion_controls import MotionControls
 from labgi_ui.ghost.verdict import present, verdict
 from labgi_ui.panel import Panel
-from labgi_ui.theme import TONES
+from labgi_ui.theme import ACCENT, TONES
 from labgi_ui.widgets.image_view import ImageView
 from labgi_ui.widgets.text import Readings, Text
 from labgi_ui.widgets.trace import Trace
@@ -43,10 +43,12 @@ class MotionView(Panel):
         self.readings = Readings(_TIPS)
         self.blur = Text(wrap=True)
         self.trace = Trace("Speed", "Time (s)")
+        self._newest = pg.ScatterPlotItem(size=6, pen=None, brush=ACCENT)
+        self.trace.plot.addItem(self._newest)
         self.history: deque[tuple[float, float]] = deque(maxlen=_HISTORY)
         self.reading: MotionReading | None = None
         self._read: LiveImage | None = None
-        self._shown: LiveImage | None = None
+        self.shown_image: LiveImage | None = None
         self._unit = ""
         side = QVBoxLayout()
         for widget in (self.controls, self.readings, self.blur):
@@ -75,8 +77,8 @@ class MotionView(Panel):
                 (notes[0], "warning") if notes else ("Choose a motion below, to find and undo it.", "plain")
             )
         self.verdict.say(text, tone)
-        if image is not self._shown:
-            self._shown = image
+        if image is not self.shown_image:
+            self.shown_image = image
             self._show_images(image)
             self._show_reading(image)
 
@@ -121,6 +123,7 @@ class MotionView(Panel):
         self._mark_centre(image)
         times, speeds = np.array(self.history).reshape(-1, 2).T
         self.trace.set_data(times, speeds)
+        self._newest.setData(pos=[self.history[-1]] if self.reading else [])
         self.trace.title.say(f"Speed ({self._unit})" if self._unit else "Speed")
         if (reading := self.reading) is None:
             self.blur.say("")

@@ -35,13 +35,13 @@ class RigPanel(Panel):
         self.apply_button.setToolTip("Use the edited settings. A run begins again.")
         self.apply_button.clicked.connect(self.apply)
         self.tree.edited.connect(self._show_edits)
-        browse, self._save = QPushButton("Open…"), QPushButton("Save as…")
+        browse, self.save_button = QPushButton("Open…"), QPushButton("Save as…")
         browse.setToolTip("Open a rig file.")
         browse.clicked.connect(self._browse)
-        self._save.setToolTip("Save the applied settings as a rig file.")
-        self._save.clicked.connect(self._save_as)
+        self.save_button.setToolTip("Save the applied settings as a rig file.")
+        self.save_button.clicked.connect(self._save_as)
         buttons = QHBoxLayout()
-        for button in (browse, self._save, self.apply_button):
+        for button in (browse, self.save_button, self.apply_button):
             button.setMinimumWidth(50)
             buttons.addWidget(button)
         column = QVBoxLayout(self)
@@ -102,7 +102,7 @@ class RigPanel(Panel):
         if self._acquisition is not None and self._in_use:
             self.tree.show_rig(self._acquisition.rig)
         self.tree.setEnabled(self._in_use)
-        self._save.setEnabled(self._in_use)
+        self.save_button.setEnabled(self._in_use)
         self._show_choice()
         self._show_edits()
 

@@ -63,7 +63,7 @@ class ColourBar(QWidget):
 
     def follow(self, low: float, high: float) -> None:
         if self.automatic.isChecked():
-            self.levels = (low, high if high > low else low + 1)
+            self.levels = (low, high if high > low else low + max(1, abs(low)))
             self._write()
 
     def _write(self) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 import pyqtgraph as pg
 from numpy.typing import NDArray
 from PyQt6.QtCore import QPoint, QPointF, Qt
-from PyQt6.QtWidgets import QMenu, QVBoxLayout, QWidget
+from PyQt6.QtWidgets import QMenu, QSizePolicy, QVBoxLayout, QWidget
 
 from labgi_ui.theme import Tone
 from labgi_ui.widgets.colour_bar import COLOUR_MAPS, ColourBar, colour_map
@@ -36,6 +36,7 @@ class ImageView(QWidget):
         self.canvas = pg.GraphicsView()
         self.canvas.setCentralItem(self.box)
         self.canvas.setMinimumSize(60, 48)
+        self.canvas.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Ignored)
         self.canvas.setContextMenuPolicy(Qt.ContextMenuPolicy.CustomContextMenu)
         self.canvas.customContextMenuRequested.connect(self._open_menu)
         self.canvas.scene().sigMouseMoved.connect(self._point_at)

@@ -47,6 +47,7 @@ def form_layout(parent: QWidget | None = None) -> QFormLayout:
     form.setFieldGrowthPolicy(QFormLayout.FieldGrowthPolicy.AllNonFixedFieldsGrow)
     form.setContentsMargins(6, 6, 6, 6)
     form.setVerticalSpacing(4)
+    form.setHorizontalSpacing(10)
     return form
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pyqtgraph as pg
 from numpy.typing import NDArray
-from PyQt6.QtWidgets import QVBoxLayout, QWidget
+from PyQt6.QtWidgets import QSizePolicy, QVBoxLayout, QWidget
 
 from labgi_ui.theme import ACCENT
 from labgi_ui.widgets.text import Text
@@ -19,6 +19,7 @@ class Trace(QWidget):
         self.title = Text(title, bold=True)
         self.plot = pg.PlotWidget(enableMenu=False)
         self.plot.setMinimumSize(80, 60)
+        self.plot.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Ignored)
         self.plot.setLabel("bottom", x_label)
         self.plot.setMouseEnabled(False, False)
         self.plot.hideButtons()

@@ -1,0 +1,209 @@
+"""The live pipeline behind the real window, fed by a source that costs next to nothing.
+
+python -m benchmarks.live [--seconds S] [--methods M ...] [--large]. With no screen, Qt draws off screen.
+"""
+
+import argparse
+import os
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+from benchmarks.measure import seconds, table
+from labgi.acquisition.run import Acquisition
+from labgi.cli.gui import qt_platform
+from labgi.ghost.options import Options
+from labgi.live.cores import limit_torch, spare_a_core
+from labgi.live.settings import LiveSettings
+from labgi.live.tally import Tally
+from labgi.rig import load_rig
+from labgi.simulator.free import free_source
+
+# isort: split
+from labgi_ui.application import prepare_application
+from labgi_ui.main_window import MainWindow
+
+# isort: split
+from PyQt6.QtCore import QEvent, QEventLoop, QObject, QSettings, Qt, QTimer
+
+_BEAT_MS = 10
+
+
+class Probe(QObject):
+    """Watches the window from inside: its pauses, each new correlation that it paints, and that one's age."""
+
+    def __init__(self, window: MainWindow) -> None:
+        super().__init__(window)
+        self._window, self._view = window, window.panels["Ghost image"]
+        self._painted = None
+        self.reset()
+        self._view.correlation.canvas.viewport().installEventFilter(self)
+        timer = QTimer(self)
+        timer.setTimerType(Qt.TimerType.PreciseTimer)
+        timer.timeout.connect(self._beat)
+        timer.start(_BEAT_MS)
+
+    def reset(self) -> None:
+        self.ages_ms: list[float] = []
+        self.stall_ms, self._last_beat = 0.0, time.perf_counter()
+
+    def _beat(self) -> None:
+        now = time.perf_counter()
+        self.stall_ms, self._last_beat = max(self.stall_ms, 1e3 * (now - self._last_beat)), now
+
+    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
+        if event.type() == QEvent.Type.Paint:
+            shown, info = self._view.shown_correlation, self._window.context.info
+            if shown is not self._painted and shown is not None and info is not None:
+                self._painted = shown
+                self.ages_ms.append(1e3 * (time.time() - info.started_unix_s - shown.span.time_s))
+        return False
+
+
+@contextmanager
+def open_window() -> Iterator[tuple[MainWindow, Probe]]:
+    if qt_platform() is None:
+        os.environ["QT_QPA_PLATFORM"] = "offscreen"
+    app = prepare_application()
+    with tempfile.TemporaryDirectory() as folder:
+        window = MainWindow(QSettings(str(Path(folder) / "window.ini"), QSettings.Format.IniFormat))
+        window.resize(1366, 768)
+        window.workspace.reset()
+        window.show()
+        try:
+            yield window, Probe(window)
+        finally:
+            window.close()
+            window.context.preferences.sync()
+            app.processEvents()
+
+
+def run_for(duration_s: float) -> None:
+    loop = QEventLoop()
+    QTimer.singleShot(round(1e3 * duration_s), Qt.TimerType.PreciseTimer, loop.quit)
+    loop.exec()
+
+
+def run_until(condition: Callable[[], object], limit_s: float = 60) -> None:
+    deadline = time.monotonic() + limit_s
+    while not condition():
+        if time.monotonic() > deadline:
+            raise TimeoutError("The window did not get there in time.")
+        run_for(0.05)
+
+
+def memory_mb() -> float:
+    return psutil.Process().memory_info().rss / 1e6
+
+
+def begin(window: MainWindow, source: Acquisition, settings: LiveSettings) -> None:
+    context = window.context
+    context.configure(settings)
+    context.use(source, "benchmark", start=True)
+    run_until(lambda: context.source is source and context.pipeline and context.pipeline.image)
+
+
+def watch(window: MainWindow, probe: Probe, duration_s: float) -> list[object]:
+    source, pipeline = window.context.source, window.context.pipeline
+    probe.reset()
+    began, shots, memory, images = time.perf_counter(), source.status.shots, [], {}
+    while time.perf_counter() < began + duration_s:
+        run_for(0.025)
+        memory.append(memory_mb())
+        if image := pipeline.image:
+            images[image.span.last] = image.span.count
+    elapsed, half = time.perf_counter() - began, len(memory) // 2
+    ages = np.percentile(probe.ages_ms, [50, 100]) if probe.ages_ms else None
+    return [
+        round((source.status.shots - shots) / elapsed),
+        source.status.lost,
+        pipeline.correlation.span.last + 1 - pipeline.correlation.span.count,
+        round(len(probe.ages_ms) / elapsed, 1) if probe.ages_ms else "–",
+        "–" if ages is None else f"{ages[0]:.0f}, {ages[1]:.0f}",
+        round(probe.stall_ms),
+        round((len(images) - 1) / elapsed, 1),
+        pipeline.image.span.count,
+        f"{max(memory[:half]):.0f}, {max(memory[half:]):.0f}",
+    ]
+
+
+def window_rows(duration_s: float, methods: list[str], large: bool) -> Iterator[list[object]]:
+    with open_window() as (window, probe):
+        context = window.context
+        source = free_source((128, 128), 2500)
+        begin(window, source, LiveSettings(Options("dgi")))
+        run_until(
+            lambda: source.ring.written > source.ring.capacity
+        )  # its pages count as memory once written
+        for method in methods:
+            context.change_options(method=method)
+            yield [f"128×128, {method}", *watch(window, probe, duration_s)]
+        if not large:
+            return
+        for side, rate_hz, loop in ((32, 20_000, 2048), (512, 150, 128)):
+            begin(window, free_source((side, side), rate_hz, loop), LiveSettings())
+            yield [f"{side}×{side}, auto", *watch(window, probe, duration_s)]
+        rig = load_rig("simulated-rotating").changed({"timing.rate_hz": 1000, "timing.exposure_us": 800})
+        begin(window, Acquisition(rig), LiveSettings().starting_from(rig.live))
+        yield ["64×64 simulated, turning, auto", *watch(window, probe, duration_s)]
+
+
+def sums_rows() -> Iterator[list[object]]:
+    limit_torch(1)
+    for side, count in ((32, 300), (128, 40), (512, 8)):
+        random = np.random.default_rng(0)
+        block = (
+            random.integers(0, 4096, (count, side, side), np.uint16),
+            random.random(count),
+            np.arange(count),
+        )
+        sums = np.zeros((3, side, side))
+
+        def plain(block: tuple = block, sums: np.ndarray = sums) -> None:
+            for pattern, bucket in zip(*block[:2], strict=True):
+                sums[0] += pattern
+                sums[1] += bucket * pattern
+                sums[2] += pattern.sum(dtype=float) * pattern
+
+        tallies = (Tally(0, None), Tally(0, 512))
+        ours = [count / seconds(lambda t=tally, b=block: t.add(*b), 0.3) for tally in tallies]
+        yield [f"{side}×{side}", *(round(rate) for rate in (*ours, count / seconds(plain, 0.3)))]
+    spare_a_core(False)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=float, default=8, help="for each row")
+    parser.add_argument("--methods", nargs="*", default=["dgi", "auto", "bayes", "tv"])
+    parser.add_argument("--large", action="store_true", help="add 32×32, 512×512 and a turning object")
+    chosen = parser.parse_args(arguments or [])
+    table(
+        "Running sums on one core, in shots a second",
+        ["Frames", "Accumulating", "Window of 512", "NumPy, shot by shot"],
+        sums_rows(),
+    )
+    header = [
+        "Run",
+        "Shots/s",
+        "Lost",
+        "Not summed",
+        "Frames/s",
+        "Age: median, most (ms)",
+        "Longest pause (ms)",
+    ]
+    table(
+        "The window, live",
+        [*header, "Images/s", "Shots an image", "Peak MB: first half, second"],
+        window_rows(chosen.seconds, chosen.methods, chosen.large),
+    )
+
+
+if __name__ == "__main__":
+    import sys
+
+    main(sys.argv[1:])

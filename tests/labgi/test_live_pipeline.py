@@ -1,0 +1,254 @@
+import threading
+import time
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+
+import labgi
+from labgi.acquisition.calibration import Calibration, Region
+from labgi.acquisition.ring import Ring
+from labgi.acquisition.run import Acquisition
+from labgi.acquisition.shots import Channel, Shots
+from labgi.acquisition.source import Status
+from labgi.ghost.follower import Follower
+from labgi.ghost.options import Options
+from labgi.live.cores import limit_torch
+from labgi.live.motion import read_motion
+from labgi.live.pipeline import Pipeline
+from labgi.live.settings import LiveSettings
+from labgi.rig import load_rig
+
+PATIENCE_S = 60
+OBJECT = np.zeros((16, 20))
+OBJECT[3:12, 4:8] = OBJECT[9:12, 4:16] = 1  # an L, which no mirror or transpose leaves alone
+DGI = LiveSettings(Options("dgi"))
+
+
+class HandFed:
+    """A source whose shots the test writes, so that nothing depends on timing."""
+
+    def __init__(self, capacity=4096):
+        self.ring = Ring({"frame": Channel(OBJECT.shape, "f4"), "bucket": Channel((), "f8")}, capacity)
+        self.calibration, self.status, self.info = Calibration(), Status(), SimpleNamespace(rate_hz=100.0)
+        self.patterns = np.random.default_rng(1).exponential(size=(4000, *OBJECT.shape)).astype("f4")
+        self.signal = np.tensordot(self.patterns, OBJECT, 2)
+        self.truth = lambda trigger: OBJECT
+
+    def measurement(self, shots):
+        return self.calibration.measurement(shots)
+
+    def feed(self, count, lag=0, gain=1.0, wait=True):
+        for first in range(0, count, 100):
+            triggers = self.ring.written + np.arange(min(100, count - first))
+            assert not wait or self.ring.wait_for_room(100, PATIENCE_S)
+            channels = {"frame": self.patterns[triggers], "bucket": 7 + gain * self.signal[triggers - lag]}
+            self.ring.write(Shots(triggers, triggers / 100, channels))
+
+    def dgi(self, rows):
+        patterns, signal = self.patterns[rows].astype(float), self.signal[rows]
+        totals = patterns.sum((1, 2))
+        residual = signal - np.polyval(np.polyfit(totals, signal, 1), totals)
+        return np.tensordot(residual, patterns, 1) / len(signal)
+
+
+def settle(pipeline):
+    assert pipeline.wait_until_settled(PATIENCE_S)
+    return pipeline.image
+
+
+def similarity(image, truth):
+    return np.corrcoef(np.ravel(image), np.ravel(truth))[0, 1]
+
+
+def test_the_sums_skip_nothing_while_the_method_is_stuck(monkeypatch):
+    release, update = threading.Event(), Follower.update
+    monkeypatch.setattr(Follower, "update", lambda *given: release.wait(PATIENCE_S) and update(*given))
+    source = HandFed(capacity=500)
+    with Pipeline(source, DGI) as pipeline:
+        source.feed(3000)
+        source.ring.close()
+        deadline = time.monotonic() + PATIENCE_S
+        while (
+            pipeline.correlation is None or pipeline.correlation.span.last < 2999
+        ) and time.monotonic() < deadline:
+            time.sleep(0.01)
+        assert pipeline.image is None
+        release.set()
+        image = settle(pipeline)
+        for result, values in (
+            (pipeline.correlation, pipeline.correlation.values),
+            (image, image.reconstruction.values),
+        ):
+            assert (result.span.first, result.span.last, result.span.count) == (0, 2999, 3000)
+            np.testing.assert_allclose(values, source.dgi(slice(3000)), atol=1e-4)
+
+
+def test_a_stopped_run_answers_new_settings_as_the_api_would():
+    source = HandFed()
+    source.feed(700)
+    source.ring.close()
+    with Pipeline(source, DGI) as pipeline:
+        settle(pipeline)
+        pipeline.configure(LiveSettings(Options("bayes"), accumulate=False, shots_per_image=200))
+        image = settle(pipeline)
+        expected = labgi.reconstruct(source.patterns[500:700], 7 + source.signal[500:700], "bayes").values
+        np.testing.assert_allclose(image.reconstruction.values, expected, atol=1e-3)
+        np.testing.assert_allclose(pipeline.correlation.values, source.dgi(slice(500, 700)), atol=1e-4)
+        assert str(image.span) == str(pipeline.correlation.span) == "200 shots, 500 to 699"
+
+        source.calibration = Calibration(region=Region(0, 2, 14, 16))
+        assert settle(pipeline).reconstruction.values.shape == pipeline.correlation.values.shape == (14, 16)
+
+
+def test_the_correlation_takes_up_the_lag_and_the_sign_that_the_worker_finds():
+    source = HandFed()
+    with Pipeline(source, DGI) as pipeline:
+        source.feed(800, lag=3, gain=-1)
+        settle(pipeline)
+        np.testing.assert_allclose(pipeline.correlation.values, source.dgi(slice(797)), atol=1e-4)
+        assert pipeline.correlation.lag == 3
+        assert not pipeline.notices
+
+
+def test_a_lag_that_appears_in_mid_run_is_told_and_followed():
+    source = HandFed()
+    with Pipeline(source, DGI) as pipeline:
+        source.feed(800)
+        settle(pipeline)
+        source.feed(1000, lag=2)
+        settle(pipeline)
+        assert "changed from 0 to 2" in pipeline.notices[0]
+        source.feed(800, lag=2)
+        assert settle(pipeline).reconstruction.lag == 2
+        assert similarity(pipeline.correlation.values, OBJECT) > 0.8
+
+
+def test_a_calibrated_lag_is_obeyed_but_a_slip_from_it_is_told():
+    source = HandFed()
+    source.calibration = Calibration(lag=1)
+    source.feed(600, lag=4)
+    with Pipeline(source, DGI) as pipeline:
+        result = settle(pipeline).reconstruction
+        assert (result.lag, result.has_signal) == (1, False)
+        assert "fixed at 1, but the newest shots have a lag of 4" in pipeline.notices[0]
+
+
+def test_clear_forgets_the_earlier_shots():
+    source = HandFed()
+    with Pipeline(source, DGI) as pipeline:
+        source.feed(300)
+        settle(pipeline)
+        pipeline.clear()
+        assert settle(pipeline) is None
+        assert pipeline.correlation is None
+        source.feed(200)
+        assert settle(pipeline).span.first == pipeline.correlation.span.first == 300
+
+
+def test_bad_data_is_explained_and_the_next_good_shots_give_an_image():
+    source = HandFed()
+    with Pipeline(source, replace(DGI, accumulate=False, shots_per_image=300)) as pipeline:
+        source.feed(300, gain=0)
+        assert settle(pipeline) is None
+        assert "bucket" in pipeline.problem.lower()
+        source.feed(300)
+        assert settle(pipeline).reconstruction.has_signal
+        assert not pipeline.problem
+
+
+def test_a_region_outside_the_frame_is_explained_and_holds_up_no_replay():
+    source = HandFed(capacity=300)
+    source.calibration = Calibration(region=Region(0, 0, 99, 99))
+    with Pipeline(source, DGI) as pipeline:
+        source.feed(600)
+        assert settle(pipeline) is None
+        assert "does not fit" in pipeline.problem
+        source.calibration = Calibration()
+        assert settle(pipeline).reconstruction.has_signal
+
+
+def test_sums_that_are_overrun_say_so_and_begin_again():
+    source, busy, release = HandFed(capacity=300), threading.Event(), threading.Event()
+    measurement = source.measurement
+
+    def held_up(shots):
+        busy.set()
+        release.wait(PATIENCE_S)
+        return measurement(shots)
+
+    with Pipeline(source, DGI) as pipeline:
+        source.feed(100)
+        settle(pipeline)
+        source.measurement = held_up
+        source.feed(10)
+        assert busy.wait(PATIENCE_S)
+        source.feed(900, wait=False)
+        release.set()
+        settle(pipeline)
+        source.feed(200)
+        settle(pipeline)
+        assert "behind" in pipeline.notices[0]
+        span = pipeline.correlation.span
+        assert span.count == span.last - span.first + 1
+
+
+def test_truth_changes_the_scores_and_nothing_else():
+    seen = []
+    for truth in (OBJECT, OBJECT[::-1], None):
+        source = HandFed()
+        source.truth = lambda trigger, truth=truth: truth
+        source.feed(400)
+        source.ring.close()
+        with Pipeline(source, LiveSettings(Options("lsq"))) as pipeline:
+            seen.append((settle(pipeline).reconstruction.values, pipeline.meter.measure().psnr_db))
+    assert all(np.array_equal(values, seen[0][0]) for values, _ in seen)
+    assert seen[0][1] > 25 > 12 > seen[1][1]
+    assert seen[2][1] is None
+
+
+@pytest.mark.parametrize(
+    ("name", "changes"),
+    [
+        ("simulated", {"faults.dropped_frames": 0.05, "faults.missed_triggers": 0.05, "faults.lag_shots": 2}),
+        ("simulated-two-cameras", {}),
+        ("simulated-slm", {}),
+    ],
+)
+def test_simulated_rigs_give_their_object(name, changes):
+    source = Acquisition(load_rig(name).changed(changes))
+    source.start(shots=256)
+    with Pipeline(source, LiveSettings(Options("bayes"))) as pipeline:
+        assert source.wait(PATIENCE_S)
+        assert similarity(settle(pipeline).reconstruction.values, source.truth(0)) > 0.7
+        assert pipeline.meter.measure().lost == source.status.lost
+
+
+def test_a_known_motion_reads_in_the_operators_units():
+    result = SimpleNamespace(motion=labgi.Rotation(0.6), values=np.zeros((64, 64)))
+    image = SimpleNamespace(
+        reconstruction=result, span=SimpleNamespace(first=0, last=99), rate_hz=250, grain_px=3
+    )
+    reading = read_motion(image, exposure_us=2000)
+    # At 32 px from the axis, 0.6° is 0.335 px: a 3 px grain in 8.95 shots, of which an exposure is half of one.
+    assert (reading.speed, reading.unit, reading.rpm) == (pytest.approx(150), "°/s", pytest.approx(25))
+    assert (reading.sharp_shots, reading.blur_grains) == pytest.approx((8.952, 0.5 / 8.952), rel=1e-3)
+    no_clock = read_motion(image, exposure_us=0)
+    assert (no_clock.speed, no_clock.unit, no_clock.rpm) == (0.6, "°/shot", None)
+
+
+def test_a_limit_on_torch_holds_for_one_thread_only():
+    counts = []
+
+    def count(limit):
+        if limit:
+            limit_torch(limit)
+        counts.append(torch.get_num_threads())
+
+    for limit in (None, 5, None):
+        thread = threading.Thread(target=count, args=(limit,))
+        thread.start()
+        thread.join()
+    assert counts[1] == 5 != counts[2]

@@ -1,0 +1,137 @@
+import shutil
+
+import numpy as np
+import pytest
+
+from labgi_models.motion.kinds import Rotation
+from labgi_models.weights import load_weights, shipped
+
+
+def resembles(view, truth, least):
+    return view.values is not None and np.corrcoef(view.values.ravel(), truth.ravel())[0, 1] > least
+
+
+def shown(view):
+    return view.shown_image and view.shown_image.reconstruction
+
+
+def test_an_image_builds_up_and_follows_the_controls(window, run_rig, until):
+    source, view, controls = run_rig(), window.panels["Ghost image"], window.panels["Reconstruction"]
+    truth = source.truth(0)
+    until(lambda: resembles(view.reconstruction, truth, 0.85) and resembles(view.correlation, truth, 0.6))
+    assert view.verdict.tone == "good"
+    assert view.reference.values.shape == truth.shape
+    assert np.isfinite(view.trace.curve.yData).sum() > 100
+    until(lambda: "dB" in window.panels["Metrics"].readings["PSNR; SSIM"].text())
+    assert window.panels["Trust"].readings["Signal"].text() == "yes"
+
+    controls.method.setCurrentText("bayes")
+    controls.prior.setCurrentText("digits")
+    controls.mode.setCurrentText("sliding window")
+    controls.shots.setValue(128)
+    until(
+        lambda: (
+            shown(view)
+            and (shown(view).method, shown(view).prior, shown(view).shots) == ("bayes", "digits", 128)
+        )
+    )
+    assert view.shown_correlation.span.count == 128
+    controls.method.setCurrentText("gi")
+    assert not controls.prior.isEnabled()
+
+    window.stop_action.trigger()
+    until(lambda: window.start_action.isEnabled() and window.context.pipeline.settled)
+    controls.method.setCurrentText("bayes")
+    until(
+        lambda: (
+            shown(view).method == "bayes" and view.shown_image.span.last == source.ring.newest(1).trigger[0]
+        )
+    )
+    assert shown(view).prior == "digits"
+
+
+@pytest.mark.parametrize("method", ["unrolled", "bayes"])
+def test_without_signal_no_prior_draws_a_picture(window, run_rig, until, method):
+    run_rig(
+        changes={"faults.lag_shots": 40, "live.method": method}
+    )  # too late to be found: unrelated buckets
+    view = window.panels["Ghost image"]
+    until(lambda: shown(view) and shown(view).shots > 200)
+    assert view.verdict.text().startswith("No signal")
+    assert view.reconstruction.notice.isVisible()
+    assert view.reconstruction.values is None or "dgi" in view.reconstruction.title.text()
+
+
+def test_a_lag_in_mid_run_is_shown_and_the_image_returns(window, run_rig, until):
+    source, view = run_rig(changes={"live.method": "dgi"}), window.panels["Ghost image"]
+    until(lambda: shown(view) and shown(view).has_signal)
+    source.bench.faults = source.bench.faults.changed(lag_shots=3)
+    until(lambda: "lag changed from 0 to 3" in window.panels["Messages"].lines.toPlainText())
+    until(lambda: "lag of 3" in view.verdict.text() and resembles(view.correlation, source.truth(0), 0.6))
+    assert window.panels["Reconstruction"].lag.value() == 3
+
+
+@pytest.mark.parametrize("fault", ["unplugged", "stalled"])
+def test_a_lost_device_ends_the_run_with_a_message_and_start_works_again(window, run_rig, until, fault):
+    source = run_rig(changes={"timing.timeout_s": 2, "live.method": "dgi"})
+    healthy = source.bench.faults
+    source.bench.faults = healthy.changed(**{fault: "camera"})
+    until(window.start_action.isEnabled)
+    assert window.banner.isVisible()
+    assert "camera" in window.banner.text.text()
+    source.bench.faults = healthy
+    window.start_action.trigger()
+    until(lambda: window.context.running and window.context.pipeline.correlation)
+    assert window.banner.isHidden() or window.banner.text.tone != "bad"
+
+
+def test_the_users_weights_become_the_prior(window, run_rig, until, tmp_path):
+    mine, junk = tmp_path / "mine.safetensors", tmp_path / "junk.safetensors"
+    shutil.copy(shipped("unrolled-general"), mine)
+    junk.write_bytes(b"not weights")
+    run_rig(changes={"live.method": "dgi"})
+    window.open_path(junk)
+    until(lambda: junk.name in window.banner.text.text())
+    assert window.context.settings.options.prior == "general"
+    window.open_path(mine)
+    view = window.panels["Ghost image"]
+    until(lambda: shown(view) and shown(view).prior == str(mine) and shown(view).has_signal)
+    assert shown(view).weights_sha256 == load_weights(mine).sha256
+    assert window.panels["Reconstruction"].prior.currentText() == "mine"
+
+
+def test_a_turning_object_is_sharpened_and_its_speed_read(window, run_rig, until):
+    changes = {
+        "timing.rate_hz": 500,
+        "simulator.speed_drift": 0,
+        "live.method": "bayes",
+        "live.shots_per_image": 400,
+    }
+    source, view = run_rig("simulated-rotating", changes), window.panels["Motion"]
+    assert view.isVisible()
+    until(
+        lambda: (
+            view.reading
+            and view.shown_image
+            and view.shown_image.uncompensated
+            and view.shown_image.span.count > 390
+        )
+    )
+    truth = source.truth(view.shown_image.span.first)
+    assert resembles(view.merged, truth, 0.85)
+    assert not resembles(view.uncompensated, truth, 0.75)
+    assert view.reading.speed == pytest.approx(0.15 * 500, rel=0.1)
+    assert "rpm" in view.readings["Speed"].text()
+    assert view.reading.sharp_shots == pytest.approx(3 / (32 * np.radians(0.15)), rel=0.25)
+    assert not view.blur.text()
+    assert (view.marker.pos().x(), view.marker.pos().y()) == pytest.approx((32, 32), abs=1.5)
+
+    view.marker.setPos(30.5, 33.5)
+    view.marker.sigPositionChangeFinished.emit(view.marker)
+    assert window.context.settings.options.centre == (33, 30)
+    view.controls.motion.setCurrentText("known rotation")
+    view.controls.degrees.setValue(20)
+    assert window.context.settings.options.motion == Rotation(20, (33, 30))
+    until(lambda: "One exposure blurs" in view.blur.text())
+    view.controls.find_centre.click()
+    assert window.context.settings.options.motion == Rotation(20)

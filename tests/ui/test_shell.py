@@ -1,0 +1,118 @@
+import logging
+import tomllib
+
+from PyQt6.QtCore import QMimeData, QPointF, Qt, QUrl
+from PyQt6.QtGui import QAction, QDropEvent
+from PyQt6.QtWidgets import QFileDialog, QLabel
+
+from labgi.acquisition.calibration import Calibration, Region
+from labgi.rig import load_rig
+
+
+def test_the_layout_and_recent_files_are_remembered(open_window, until, tmp_path):
+    rig = tmp_path / "mine & yours.toml"
+    rig.write_text(load_rig("simulated").to_toml())
+    first = open_window()
+    first.addDockWidget(Qt.DockWidgetArea.LeftDockWidgetArea, first.workspace.docks["Trust"])
+    first.workspace.docks["Metrics"].close()
+    dropped = QMimeData()
+    dropped.setUrls([QUrl.fromLocalFile(str(rig))])
+    keys = (Qt.MouseButton.LeftButton, Qt.KeyboardModifier.NoModifier)
+    first.dropEvent(QDropEvent(QPointF(), Qt.DropAction.CopyAction, dropped, *keys))
+    until(lambda: first.context.source_name == "mine & yours")
+    first.context.view_wanted.emit("espi")
+    assert first.workspace.docks["Trust"].isHidden()
+    first.close()
+
+    second = open_window()
+    docks = second.workspace.docks
+    assert second.dockWidgetArea(docks["Trust"]) == Qt.DockWidgetArea.LeftDockWidgetArea
+    assert (docks["Trust"].isHidden(), docks["Metrics"].isHidden()) == (False, True)
+    assert second.recent.paths == [rig]
+    second.workspace.reset()
+    assert second.dockWidgetArea(docks["Trust"]) == Qt.DockWidgetArea.RightDockWidgetArea
+    assert not docks["Metrics"].isHidden()
+
+
+def test_errors_reach_the_window_and_the_log_as_plain_text(window, until, caplog, tmp_path):
+    with caplog.at_level(logging.ERROR):
+        window.open_path(tmp_path / "<img src=x>.npy")
+        assert window.banner.isVisible()
+        assert "<img src=x>" in window.banner.text.text()
+        showing = [label for label in window.findChildren(QLabel) if "<img" in label.text()]
+        assert {label.textFormat() for label in showing} == {Qt.TextFormat.PlainText}
+        window.context.tasks.run(lambda: 1 / 0)
+        until(lambda: "ZeroDivisionError" in window.banner.text.text())
+    assert "<img src=x>" in caplog.text
+    assert "Traceback" in caplog.text
+    assert window.panels["Messages"].lines.blockCount() == 2
+
+
+def test_no_two_commands_share_a_shortcut_and_a_small_screen_holds_the_window(window):
+    keys = [action.shortcut().toString() for action in window.findChildren(QAction)]
+    keys = [key for key in keys if key]
+    assert len(keys) == len(set(keys)) > 10
+    assert window.minimumSizeHint().width() <= 960  # 1920 × 1080 at 200 %
+    assert window.minimumSizeHint().height() <= 500
+
+
+def test_a_panel_can_refuse_to_close_and_closing_releases_the_devices(window, run_rig):
+    source = run_rig()
+    window.panels["Rig"].may_close = lambda: False
+    assert not window.close()
+    assert not source.wait(0)
+    window.panels["Rig"].may_close = lambda: True
+    assert window.close()
+    assert source.wait(0)
+
+
+def test_device_settings_are_checked_applied_read_back_and_saved(
+    window, run_rig, until, monkeypatch, tmp_path
+):
+    context, panel, source = window.context, window.panels["Rig"], run_rig()
+    assert "SIMULATED" in window.source_label.text()
+    source.calibration = Calibration(region=Region(0, 0, 32, 32), bucket_offset=0.1)
+    panel.tree.rows["timing.rate_hz"].setText(1, "fast")
+    panel.apply_button.click()
+    until(lambda: "rate_hz" in window.banner.text.text())
+    assert context.source is source
+    assert context.running
+
+    panel.tree.rows["timing.rate_hz"].setText(1, "200")
+    panel.tree.rows["timing.exposure_us"].setText(1, "500")
+    panel.apply_button.click()
+    until(lambda: context.running and context.source is not source)
+    assert (context.info.rate_hz, context.info.exposure_us) == (200, 500)
+    calibration = context.source.calibration
+    assert (calibration.region, calibration.bucket_offset) == (Region(0, 0, 32, 32), None)
+    assert panel.tree.findItems("As read back", Qt.MatchFlag.MatchExactly)
+
+    saved = tmp_path / "saved.toml"
+    monkeypatch.setattr(QFileDialog, "getSaveFileName", lambda *_: (str(saved), ""))
+    panel.save_button.click()
+    until(lambda: not context.tasks.busy(panel) and saved.exists())
+    assert tomllib.loads(saved.read_text())["timing"] == {"rate_hz": 200, "exposure_us": 500}
+
+
+def test_a_wrong_rig_file_leaves_the_run_alone(window, run_rig, until, tmp_path):
+    source, path = run_rig(), tmp_path / "rig.toml"
+    for wrong, told in (("[timming]", "timing"), ('[live]\nmethod = "magic"', "magic")):
+        path.write_text(f"{load_rig('simulated').to_toml()}\n{wrong}")
+        window.open_path(path)
+        until(lambda told=told: told in window.banner.text.text())
+    assert window.context.source is source
+    assert window.context.running
+    assert window.panels["Rig"].choice.currentText() == "simulated"
+
+
+def test_hasty_presses_end_in_the_last_wish(window, run_rig, until):
+    context, source = window.context, run_rig()
+    first = source.ring
+    for press in (context.stop, context.start, context.start, context.stop, context.start):
+        press()
+    until(lambda: context.running and source.ring is not first)
+    for press in (context.restart, context.stop):
+        press()
+    until(lambda: context.state == "finished" and not context.tasks.busy())
+    assert source.wait(0)
+    assert window.banner.text.tone != "bad"
