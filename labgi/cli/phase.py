@@ -73,7 +73,6 @@ def phase(
     if filtered.steps_rad:
         print("Steps in degrees:", ", ".join(f"{math.degrees(step):.1f}" for step in filtered.steps_rad))
     values, label, _ = measured_values(result, geometry)
-    print(
-        f"{label}: {np.nanmin(values):.4g} to {np.nanmax(values):.4g}, on {np.isfinite(values).mean():.0%} of the image"
-    )
+    span = f"{np.nanmin(values):.4g} to {np.nanmax(values):.4g}"
+    print(f"{label}: {span}, on {np.isfinite(values).mean():.0%} of the image")
     print(f"Saved {output}")

@@ -40,6 +40,6 @@ def check_same_size(shapes: dict[str, tuple[int, ...]]) -> None:
     for name, shape in shapes.items():
         if shape != expected:
             raise LabgiError(
-                f"The images have different sizes: {first} is {sized(expected)} and {name} is {sized(shape)}. "
+                f"Different sizes: {first} is {sized(expected)} and {name} is {sized(shape)}. "
                 "They are compared pixel by pixel, so take them with the same camera region."
             )

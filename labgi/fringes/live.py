@@ -54,11 +54,8 @@ def newest_cycle(ring: Ring, average: int = 1, back: int = 0, not_before: int = 
                 break
     if len(ends) <= back:
         return None
-    total = np.float32(0)
-    for end in ends[back:]:
-        total = total + ring.get(first + end - length, first + end, (FRAME,)).channels[FRAME].astype(
-            np.float32
-        )
+    spans = ((first + end - length, first + end) for end in ends[back:])
+    total = sum(ring.get(*span, (FRAME,)).channels[FRAME].astype(np.float32) for span in spans)
     return Cycle(np.asarray(total / np.float32(len(ends) - back)), int(labels.trigger[ends[back] - 1]))
 
 

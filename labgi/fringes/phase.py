@@ -16,7 +16,7 @@ from labgi.errors import LabgiError, translated
 from labgi.fringes.arrays import SMALLEST_PX, check_same_size, picture
 from labgi.fringes.geometry import Geometry
 from labgi_models.fringe.carrier import find_carrier, sideband, turning_back
-from labgi_models.fringe.phase_filter import NOISE_COHERENCE, coherence, filtered_phase
+from labgi_models.fringe.phase_filter import NOISE_COHERENCE, coherence, filtered_phase, trusted
 from labgi_models.fringe.steps import Radians, demodulated, measured_steps
 from labgi_models.fringe.unwrapping import Map, Mask, fitted_plane, unwrapped
 
@@ -43,7 +43,7 @@ class WrappedPhase:
 
         Fringes give no absolute order: `zero_at` is a (row, column) that is known not to have moved.
         """
-        usable = self.quality > max(NOISE_COHERENCE, 0.55 * float(np.quantile(self.quality[::4, ::4], 0.9)))
+        usable = trusted(torch.from_numpy(self.quality)).numpy()
         area = None if mask is None else picture(mask, "The mask") != 0
         if area is not None:
             check_same_size({"the phase": usable.shape, "the mask": area.shape})
@@ -55,7 +55,7 @@ class WrappedPhase:
             warnings.append(f"The area is in {parts} separate parts. Whole fringes between them are unknown.")
         if torn:
             warnings.append(
-                "Fringes end inside the area, at a crack, an edge or a noisy patch. The gap is left blank, and "
+                "Fringes end inside the area, at a crack, an edge or in noise. The gap is left blank, and "
                 "values across it may be off by whole fringes. Draw a mask that keeps to one side."
             )
         if remove_tilt or self.has_carrier:
@@ -135,7 +135,7 @@ def phase_from_steps(
             "The phase changes at random from grain to grain. Give reference frames from before the "
             "deformation, and check that the phase was stepped."
             if before is None
-            else "The speckle of the frames is unrelated to the reference's. Take a new reference, and load less."
+            else "The frames' speckle is unrelated to the reference's. Take a new reference, and load less."
         )
     return replace(result, steps_rad=tuple(used.tolist()), warnings=warnings)
 
@@ -166,8 +166,8 @@ def phase_from_carrier(
         phase, quality = filtered_phase(product / product.abs().mean())
     if turning.any():
         warning += " Where the fringes turn back or fade, the phase is left blank."
-    trusted = quality * (lit & ~turning)
-    return WrappedPhase(phase.cpu().numpy(), trusted.cpu().numpy(), (), reference is None, (warning,))
+    quality = quality * (lit & ~turning)
+    return WrappedPhase(phase.cpu().numpy(), quality.cpu().numpy(), (), reference is None, (warning,))
 
 
 def _filtered(field: Tensor) -> WrappedPhase:

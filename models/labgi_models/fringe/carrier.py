@@ -63,7 +63,7 @@ def sideband(image: Tensor, carrier: tuple[float, float]) -> Tensor:
 
 
 def turning_back(phase: Tensor, on_object: Tensor, quality: Tensor, carrier: tuple[float, float]) -> Tensor:
-    """Around where the phase stops rising along the carrier, and so loses its sign. Much of that is refused."""
+    """Around where the phase stops rising along the carrier, and so loses its sign. Much is refused."""
     slopes = torch.stack([wrap(phase.diff(dim=0))[:, 1:], wrap(phase.diff(dim=1))[1:]])
     down, across = gaussian_blur(F.pad(slopes, (1, 0, 1, 0), mode="replicate"), 2.0)
     frequency = math.hypot(*carrier)
@@ -72,8 +72,8 @@ def turning_back(phase: Tensor, on_object: Tensor, quality: Tensor, carrier: tup
     faded = on_object & (quality < NOISE_COHERENCE)  # fringes that run along the carrier leave the sideband
     if turning.sum() + 0.2 * faded.sum() > 0.02 * on_object.sum():
         raise ModelError(
-            "The fringes close, turn back or are lost in noise, and one image of closed fringes cannot tell a hill from a valley. "
-            f"{_CURE} If this is a wrapped phase map, open it as one (--wrapped)."
+            "The fringes close, turn back or are lost in noise, and one image of closed fringes cannot tell "
+            f"a hill from a valley. {_CURE} If this is a wrapped phase map, open it as one (--wrapped)."
         )
     reach = 2 * round(math.pi / frequency) + 1
     return torch.from_numpy(ndimage.maximum_filter(turning.cpu().numpy(), reach)).to(phase.device)

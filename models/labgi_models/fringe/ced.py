@@ -25,6 +25,8 @@ def ced(
     Diffusion is 1 along the fringes. Across them it falls to a half at `broad_frequency`, in rad/px.
     """
     images = images.clone()
+    if min(images.shape[-2:]) < 2:  # a line of pixels has no direction to follow
+        return images
     for _ in range(rounds):
         conductances = _conductances(images, tensor_px, broad_frequency)
         for _ in range(steps):

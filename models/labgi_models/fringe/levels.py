@@ -25,10 +25,8 @@ def levelled(image: Tensor) -> Tensor:
     lowest, top = sample.quantile(sample.new_tensor([0.001, 0.999]))
     # A pedestal beyond the signal's own mean is more than the networks saw in training.
     black = lowest if lowest < 0 else (2 * lowest - sample.mean()).clamp(min=0)
-    if top > lowest:  # hot pixels would otherwise set the level
-        image = (image - black).clamp_(0, 4 * float(top - black))
-    else:
-        image = image - image.min()
+    # Hot pixels are clipped, or they would set the level.
+    image = (image - black).clamp_(0, 4 * float(top - black)) if top > lowest else image - image.min()
     return image.div_(lit_level(image[None])[0])
 
 

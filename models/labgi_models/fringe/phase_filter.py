@@ -41,6 +41,11 @@ def coherence(field: Tensor, phase: Tensor) -> Tensor:
     ]
 
 
+def trusted(quality: Tensor) -> Tensor:
+    """Where the quality is above that of noise, and not far below the best in the image."""
+    return quality > max(NOISE_COHERENCE, 0.55 * float(quality[::4, ::4].quantile(0.9)))
+
+
 def filtered_phase(field: Tensor, peak_share: float = 0.03) -> tuple[Tensor, Tensor]:
     """The phase of a noisy (H, W) complex field, and its quality in 0..1.
 
@@ -49,22 +54,22 @@ def filtered_phase(field: Tensor, peak_share: float = 0.03) -> tuple[Tensor, Ten
     smooth = _filtered(field, 8.0, peak_share)
     phase = torch.atan2(smooth.imag.contiguous(), smooth.real.contiguous())
     quality = coherence(field, phase)
-    coherent = quality > NOISE_COHERENCE
-    faults = residues(phase).abs() * coherent
+    faults = residues(phase).abs() * (quality > NOISE_COHERENCE)
     if not faults.any():
         return phase, quality
     # The filter can follow coarse noise well enough to look coherent, but not without crowds of residues.
     density = (_spread(faults[None], 6.0) / CROWDED_RESIDUES).clamp(max=2)
     crowding = _spread(density, 14.0)[0] ** 4
+    worth_repair = trusted(quality)
     for sigma, share in _REPAIRS:
+        faults = residues(phase).abs() * worth_repair
         if not faults.any():
             break
         around = ndimage.maximum_filter(faults.cpu().numpy(), round(2.2 * sigma))
         near = _spread(torch.from_numpy(around)[None], 0.35 * sigma)[0]
         smooth = smooth.sgn()
-        smooth = torch.lerp(smooth, _filtered(smooth, sigma, share).sgn(), near.to(smooth))
+        smooth = torch.lerp(smooth, _filtered(smooth * quality, sigma, share).sgn(), near.to(smooth))
         phase = smooth.angle()
-        faults = residues(phase).abs() * coherent
     return phase, coherence(field, phase) / (1 + crowding)
 
 

@@ -25,7 +25,7 @@ class Unwrapped(NamedTuple):
 
 
 def unwrapped(wrapped: Map, usable: Mask) -> Unwrapped:
-    """Unwrap the larger connected parts of `usable`, each with its median within π of zero."""
+    """Unwrap the larger connected parts of `usable`, each with its rim within about π of zero."""
     phase, torn = _along_rows(wrapped), False
     has_jumps = (_jumps(phase) & usable).any()  # without them every path agrees, and this one is enough
     if has_jumps:
@@ -42,9 +42,18 @@ def unwrapped(wrapped: Map, usable: Mask) -> Unwrapped:
             inside, torn = inside & ~ndimage.binary_dilation(tears, iterations=3), True
     for part in parts:
         area = labels == part
-        phase[area] -= TURN * np.rint(np.median(phase[area][::7]) / TURN)
+        phase[area] -= TURN * np.rint(_rim_median(phase, area) / TURN)
     phase[~inside] = np.nan
     return Unwrapped(phase, len(parts), torn)
+
+
+def _rim_median(phase: Map, area: Mask) -> float:
+    """Parts are mostly held at their edges, so this is the likeliest zero."""
+    rims = []
+    for values, inside in ((phase, area), (phase.T, area.T)):
+        lines = np.flatnonzero(inside.any(1))
+        rims += [values[lines, inside.argmax(1)[lines]], values[lines, -1 - inside[:, ::-1].argmax(1)[lines]]]
+    return float(np.median(np.concatenate(rims)))
 
 
 def _along_rows(wrapped: Map) -> Map:

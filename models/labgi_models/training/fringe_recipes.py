@@ -44,7 +44,7 @@ def _validation(job: Job, sources: dict[str, Source], count: int) -> Callable[[n
     sets = {name: pairs(source, count, VALIDATION_SEED) for name, source in sources.items()}
 
     def validate(network: nn.Module) -> dict[str, float]:
-        scores = {}
+        scores: dict[str, float] = {}
         for name, examples in sets.items():
             with mixed_precision(job.device):
                 results = [network(_levelled(pair).noisy[None].to(job.device)) for pair in examples]
@@ -151,7 +151,7 @@ RECIPES = (
     Recipe(
         "fringe-unet", "fringe-unet", {}, _unet_lesson, 30_000,
         "Generated: the fringe paper's model, and simulated ESPI and plain interferograms with grains of 1 to "
-        "5 px, decorrelation, uneven beams, camera noise, apertures, cracks, and fields without fringes.",
+        "5 px, decorrelation, uneven beams, camera noise, apertures, cracks, and no fringes at all.",
         "Needs about 3 grains and 4.5 px to a fringe. Returns (1 − cos Δφ)/2, so it discards brightness and "
         "contrast. Fringes as broad as the beam cannot be told from it. Not for wrapped phase maps.",
         learning_rate=9e-4, decay=0.8,

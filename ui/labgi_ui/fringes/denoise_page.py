@@ -75,13 +75,13 @@ class DenoisePage(QWidget):
         self.files.currentIndexChanged.connect(self._file_changed)
         self.method.currentIndexChanged.connect(self.update_file)
         opener = button("Open…", "Open fringe images", lambda: self.open(choose_files(self, "Open fringes")))
-        compare = button(
+        self.compare = button(
             "Compare…", "Score against a clean picture in 0..1 or at full scale", self._choose_truth
         )
         column = QVBoxLayout(self)
         column.setContentsMargins(4, 4, 4, 0)
         column.addLayout(
-            row(opener, self.files, "Method", self.method, self.skeleton, compare, self.save_button)
+            row(opener, self.files, "Method", self.method, self.skeleton, self.compare, self.save_button)
         )
         column.addWidget(self.pair, stretch=1)
         column.addWidget(self.summary)
@@ -175,6 +175,7 @@ class DenoisePage(QWidget):
 
     def _file_changed(self) -> None:
         self._truth = None  # it belonged to the last picture
+        self.compare.setEnabled(self.path is not None)
         self.clear()
         self.update_file()
 

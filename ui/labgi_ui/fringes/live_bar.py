@@ -97,7 +97,8 @@ class LiveBar(QWidget):
             text = f"The steps were {gain:.1%} of those asked for."
             if "piezo" in source.rig.devices:
                 source.stepping = source.stepping.changed(volts_per_turn=stepping.volts_per_turn / gain)
-                text += f" volts_per_turn is now {source.stepping.volts_per_turn:.4g}; keep it in the rig's [stepping]."
+                volts = source.stepping.volts_per_turn
+                text += f" volts_per_turn is now {volts:.4g}; keep it in the rig's [stepping]."
                 self._renew_reference()
             self.context.inform(text)
 

@@ -50,7 +50,9 @@ class ImagePair(QSplitter):
         self.right.set_image(values, levels)
         self.overlay.setVisible(overlay is not None)
         if overlay is not None:
-            self.overlay.setImage(overlay.view(np.uint8), levels=(0, 1))
+            # Thickened, or one-pixel lines would vanish when a large image is shrunk to the view.
+            thick = ndimage.maximum_filter(overlay.view(np.uint8), 1 + max(overlay.shape) // 400)
+            self.overlay.setImage(thick, levels=(0, 1))
         if values.shape != self._shape:
             self._shape = rows, columns = values.shape
             self.place_line((0.05 * columns, rows / 2), (0.95 * columns, rows / 2))

@@ -106,9 +106,10 @@ class PhasePage(QWidget):
         )
 
     def open(self, paths: list[Path], wrapped: bool | None = None) -> None:
-        """Measure these frames, in the order of their names. A reference is chosen afterwards."""
+        """Measure these frames, in the order of their names."""
         if paths:
-            self.frames, self.reference = natsorted(paths), []
+            # A reference belongs to the frames that it was opened with.
+            self.frames, self.reference = natsorted(paths), [] if self.frames else self.reference
             self.form.take_from_rig({})
             if wrapped is not None or len(paths) > 1:
                 self.is_wrapped.setChecked(bool(wrapped))
@@ -120,6 +121,7 @@ class PhasePage(QWidget):
 
     def use_camera(self) -> None:
         self.frames, self.reference = [], []
+        self.is_wrapped.setChecked(False)
         self.context.tasks.cancel(self)
         self.context.tasks.cancel(self.outline)
         self.clear()
@@ -197,6 +199,9 @@ class PhasePage(QWidget):
             summary += f" Unreliable, in red: {self.result.unreliable.mean():.1%} of the image."
         if steps := self.result.wrapped.steps_rad:
             summary += " Steps " + ", ".join(f"{math.degrees(step):.0f}°" for step in steps) + "."
+        if self.frames:
+            against = f", against {self.reference[0].name}" if self.reference else ", with no reference"
+            summary += f" From {self.frames[0].name}{against}."
         self.summary.say(summary)
         self.warning.say(" ".join([*problems, *self.result.warnings]), "warning")
         self.save_button.setEnabled(True)
