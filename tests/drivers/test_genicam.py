@@ -203,3 +203,15 @@ def test_a_loss_that_leaves_no_jump_in_the_ids_is_raised(plug_in, opened, wires,
     with pytest.raises(error, match=message):
         shoot(camera, wires, 30)
     assert fake.borrowed == 0 and len(shoot(camera, wires, 5)) == 5
+
+
+def test_a_free_running_camera_is_tried_on_opening(plug_in, opened, monkeypatch):
+    fake = plug_in()
+    camera, info = opened(trigger="free")
+    assert info.first_id is None and info.rate_hz == 100  # its ids run on from one start to the next
+    camera.close()
+    fake.faults = dict.fromkeys(range(10_000), "dropped")
+    monkeypatch.setattr("labgi_drivers.genicam.camera.FIRST_FRAME_S", 0.01)
+    with pytest.raises(DeviceError, match="firewall"):
+        opened(trigger="free")
+    assert not fake.is_open

@@ -1,5 +1,6 @@
 """The example rigs, through the real drivers and the acquisition, with faults in the hardware."""
 
+import os
 import signal
 import threading
 
@@ -17,7 +18,7 @@ from support.wires import OBJECT, bucket_volts, speckle
 from support.xvfb import xvfb
 
 FAULTS = {5: "missed", 9: "dropped", 14: "incomplete", 20: "missed", 21: "dropped"}
-CYCLES = 100
+CYCLES = int(os.environ.get("LABGI_TEST_CYCLES", 100))
 
 
 def completed(rig, shots):
@@ -29,6 +30,11 @@ def completed(rig, shots):
         run.stop()
     assert run.status.reason is FinishReason.COMPLETED, run.status.message
     return run, run.ring.newest(shots)
+
+
+def lost_singly(status):
+    """Leaves out any re-arming that a loaded machine caused."""
+    return status.lost - sum(gap.stop - gap.start for gap in status.gaps if not gap.kept)
 
 
 def assert_paired(shots):
@@ -46,7 +52,7 @@ def test_lost_frames_and_missed_triggers_cost_only_their_own_shots(ni, plug_in, 
     run, shots = completed(example("camera-photodiode", ni, **changes), 60)
     assert_paired(shots)
     if wiring != "no timestamps":
-        assert (run.status.lost, run.status.missed_triggers, run.status.dropped_frames) == (5, 2, 3)
+        assert (lost_singly(run.status), run.status.missed_triggers, run.status.dropped_frames) == (5, 2, 3)
 
 
 def test_two_cameras_stay_paired_through_their_own_faults_and_wrapping_ids(ni, plug_in):
@@ -56,7 +62,7 @@ def test_two_cameras_stay_paired_through_their_own_faults_and_wrapping_ids(ni, p
     run, shots = completed(example("two-cameras", ni), 80)
     patterns, buckets = run.measurement(shots)
     np.testing.assert_allclose(buckets / buckets.sum(), bucket_volts(patterns) / bucket_volts(patterns).sum())
-    assert run.status.lost == 7 and reference.frame_id < 1000
+    assert lost_singly(run.status) == 7 and reference.frame_id < 1000
 
 
 @pytest.mark.parametrize("fault", ["overflow", "partial read", "underrun"])

@@ -115,9 +115,8 @@ class NiServer:
         self.wires.send(task.terminal or "/Dev1/PFI12", pulse)
 
     def _train(self, task, run):
-        start = time.perf_counter()
         for number in count():
-            due = start + number / task.rate_hz
+            due = run.began_s + number / task.rate_hz
             if run.stopped.wait(due - time.perf_counter()) or self.unplugged or self._closing.is_set():
                 return
             with self._lock:
@@ -196,7 +195,8 @@ class NiServer:
         if task.running:
             raise DaqFault(-200479)
         self._reserve(task)
-        task.running, task.samples, task.fault = SimpleNamespace(stopped=threading.Event()), [], None
+        run = SimpleNamespace(stopped=threading.Event(), began_s=time.perf_counter())
+        task.running, task.samples, task.fault = run, [], None
         if task.resource == "ao":
             return
         if task.trigger:
@@ -217,10 +217,7 @@ class NiServer:
         elif task.resource == "ai":
             self._sample(task, self.wires.new_pulse(time.perf_counter()), task.finite)
         elif task.rate_hz:
-            task.running.thread = threading.Thread(
-                target=self._train, args=(task, task.running), name="ni-server"
-            )
-            task.running.thread.start()
+            threading.Thread(target=self._train, args=(task, run), name="ni-server").start()
         else:
             self._emit(task, self.wires.new_pulse(time.perf_counter()))
 

@@ -19,7 +19,7 @@ from labgi_drivers.protocols import CameraInfo, Frames, Timing
 from labgi_drivers.release import release
 
 BUFFERED_S = 2.0
-BUFFERED_BYTES = 512e6
+BUFFERED_BYTES = 256e6
 BLOCK_BYTES = 8e6
 INCOMPLETE_IN_A_ROW = 20
 FIRST_FRAME_S = 5.0
@@ -167,7 +167,7 @@ class GenicamCamera:
         raw = np.frombuffer(buffer.raw_buffer, np.uint8, offset=told("image_offset", 0))
         try:
             # The shift also makes the copy that must exist before the buffer is queued again.
-            return unpack(raw, self._format, shape, told("padding_x", 0)) >> int(self._unused_bits)
+            return np.asarray(unpack(raw, self._format, shape, told("padding_x", 0)) >> self._unused_bits)
         except ValueError as error:
             raise DeviceError(f"{self._name} sent too few bytes for a frame. Try Mono8 or Mono16.") from error
 

@@ -37,11 +37,12 @@ class Nodes:
                 f"{self.camera} has no setting {name}. Take it out of the rig, or check its name."
             )
         is_float = isinstance(node, self._genapi.IFloat)
+        refusals = (TypeError, ValueError, OverflowError, *library_errors())
         try:
             if self.get(name) == value:  # some nodes are fixed at the right value, and cannot be written
                 return
             node.value = float(value) if is_float and isinstance(value, int) else value
-        except (TypeError, *library_errors()) as error:
+        except refusals as error:
             raise DeviceError(f"{self.camera} refuses {name} = {value!r}. {self._allowed(node)}") from error
         taken = self.get(name)
         if not is_float and taken not in (None, value):

@@ -124,14 +124,14 @@ def _harvester(producer: Path) -> Iterator[Any]:
 
 
 def _load(producer: Path) -> Any:
-    errors = library_errors()
+    errors = (OSError, *library_errors())
     from harvesters.core import Harvester
 
     harvester = Harvester()
     try:
         harvester.add_file(str(producer), check_existence=True, check_validity=True)
         harvester.update()
-    except (OSError, *errors) as error:
+    except errors as error:
         harvester.reset()
         raise DeviceError(
             f"The GenTL producer {producer} does not load ({error}). Reinstall its 64-bit version."

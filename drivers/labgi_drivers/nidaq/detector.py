@@ -220,4 +220,4 @@ class NiDetector:
         if not self._software:
             triggered.triggers.start_trigger.cfg_dig_edge_start_trig(source, edge)
             triggered.triggers.start_trigger.retriggerable = True
-        return rate_hz
+        return float(rate_hz)

@@ -90,12 +90,14 @@ class Host:
             raise DeviceError(
                 f"The SLM did not answer within {timeout_s:g} s. Check its cable and power, then start again."
             ) from error
-        except (OSError, EOFError, pickle.UnpicklingError) as error:
+        except (OSError, ValueError, EOFError, pickle.UnpicklingError) as error:
+            self._end()
             self._printed.seek(0)
             printed = self._printed.read().decode(errors="replace").strip()
             logging.getLogger(__name__).info("The SLM's process printed:\n%s", printed[-4000:])
-            last_words = printed.rpartition("\n")[2] or "Check the SLM's cable, then start again."
-            raise DeviceError(f"The display process ended. {last_words}") from error
+            explained = self._process.wait() == 1 and printed  # it died of an error that it could print
+            cause = printed.splitlines()[-1] if explained else "Check the SLM's cable, then start again."
+            raise DeviceError(f"The display process ended. {cause}") from error
         if isinstance(answer, DeviceError):
             raise answer
         return answer

@@ -55,7 +55,8 @@ class ScreenDisplay:
         window.setCursor(QCursor(Qt.CursorShape.BlankCursor))
         window.setScreen(screen)
         window.setGeometry(self._geometry)
-        window.showFullScreen()
+        window.setWindowStates(Qt.WindowState.WindowFullScreen)
+        window.setVisible(True)  # showFullScreen would also ask for the keyboard
         deadline = time.monotonic() + EXPOSE_LIMIT_S
         while not self._fills_screen() and time.monotonic() < deadline:
             time.sleep(0.005)
@@ -63,8 +64,8 @@ class ScreenDisplay:
     def present(self, frame: NDArray[np.uint8]) -> None:
         window = self._window
         # Grey becomes R = G = B, so it does not matter which colour the SLM reads.
-        window.image = QImage(frame.data, *frame.shape[::-1], frame.shape[1], QImage.Format.Format_Grayscale8)
-        self._frame = frame  # the image does not own its pixels
+        self._pixels, (rows, columns) = frame.tobytes(), frame.shape  # the image does not own its pixels
+        window.image = QImage(self._pixels, columns, rows, columns, QImage.Format.Format_Grayscale8)
         window.painted = False
         window.update()
         self._app.sendEvent(window, QEvent(QEvent.Type.UpdateRequest))  # now, not at Qt's next tick

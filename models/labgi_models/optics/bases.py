@@ -1,5 +1,6 @@
 """The Hadamard and Fourier bases as 8-bit patterns, where 0 stands for −1 and 255 for +1."""
 
+import math
 from functools import lru_cache
 from typing import Literal
 
@@ -20,11 +21,13 @@ def fourier_levels(index: NDArray[np.int64], shape: tuple[int, int]) -> NDArray[
     """The cosine and the sine of each frequency, lowest first. With inverses, that is four-step shifting."""
     u, v, sine = _fourier_order(shape)[:, index, None, None]
     # Integer phases and one table make a replayed pattern the same on every machine.
-    turn = 4 * shape[0] * shape[1]
+    turn = 4 * math.lcm(*shape)
     table = np.floor(128 + 127.5 * np.cos(np.arange(2 * turn) * (2 * np.pi / turn)) + 1e-9).astype(np.uint8)
-    down = (u * np.arange(shape[0])[:, None] * (4 * shape[1]) - sine * (turn // 4)) % turn
-    across = v * np.arange(shape[1]) * (4 * shape[0]) % turn
-    levels: NDArray[np.uint8] = table[down.astype(np.int32) + across.astype(np.int32)]
+    down = (u * np.arange(shape[0])[:, None] * (turn // shape[0]) - sine * (turn // 4)) % turn
+    across = v * np.arange(shape[1]) * (turn // shape[1]) % turn
+    levels: NDArray[np.uint8] = np.empty((len(index), *shape), np.uint8)
+    for pattern, rows, columns in zip(levels, down, across, strict=True):
+        table.take(rows + columns, out=pattern, mode="clip")
     return levels
 
 
