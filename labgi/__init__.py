@@ -4,27 +4,47 @@ The public names load on first use, so `import labgi` and `labgi --help` do not 
 """
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING
 
 from labgi.errors import LabgiError
 
 __version__ = "0.1.0"
 
 _HOMES = {
-    "reconstruct": "labgi.ghost.reconstruction",
-    "Reconstruction": "labgi.ghost.result",
-    "Rotation": "labgi_models.motion.kinds",
-    "Translation": "labgi_models.motion.kinds",
-    "denoise": "labgi.fringes.denoising",
-    "filter_phase": "labgi.fringes.phase",
-    "load_measurement": "labgi.files.measurement",
-    "open_session": "labgi.sessions.session",
+    "labgi.files.images": ("read_image",),
+    "labgi.files.measurement": ("load_measurement",),
+    "labgi.fringes.denoising": ("denoise", "skeleton"),
+    "labgi.fringes.geometry": ("Geometry",),
+    "labgi.fringes.phase": ("filter_phase", "phase_from_carrier", "phase_from_map", "phase_from_steps"),
+    "labgi.ghost.reconstruction": ("reconstruct",),
+    "labgi.ghost.result": ("Reconstruction",),
+    "labgi.sessions.session": ("open_session",),
+    "labgi_models.motion.kinds": ("Rotation", "Translation"),
 }
 
-__all__ = ["LabgiError"]
+__all__ = [
+    "Geometry", "LabgiError", "Reconstruction", "Rotation", "Translation", "denoise", "filter_phase",
+    "load_measurement", "open_session", "phase_from_carrier", "phase_from_map", "phase_from_steps",
+    "read_image", "reconstruct", "skeleton",
+]  # fmt: skip
 
+if TYPE_CHECKING:
+    from labgi.files.images import read_image
+    from labgi.files.measurement import load_measurement
+    from labgi.fringes.denoising import denoise, skeleton
+    from labgi.fringes.geometry import Geometry
+    from labgi.fringes.phase import filter_phase, phase_from_carrier, phase_from_map, phase_from_steps
+    from labgi.ghost.reconstruction import reconstruct
+    from labgi.ghost.result import Reconstruction
+    from labgi.sessions.session import open_session
+    from labgi_models.motion.kinds import Rotation, Translation
+else:
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    def __getattr__(name: str) -> object:
+        for home, names in _HOMES.items():
+            if name in names:
+                return getattr(import_module(home), name)
         raise AttributeError(f"module 'labgi' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -2,7 +2,6 @@
 
 import sys
 from importlib import import_module
-from importlib.util import find_spec
 
 import typer
 
@@ -17,20 +16,20 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for _name in COMMANDS:
-    if find_spec(f"labgi.cli.{_name}"):
-        app.command()(getattr(import_module(f"labgi.cli.{_name}"), _name))
+    app.command()(getattr(import_module(f"labgi.cli.{_name}"), _name))
 
 
-@app.callback()
-def _options() -> None:
-    pass
+@app.callback(invoke_without_command=True)
+def _window_by_default(context: typer.Context) -> None:
+    if context.invoked_subcommand is None:
+        import_module("labgi.cli.gui").gui()
 
 
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. An expected failure prints one message and exits with status 1."""
     try:
         with translated():
-            app((sys.argv[1:] if arguments is None else arguments) or ["gui"], prog_name="labgi")
+            app(arguments, prog_name="labgi")
     except LabgiError as error:
         print(f"labgi: {error}", file=sys.stderr)
         sys.exit(1)

@@ -35,9 +35,7 @@ class Problem:
         if not isinstance(subset, ShotSpace) or len(frame) > SUBSET:
             part = frame.spread(SUBSET)
             subset = ShotSpace(project(part, prior), part.buckets)
-        return cls.judged(
-            prior, system, Spectrum.of(subset.features * prior.variances.sqrt()), subset.buckets
-        )
+        return cls.judged(prior, system, Spectrum.of_gram(subset.gram(prior.variances)), subset.buckets)
 
     @classmethod
     def judged(cls, prior: Prior, system: System, spectrum: Spectrum, buckets: Tensor) -> Self:

@@ -8,10 +8,9 @@ from torch import Tensor
 from labgi_models.ghost.frames import GroupFrame
 from labgi_models.ghost.likelihood import Spectrum
 from labgi_models.ghost.priors import Prior, stationary_prior
-from labgi_models.ghost.systems import project
 
-# (shots, pixels): a faint image shows only in many shots, and there its coarse modes are enough.
-STAGES = ((256, 32**2), (4096, 22**2), (65536, 16**2))
+# (shots, modes): a faint image shows only in many shots, and there its coarse modes are enough.
+STAGES = ((256, 784), (4096, 400), (65536, 200))
 FEWEST_SHOTS = 12
 DECISIVE = 6.0
 CONTROLS = 48
@@ -25,11 +24,17 @@ class Verdict(NamedTuple):
     inverted: bool
 
 
-def coarse_features(frame: GroupFrame, pixels: int) -> Tensor:
-    """ΦK^½ (N, M) under the stationary prior. The first column is the image's mean."""
-    work = frame.within(pixels)
+def _coarse_modes(frame: GroupFrame, count: int) -> tuple[Tensor, Tensor]:
+    """The patterns' coarsest cosine modes (N, M), the first being their total; and the prior's amplitudes."""
+    work = frame.within(128**2)
     prior = stationary_prior(work.shape).to(frame.buckets.device)
-    return project(work, prior).mul_(prior.variances.sqrt())
+    return work.gather(lambda patterns: prior.analyse(patterns, count)), prior.variances[:count].sqrt()
+
+
+def coarse_features(frame: GroupFrame, count: int) -> Tensor:
+    """ΦK^½ (N, M) over the coarsest modes of the stationary prior."""
+    modes, amplitudes = _coarse_modes(frame, count)
+    return (modes - modes.mean(0)) * amplitudes
 
 
 def is_structured(frame: GroupFrame) -> bool:
@@ -37,7 +42,7 @@ def is_structured(frame: GroupFrame) -> bool:
     sample = frame.spread(48).within(128**2)
     pixels = sample.gather()
     prior = stationary_prior(sample.shape).to(pixels.device)
-    for values in (pixels.flatten(1)[:, :: max(1, sample.pixels // 251)], prior.analyse(pixels)[:, 1:252]):
+    for values in (pixels.flatten(1)[:, :: max(1, sample.pixels // 251)], prior.analyse(pixels, 252)[:, 1:]):
         power = (values - values.mean(0)).square()
         mean = power.mean(0)
         seen = mean > 1e-9 * mean.max() if mean.numel() else mean > 0
@@ -87,21 +92,17 @@ def _filtered(series: Tensor, taps: list[float]) -> Tensor:
 
 def judge(frame: GroupFrame, structured: bool) -> Verdict:
     """Look for an image in ever more shots: the newest, or the first of a basis, where its energy lies."""
-    for shots, pixels in STAGES if len(frame) >= FEWEST_SHOTS else ():
-        part = (frame[:shots] if structured else frame[-shots:]).within(pixels)
-        prior = stationary_prior(part.shape).to(part.buckets.device)
-        modes, buckets, amplitudes = (
-            part.gather(prior.analyse),
-            part.buckets[0].float(),
-            prior.variances.sqrt(),
-        )
+    for shots, count in STAGES if len(frame) >= FEWEST_SHOTS else ():
+        part = frame[:shots] if structured else frame[-shots:]
+        (modes, amplitudes), buckets = _coarse_modes(part, count), part.buckets[0].float()
         features, total = (modes - modes.mean(0)) * amplitudes, modes[:, :1]
         # The patterns' total moves the bucket whatever the object is, so it is no evidence.
-        found = _beats_controls(features, buckets, features[:, :1], DECISIVE)
+        rows = _with_controls(buckets, structured)
+        found = _beats_controls(features, rows, features[:, :1], DECISIVE)
         if found and not structured and _flickers(modes):
             # Uneven patterns can measure a flickering laser; divided by their totals, they cannot.
             steady = modes / total
-            found = _beats_controls((steady - steady.mean(0)) * amplitudes, buckets, None, DECISIVE / 2)
+            found = _beats_controls((steady - steady.mean(0)) * amplitudes, rows, None, DECISIVE / 2)
         if found:
             return Verdict(True, _mean_is_negative(features, buckets - buckets.mean()))
         if len(frame) <= shots:
@@ -109,12 +110,18 @@ def judge(frame: GroupFrame, structured: bool) -> Verdict:
     return Verdict(False, False)
 
 
-def _beats_controls(features: Tensor, buckets: Tensor, nuisance: Tensor | None, needed: float) -> bool:
-    # Real frames are correlated in time, so the controls shift the buckets instead of shuffling them,
-    # and reflect them at the ends, which keeps a drift smooth.
+def _with_controls(buckets: Tensor, structured: bool) -> Tensor:
+    """The buckets, then copies that no longer belong to their patterns."""
     count = len(buckets)
+    if structured:  # a shift would keep each pattern's bucket beside that of its inverse
+        keys = torch.rand(CONTROLS, count, generator=torch.Generator().manual_seed(0))
+        return torch.cat([buckets[None], buckets[keys.argsort(1)]])
+    # Real frames are correlated in time, so shift; and reflect at the ends, which keeps a drift smooth.
     shifts = torch.cat([torch.zeros(1), torch.linspace(0.15, 1.85, CONTROLS) * count]).long()
-    rows = torch.cat([buckets, buckets.flip(0)])[(torch.arange(count) + shifts[:, None]) % (2 * count)]
+    return torch.cat([buckets, buckets.flip(0)])[(torch.arange(count) + shifts[:, None]) % (2 * count)]
+
+
+def _beats_controls(features: Tensor, rows: Tensor, nuisance: Tensor | None, needed: float) -> bool:
     odds = image_odds(features, rows, nuisance)
     # Pairs of inverse patterns lift the controls and the data alike, so a high bar is not doubled.
     bar = torch.minimum(2 * odds[1:].quantile(0.85), odds[1:].quantile(0.95) + needed).clamp_min(0)
@@ -140,8 +147,10 @@ def _mean_is_negative(features: Tensor, buckets: Tensor) -> bool:
 
 def prior_fits(frame: GroupFrame, stored: Prior) -> bool:
     """False where the stationary prior explains the buckets decisively better than a stored one."""
-    part = frame.spread(128).on_grid(stored.shape)
-    stored, buckets = stored.to(part.buckets.device), (part.buckets - part.buckets.mean()).float()
-    rivals = (project(part, stored) * stored.variances.sqrt(), coarse_features(part, STAGES[0][1]))
-    ours, general = (float(Spectrum.of(features).log_bayes_factors(buckets).max()) for features in rivals)
-    return ours > general - DECISIVE
+    assert stored.rotation is not None
+    part, count = frame.spread(128).on_grid(stored.shape), len(stored.rotation)
+    buckets, general = (part.buckets - part.buckets.mean()).float(), coarse_features(part, count)
+    unscaled = general / stationary_prior(stored.shape).variances[:count].sqrt().to(general.device)
+    rivals = (unscaled @ stored.rotation * stored.variances[:count].sqrt(), general)
+    ours, theirs = (float(Spectrum.of(features).log_bayes_factors(buckets).max()) for features in rivals)
+    return ours > theirs - DECISIVE

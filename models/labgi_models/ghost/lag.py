@@ -33,10 +33,10 @@ def _partners(triggers: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _block_lag(
-    frame: GroupFrame, triggers: Tensor, block: slice, pixels: int, held: int, structured: bool
+    frame: GroupFrame, triggers: Tensor, block: slice, modes: int, held: int, structured: bool
 ) -> int | None:
     """The lag of some shots: `held` unless another is decisively better, or None if no lag shows an image."""
-    features, here, buckets = coarse_features(frame[block], pixels), triggers[block], frame.buckets[0]
+    features, here, buckets = coarse_features(frame[block], modes), triggers[block], frame.buckets[0]
     lags = sorted(range(-MAX_LAG, MAX_LAG + 1), key=lambda lag: abs(lag - held))
     if not structured:
         # Shifting the buckets screens every lag with one factorisation.
@@ -63,14 +63,14 @@ def _block_lag(
 
 def find_lags(frame: GroupFrame, triggers: Tensor, held: int, structured: bool) -> list[Stretch]:
     """One stretch, or two if the lag changes during the run; the shots around a change are in neither."""
-    count, (size, pixels) = len(frame), STAGES[0]
+    count, (size, modes) = len(frame), STAGES[0]
     if count < 2 * FEWEST_SHOTS:
         return [Stretch(0, count, held)]
     if not structured and count >= 192:
         size = min(size, count // 2)
 
         def lag_from(start: int, expected: int) -> int | None:
-            return _block_lag(frame, triggers, slice(start, start + size), pixels, expected, False)
+            return _block_lag(frame, triggers, slice(start, start + size), modes, expected, False)
 
         last = lag_from(count - size, held)
         first = lag_from(0, held if last is None else last)
@@ -82,8 +82,8 @@ def find_lags(frame: GroupFrame, triggers: Tensor, held: int, structured: bool) 
             return [Stretch(0, early + size // 4, first), Stretch(late + size * 3 // 4, count, last)]
         if (known := first if last is None else last) is not None:
             return [Stretch(0, count, known)]
-    for size, pixels in STAGES[:1] if structured else STAGES:
-        lag = _block_lag(frame, triggers, slice(0, size), pixels, held, structured)
+    for size, modes in STAGES[:1] if structured else STAGES:
+        lag = _block_lag(frame, triggers, slice(0, size), modes, held, structured)
         if lag is not None or count <= size:
             break
     return [Stretch(0, count, held if lag is None else lag)]

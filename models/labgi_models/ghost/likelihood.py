@@ -23,12 +23,20 @@ class Spectrum:
         """From ΦK^½ (N, M)."""
         count, modes = scaled.shape
         if count <= modes:
-            values, vectors = torch.linalg.eigh(scaled @ scaled.T)
-        else:
-            values, turn = torch.linalg.eigh(scaled.T @ scaled)
-            kept = values > 1e-6 * values[-1]
-            vectors = scaled @ (turn * torch.where(kept, values.rsqrt(), 0))
-        values = values.double().clamp_min(0)
+            return cls.of_gram(scaled @ scaled.T, projected_out)
+        values, turn = torch.linalg.eigh(scaled.T @ scaled)
+        vectors = scaled @ (turn * torch.where(values > 1e-6 * values[-1], values.rsqrt(), 0))
+        return cls._scaled(values, vectors, projected_out)
+
+    @classmethod
+    def of_gram(cls, gram: Tensor, projected_out: int = 1) -> Self:
+        """From ΦKΦᵀ (N, N)."""
+        values, vectors = torch.linalg.eigh(gram)
+        return cls._scaled(values, vectors, projected_out)
+
+    @classmethod
+    def _scaled(cls, values: Tensor, vectors: Tensor, projected_out: int) -> Self:
+        values, count = values.double().clamp_min(0), len(vectors)
         return cls(vectors, values * count / values.sum().clamp_min(1e-300), count - projected_out)
 
     def log_bayes_factors(self, buckets: Tensor) -> Tensor:

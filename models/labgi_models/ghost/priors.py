@@ -35,9 +35,14 @@ class Prior:
         """The shape of the images."""
         return len(self.rows), len(self.columns)
 
-    def analyse(self, images: Tensor) -> Tensor:
-        """Images (B, H, W) to coefficients (B, M)."""
-        modes = (self.rows @ (images @ self.columns.T)).flatten(1).index_select(1, self.order)
+    def analyse(self, images: Tensor, count: int | None = None) -> Tensor:
+        """Images (B, H, W) to coefficients (B, M); the first `count` alone cost much less."""
+        rows, columns, order = self.rows, self.columns, self.order
+        if count:
+            row, column = order[:count] // len(columns), order[:count] % len(columns)
+            rows, columns = rows[: int(row.max()) + 1], columns[: int(column.max()) + 1]
+            order = row * len(columns) + column
+        modes = (rows @ (images @ columns.T)).flatten(1).index_select(1, order)
         return modes if self.rotation is None else _turn(modes, self.rotation)
 
     def synthesise(self, modes: Tensor) -> Tensor:

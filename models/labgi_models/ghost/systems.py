@@ -98,11 +98,18 @@ class ShotSpace:
     def __init__(self, features: Tensor, buckets: Tensor) -> None:
         self.features, self.buckets, self.count = features, _centred(buckets), len(features)
         self.power = features.square().mean(0)
+        self._grams: dict[float, Tensor] = {}
 
-    def gram(self, variances: Tensor, band: slice = slice(None)) -> Tensor:
-        """ΦKΦᵀ, over one band of modes."""
+    def _band_gram(self, variances: Tensor, band: slice) -> Tensor:
         scaled = self.features[:, band] * variances[band].sqrt()
         return scaled @ scaled.T
+
+    def gram(self, variances: Tensor) -> Tensor:
+        """ΦKΦᵀ, which is kept: it costs more than all that follows, and does not depend on the buckets."""
+        key = float(variances.double().sum())
+        if key not in self._grams:
+            self._grams[key] = self._band_gram(variances, slice(None))
+        return self._grams[key]
 
     def step(self, variances: Tensor, noise: float) -> Step:
         factor = factorise(self.gram(variances), noise)
@@ -115,7 +122,7 @@ class ShotSpace:
         return _solve(factorise(self.gram(variances), noise), self.buckets)
 
     def fitter(self, variances: Tensor, bands: tuple[slice, ...]) -> Callable[[Tensor, float], Fit]:
-        grams = torch.stack([self.gram(variances, band).flatten() for band in bands])
+        grams = torch.stack([self._band_gram(variances, band).flatten() for band in bands])
 
         def fit(gains: Tensor, noise: float) -> Fit:
             factor = factorise((gains.float() @ grams).view(self.count, -1), noise)

@@ -17,7 +17,10 @@ HELD_OUT_SHOTS = 480
 
 @dataclass(frozen=True, slots=True)
 class Trust:
-    """How far the data support an image. A figure is NaN where there are too few shots for it."""
+    """How far the data support an image.
+
+    The first three are NaN under 24 shots, and for a basis, where no shot says anything about another.
+    """
 
     contrast_to_noise: float  # of the DGI image: bright less dark, over the noise in one pixel
     split_half: float  # the correlation between the DGI images of two halves of the shots
@@ -29,13 +32,13 @@ class Trust:
 def assess(frame: GroupFrame, structured: bool, prior_fits: bool) -> Trust:
     """The figures of the newest `MAX_SHOTS` shots; `independent_shots` is scaled to the whole frame."""
     part, nan = frame[-MAX_SHOTS:], float("nan")
-    if len(part) < 24:
+    if structured or len(part) < 24:
         return Trust(nan, nan, nan, len(frame), prior_fits)
     # Runs of shots go to one half, since neighbours share their speckle.
     second = torch.arange(len(part)) * 12 // len(part) % 2 == 1
     halves = torch.cat([correlate(part[half], "dgi") for half in (~second, second)])
     split_half = float(torch.corrcoef(halves.flatten(1))[0, 1])
-    independent = len(frame) * (1 if structured else _independent_share(part))
+    independent = len(frame) * _independent_share(part)
     return Trust(
         _contrast_to_noise(halves), split_half, _held_out(part[-HELD_OUT_SHOTS:]), independent, prior_fits
     )

@@ -33,7 +33,7 @@ def polish(frame: GroupFrame, shots_of: Callable[[Tensor], Tensor], motion: Moti
     kept = int((fineness < 40).sum())
 
     def solve(support: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
-        features = prior.analyse(patterns * support)[:, :kept] * amplitudes[:kept]
+        features = prior.analyse(patterns * support, kept) * amplitudes[:kept]
         spectrum = Spectrum.of(features)
         ratio = max(float(spectrum.noise_ratio(buckets)), 3e-4)
         modes = spectrum.solve(buckets, ratio) @ features * (len(features) / features.square().sum())

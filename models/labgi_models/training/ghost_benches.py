@@ -30,7 +30,7 @@ class Conditions:
 
 
 class _Bench(ShotSpace):
-    """One set of patterns, which keeps its Gram matrices from batch to batch."""
+    """One set of patterns, for batch after batch of buckets."""
 
     def __init__(self, patterns: Tensor, prior: Prior) -> None:
         self.prior = prior
@@ -40,13 +40,6 @@ class _Bench(ShotSpace):
         self._subset = frame.spread(SUBSET).numbers
         features = self.features[self._subset]
         self._spectrum = Spectrum.of((features - features.mean(0)) * prior.variances.sqrt())
-        self._grams: dict[float, Tensor] = {}
-
-    def gram(self, variances: Tensor, band: slice = slice(None)) -> Tensor:
-        key = float(variances[band].sum())
-        if key not in self._grams:
-            self._grams[key] = super().gram(variances, band)
-        return self._grams[key]
 
     def problem(self, buckets: Tensor) -> Problem:
         """The problem of these buckets. It holds until the next call."""
