@@ -98,10 +98,10 @@ class Calibration:
             return frames
         if self.dark.shape != frames.shape[-2:]:
             raise LabgiError("The dark frame was taken with another camera region. Take it again.")
-        frames = np.subtract(frames, self.dark, dtype=np.float32)
+        light: NDArray[np.float32] = np.subtract(frames, self.dark, dtype=np.float32)
         if self.hot is not None:
-            frames[..., self.hot] = frames[..., self._neighbours[0], self._neighbours[1]]
-        return frames
+            light[..., self.hot] = light[..., self._neighbours[0], self._neighbours[1]]
+        return light
 
     def cropped(self, images: NDArray[Any]) -> NDArray[Any]:
         """The region of images (..., H, W), averaged over bins. Rows and columns left over are dropped."""
@@ -115,8 +115,8 @@ class Calibration:
                 f"Binning by {step} leaves nothing of the region. Lower it, or widen the region."
             )
         # Strided sums are several times faster than a mean over two inner axes.
-        lines = sum(images[..., k:rows:step, :columns].astype(np.float32) for k in range(step))
-        return np.asarray(sum(np.asarray(lines)[..., k::step] for k in range(step))) / np.float32(step**2)
+        lines: Any = sum(images[..., k:rows:step, :columns].astype(np.float32) for k in range(step))
+        return np.asarray(sum(lines[..., k::step] for k in range(step)) / np.float32(step**2))
 
     def to_record(self) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
         """JSON values and arrays, by name, for a session."""
@@ -127,7 +127,7 @@ class Calibration:
 
     @classmethod
     def from_record(cls, values: Mapping[str, Any], arrays: Mapping[str, NDArray[Any]]) -> "Calibration":
-        types = {each.name: each.type for each in fields(cls)}
+        types: dict[str, Any] = {each.name: each.type for each in fields(cls)}
         parts: dict[str, Any] = {
             name: TypeAdapter(types[name]).validate_python(value)
             for name, value in values.items()

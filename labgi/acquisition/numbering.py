@@ -74,8 +74,9 @@ class FrameNumbering:
         doubtful = (np.abs(periods - fired) > _JITTER) | (fired < exposed) | (fired * _CLOCK_ERROR > _JITTER)
         if doubtful.any():
             raise DataLostError(
-                f"Frames of {self._info.name} came {periods[doubtful][0] / rate * 1e3:.3f} ms apart, which does "
-                f"not fit their ids and triggers at {rate:g} Hz. Check rate_hz, and the trigger line for noise."
+                f"Frames of {self._info.name} came {periods[doubtful][0] / rate * 1e3:.3f} ms apart, "
+                f"which does not fit their ids and triggers at {rate:g} Hz. "
+                "Check rate_hz, and the trigger line for noise."
             )
         self._time_s = float(times_s[-1])
         return fired

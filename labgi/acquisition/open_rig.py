@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any, TypeVar, cast
 
@@ -29,6 +29,7 @@ from labgi_drivers.protocols import (
 )
 
 Records = Frames | Readings
+T = TypeVar("T")
 InfoT = TypeVar("InfoT", bound=DeviceInfo)
 FRAME_CHANNELS = {"camera": shots.FRAME, "object_camera": shots.OBJECT_FRAME}
 _SENSORS = ("camera", "object_camera", "bucket")  # each before those that may follow its exposure output
@@ -126,7 +127,8 @@ class OpenRig:
             software = [role for role, info in sensors.items() if info.trigger == "software"]
             self._on_each(software, lambda sensor, _: sensor.trigger(), 0.0)
             free = any(info.trigger == "free" for info in sensors.values())
-            records = self._on_each(sensors, _fresh if free else _next, self._patience_s())
+            take: Callable[[Any, float], Records] = _fresh if free else _next
+            records = self._on_each(sensors, take, self.patience_s)
             if wrong := [role for role, block in records.items() if len(block) != 1]:
                 raise ShotLostError(f"{sensors[wrong[0]].name} ([{wrong[0]}]) does not answer its trigger.")
         except DataLostError:
@@ -136,11 +138,13 @@ class OpenRig:
             raise
         return records
 
-    def _on_each(self, roles: Any, job: Any, wait_s: float) -> dict[str, Any]:
+    def _on_each(self, roles: Iterable[str], job: Callable[[Any, float], T], wait_s: float) -> dict[str, T]:
         futures = {role: self.threads[role].submit(lambda sensor: job(sensor, wait_s)) for role in roles}
         return {role: self.threads[role].result(each, 3 * wait_s) for role, each in futures.items()}
 
-    def _patience_s(self) -> float:
+    @property
+    def patience_s(self) -> float:
+        """The time after a trigger by which every record should have arrived."""
         cameras = [info for info in self.sensors.values() if isinstance(info, CameraInfo)]
         readout_s = max((1 / (c.rate_hz or c.max_rate_hz or self.timing.rate_hz) for c in cameras), default=0)
         return self.timing.exposure_us / 1e6 + readout_s + _DELIVERY_S

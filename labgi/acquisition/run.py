@@ -22,7 +22,7 @@ from labgi.acquisition.wiring import Master, check_roles
 from labgi.errors import LabgiError, translated
 from labgi.rig import Rig
 from labgi.simulator.devices import SimulatedDevice
-from labgi_drivers.protocols import CameraInfo, DetectorInfo, Device
+from labgi_drivers.protocols import CameraInfo, DetectorInfo, Device, ModulatorInfo
 
 if TYPE_CHECKING:
     from labgi.simulator.bench import Bench
@@ -32,7 +32,7 @@ _RING_SHOTS = (8, 2**18)  # fewest and most
 
 
 class Acquisition:
-    """The `Source` of a real or simulated rig. `devices` adds or replaces devices, by the name of their table.
+    """The `Source` of a real or simulated rig. `devices` adds or replaces devices, by their table.
 
     `calibration`, `stepping` and the settings of `bench`, the simulator, can be replaced during a run.
     """
@@ -202,6 +202,9 @@ def _describe(
 ) -> SourceInfo:
     tables = rig.tables()
     cameras = [role for role in FRAME_CHANNELS if role in devices.infos]
+    read_back = {role: {"name": info.name, **info.settings} for role, info in devices.infos.items()}
+    if "slm" in read_back:
+        read_back["slm"]["settle_ms"] = devices.info("slm", ModulatorInfo).settle_ms
     detector = devices.info("bucket", DetectorInfo) if BUCKET in channels else None
     return SourceInfo(
         name=rig.name,
@@ -217,7 +220,7 @@ def _describe(
         settings={
             "rig": tables,
             "master": devices.master.value,
-            "devices": {role: {"name": info.name, **info.settings} for role, info in devices.infos.items()},
+            "devices": read_back,
         },
         started_unix_s=started_unix_s,
     )

@@ -1,4 +1,4 @@
-"""Acquisition one shot at a time: show a pattern or move the piezo, settle, fire, and collect every record."""
+"""Acquisition one shot at a time: show a pattern or move the piezo, settle, fire, and collect."""
 
 import math
 import queue

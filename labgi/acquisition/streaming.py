@@ -1,4 +1,4 @@
-"""Acquisition from a steady train of triggers. Each sensor streams on its own thread, and pairing joins them."""
+"""Acquisition from a steady train of triggers: each sensor streams on its own thread."""
 
 import threading
 import time
@@ -20,7 +20,6 @@ from labgi_drivers.protocols import CameraInfo, Clock, Frames, Sensor
 
 _TICK_S = 0.005  # pairing works on blocks, so its cost does not grow with the rate
 _READ_S = 0.05
-_QUIET_S = 0.15  # after which nothing more is on its way from a device
 _FRUITLESS_TRAINS = 5  # in a row, before the run is given up
 
 
@@ -102,7 +101,7 @@ class _Train:
             self._confirm_counts()
 
     def end(self) -> None:
-        """Stop the pulses and the reading. Closing comes next if a device has failed, so nothing is raised."""
+        """Stop the pulses and the reading. A device may just have failed, so nothing is waited for."""
         if self._rig.master is Master.CLOCK:
             self._rig.threads["clock"].submit(lambda clock: clock.stop())
         self._done.set()
@@ -130,11 +129,12 @@ class _Train:
         """Devices armed one after another under a running clock would count from different triggers."""
         halt = self._progress.halt
         if sum(info.trigger == "clock" for info in self._sensors.values()) > 1:
-            halt.wait(_QUIET_S + 1 / self._rate_hz)
+            halt.wait(self._rig.patience_s + 1 / self._rate_hz)
             if any(self._arrived.values()):
                 raise DeviceError(
-                    "The external clock was already running, so the devices began at different triggers. Start "
-                    'it after the run, or let the camera\'s exposure output clock the bucket (trigger = "camera").'
+                    "The external clock was already running, so the devices began at different triggers. "
+                    "Start it after the run, or let the camera's exposure output clock the bucket "
+                    '(trigger = "camera").'
                 )
         deadline = time.perf_counter() + self._rig.limits.start_timeout_s
         while not any(self._arrived.values()) and not halt.wait(_TICK_S):
@@ -201,12 +201,12 @@ class _Train:
     def _confirm_counts(self) -> None:
         """Once the pulses have stopped, every sensor must have reached the same trigger."""
         self._rig.threads["clock"].call(lambda clock: clock.stop())
-        deadline = time.perf_counter() + self._rig.limits.timeout_s
+        deadline = time.perf_counter() + self._rig.limits.timeout_s + self._rig.patience_s
         self._silent_s = dict.fromkeys(self._sensors, 0.0)
         while time.perf_counter() < deadline:
             self._tick()
             agreed = len(set(self._counted.values())) <= 1
-            if min(self._silent_s.values()) > (2 * _TICK_S if agreed else _QUIET_S):
+            if min(self._silent_s.values()) > (2 * _TICK_S if agreed else self._rig.patience_s):
                 break
         if len(set(self._counted.values())) > 1:
             counts = ", ".join(f"[{role}] {count + 1}" for role, count in self._counted.items())

@@ -42,6 +42,7 @@ def choose_master(sensors: Mapping[str, SensorInfo], roles: Collection[str], tim
         raise LabgiError(f'[{lead}] has trigger = "camera", but no camera to follow. Choose another trigger.')
     if "free" in triggers.values():
         _check_free(triggers, lead, stepped)
+        _refuse_blind(_blind_cameras(sensors, lead))
         return Master.SEQUENCER if stepped else Master.FREE
     if stepped and "clock" in triggers.values() and "clock" not in roles:
         raise LabgiError(
@@ -51,14 +52,19 @@ def choose_master(sensors: Mapping[str, SensorInfo], roles: Collection[str], tim
     if stepped:
         return Master.SEQUENCER
     _check_rate(sensors, timing)
-    if blind := _blind_cameras(sensors, lead):
-        if "clock" in roles:
-            return Master.SEQUENCER
+    blind = _blind_cameras(sensors, lead)
+    if "clock" in roles:
+        return Master.SEQUENCER if blind else Master.CLOCK
+    _refuse_blind(blind)
+    return Master.EXTERNAL
+
+
+def _refuse_blind(cameras: list[str]) -> None:
+    if cameras:
         raise LabgiError(
-            f"{blind[0]} gives no timestamps, so a trigger that it missed would mispair every later shot. "
-            'Let its exposure output clock the bucket (trigger = "camera"), or add a [clock].'
+            f"{cameras[0]} gives no timestamps, so a trigger that it missed would mispair every later shot. "
+            'Trigger it from a [clock], or let its exposure output clock a [bucket] (trigger = "camera").'
         )
-    return Master.CLOCK if "clock" in roles else Master.EXTERNAL
 
 
 def _check_free(triggers: Mapping[str, str], lead: str, stepped: bool) -> None:
@@ -91,7 +97,7 @@ def _check_rate(sensors: Mapping[str, SensorInfo], timing: Timing) -> None:
 
 def _blind_cameras(sensors: Mapping[str, SensorInfo], lead: str) -> list[str]:
     """The cameras whose missed triggers would shift the pairing unseen."""
-    followed = all(info.trigger == "camera" for role, info in sensors.items() if role != lead)
+    followed = all(role == "bucket" and sensors[role].trigger == "camera" for role in sensors if role != lead)
     return [
         info.name
         for role, info in sensors.items()

@@ -31,6 +31,7 @@ class Procedure:
     applies: Callable[[SourceInfo], bool]
     measure: Callable[[Source], Parts]
     parts: tuple[str, ...]  # the fields that it sets
+    depends_on: tuple[str, ...]  # the rig's tables, and the timing, for which it holds
     describe: Callable[[Calibration, SourceInfo], str]  # empty until it has been done
 
 
@@ -47,15 +48,6 @@ def calibrate(source: Source, name: str) -> Calibration:
     return source.calibration
 
 
-def forget(source: Source, name: str) -> None:
-    calibration = source.calibration
-    parts = {part: getattr(Calibration(), part) for part in PROCEDURES[name].parts}
-    if name == "arms" and calibration.registration is not None:
-        parts["region"] = None  # it was drawn on the registered frame
-    measured = {key: when for key, when in calibration.measured.items() if key != name}
-    source.calibration = replace(calibration, **parts, measured=measured)
-
-
 def _fresh_shots(source: Source, fewest: int, most: int) -> Shots:
     """Shots that were taken after this call."""
     count = max(fewest, shots_within(source.info, most, _MEMORY_BYTES))
@@ -70,7 +62,8 @@ def _fresh_shots(source: Source, fewest: int, most: int) -> Shots:
 
 
 def _darks(source: Source) -> Parts:
-    shots, parts = _fresh_shots(source, 8, 64), {}
+    shots = _fresh_shots(source, 8, 64)
+    parts: dict[str, Any] = {}
     for channel, bit_depth in source.info.bit_depths.items():
         frames = shots.channels[channel]
         if not light.camera_level(frames, bit_depth).dark:
@@ -115,6 +108,8 @@ def _monitor_offset(source: Source, reading: float) -> float:
 
 
 def _lag(source: Source) -> Parts:
+    if source.sequence is not None:
+        return {"lag": slm_response.lag(source)}
     link = find_link(source, _fresh_shots(source, FEWEST_SHOTS, 512))
     if link is None or not link.has_signal:
         raise LabgiError("The buckets answer the patterns at no lag within 8 shots. Align the bench first.")
@@ -143,7 +138,8 @@ def _describe_arms(calibration: Calibration, _: SourceInfo) -> str:
     if (found := calibration.registration) is None:
         return ""
     rows, columns = found.shift
-    return f"{'mirrored, ' * found.mirrored}×{found.scale:.3f}, {found.degrees:z.1f}°, ({rows:z.1f}, {columns:z.1f}) px"
+    mirror = "mirrored, " if found.mirrored else ""
+    return f"{mirror}×{found.scale:.3f}, {found.degrees:z.1f}°, ({rows:z.1f}, {columns:z.1f}) px"
 
 
 def _amplitude_slm(info: SourceInfo) -> bool:
@@ -157,6 +153,7 @@ PROCEDURES = {
         lambda info: info.kind == "ghost" and bool(info.bit_depths),
         _darks,
         ("dark", "hot", "object_dark"),
+        ("camera", "object_camera", "exposure_us"),
         _describe_darks,
     ),
     "offset": Procedure(
@@ -165,6 +162,7 @@ PROCEDURES = {
         lambda info: BUCKET in info.channels,
         _offset,
         ("bucket_offset", "monitor_offset"),
+        ("bucket", "exposure_us"),
         lambda done, info: (
             "" if done.bucket_offset is None else f"{done.bucket_offset:.4g} {info.bucket_unit}"
         ),
@@ -175,6 +173,7 @@ PROCEDURES = {
         lambda info: info.kind == "ghost",
         _lag,
         ("lag",),
+        ("camera", "object_camera", "bucket", "clock", "rate_hz"),
         lambda done, _: "" if done.lag is None else f"{done.lag} shots",
     ),
     "arms": Procedure(
@@ -183,6 +182,7 @@ PROCEDURES = {
         lambda info: len(info.bit_depths) == 2,
         _arms,
         ("registration",),
+        ("camera", "object_camera"),
         _describe_arms,
     ),
     "settle": Procedure(
@@ -191,6 +191,7 @@ PROCEDURES = {
         lambda info: info.patterns is not None,
         lambda source: {"settle_ms": slm_response.settle_time_ms(source)},
         ("settle_ms",),
+        ("slm",),
         lambda done, _: "" if done.settle_ms is None else f"{done.settle_ms:.3g} ms",
     ),
     "grey": Procedure(
@@ -199,6 +200,7 @@ PROCEDURES = {
         _amplitude_slm,
         lambda source: {"grey_table": slm_response.grey_table(source)},
         ("grey_table",),
+        ("slm",),
         lambda done, _: (
             ""
             if done.grey_table is None

@@ -2,7 +2,7 @@
 
 from labgi.acquisition.source import Source
 from labgi.diagnostics.faults import Finding, name_faults
-from labgi.diagnostics.link import Link, find_link
+from labgi.diagnostics.link import Link, find_link, telling_shots
 from labgi.diagnostics.survey import shots_within, survey
 
 _LINK_SHOTS = 256
@@ -14,4 +14,4 @@ def diagnose(source: Source) -> list[Finding]:
 
 
 def newest_link(source: Source) -> Link | None:
-    return find_link(source, source.ring.newest(shots_within(source.info, _LINK_SHOTS)))
+    return find_link(source, telling_shots(source, shots_within(source.info, _LINK_SHOTS)))

@@ -65,7 +65,8 @@ def _blocked(survey: Survey) -> Iterator[Finding]:
     bucket = levels.get(BUCKET) or levels.get(OBJECT_FRAME)
     reference_dark = FRAME in levels and levels[FRAME].dark
     # A faint bucket that still answers the patterns is no fault.
-    unanswered = survey.link is not None and not survey.link.has_signal
+    link = survey.link
+    unanswered = link is not None and (not link.has_signal or survey.brightness < link.brightness / 4)
     bucket_dark = bucket is not None and bucket.dark and (unanswered or reference_dark)
     if reference_dark and (bucket_dark or bucket is None):
         yield Finding(Fault.BLOCKED, "No light arrives. Check the laser and its shutter.")
@@ -125,6 +126,8 @@ def _timing(survey: Survey) -> Iterator[Finding]:
         state = (
             f"{abs(link.lag)} shot{'s' * (abs(link.lag) != 1)} {side}" if link.lag else "no longer lagging"
         )
+        if survey.info.patterns and survey.info.patterns["kind"] in ("hadamard", "fourier"):
+            state = "out of step with its patterns"  # a basis shows that there is a lag, but not how long
         advice = "Check the trigger's edge and the detector's bandwidth, or calibrate the lag."
         yield Finding(Fault.LAG, f"The bucket is {state}. {advice}")
     if survey.carry_over > MOST_CARRIED:

@@ -70,8 +70,8 @@ GAUGES = (
         "Grain",
         "{:.1f} px",
         "2 to 4 px",
-        "The FWHM of the speckle's autocovariance, which sets the resolution. A smaller spot on the diffuser, "
-        "or a longer way to the camera, makes it larger.",
+        "The FWHM of the speckle's autocovariance, which sets the resolution. A smaller spot on the "
+        "diffuser, or a longer way to the camera, makes it larger.",
         "grain_px",
         (faults.SMALLEST_GRAIN_PX, 4.5),
     ),

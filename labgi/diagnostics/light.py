@@ -58,7 +58,7 @@ def bucket_level(
 
 
 def drift(blocks: NDArray[np.float64]) -> float:
-    """The relative RMS change of the power between short runs of shots (runs, shots), less what chance gives."""
+    """The relative RMS change of the power between short runs (runs, shots), less what chance gives."""
     means = blocks.mean(1)
     if len(blocks) < 4 or blocks.shape[1] < 2 or not means.mean():
         return math.nan

@@ -7,7 +7,8 @@ import numpy as np
 import torch
 
 from labgi.acquisition.calibration import Calibration
-from labgi.acquisition.shots import Shots
+from labgi.acquisition.ring import OverrunError
+from labgi.acquisition.shots import PATTERN, Shots
 from labgi.acquisition.source import Source
 from labgi.ghost.inputs import check
 from labgi.ghost.mending import Expected, mend
@@ -21,6 +22,22 @@ _LARGEST_SIDE = 64  # finer detail only slows the search
 class Link:
     has_signal: bool
     lag: int
+    brightness: float  # the size of the mean bucket in those shots
+
+
+def telling_shots(source: Source, count: int) -> Shots:
+    """The newest shots; but of a basis, the coarsest patterns of its latest pass, since the rest hold little."""
+    ring, period = source.ring, source.sequence.period if source.sequence else None
+    written = ring.written
+    if period is None or period <= count or not written:
+        return ring.newest(count)
+    start = written - 1 - int(ring.get(written - 1, written, {PATTERN}).channels[PATTERN][0]) % period
+    if written - start < count and start - period >= ring.oldest:
+        start -= period
+    try:
+        return ring.get(start, start + count)
+    except OverrunError:
+        return ring.newest(0)
 
 
 def find_link(source: Source, shots: Shots) -> Link | None:
@@ -28,9 +45,10 @@ def find_link(source: Source, shots: Shots) -> Link | None:
     if len(shots) < FEWEST_SHOTS or source.info.kind != "ghost":
         return None
     patterns, buckets = source.measurement(shots)
+    brightness = abs(float(buckets.mean()))
     if not np.ptp(buckets) or (patterns[0] == patterns).all():
-        return Link(False, 0)
+        return Link(False, 0, brightness)
     binning = min(math.ceil(max(patterns.shape[1:]) / _LARGEST_SIDE), *patterns.shape[1:])
     patterns = Calibration(binning=binning).cropped(patterns)
     mended = mend(check(patterns, buckets, shots.trigger, torch.device("cpu")), Options(), Expected())
-    return Link(mended.has_signal, mended.found.lag)
+    return Link(mended.has_signal, mended.found.lag, brightness)

@@ -11,20 +11,27 @@ from scipy import ndimage
 
 from labgi_models.optics.patterns import PatternSequence
 
-_SIGMAS = 5.0
+_SIGMAS = 4.0
+_DOUBTFUL = 0.2  # a fraction this large must be ruled out before the answer is 0
 _FEWEST = 64
 
 
 def carry_over(buckets: NDArray[np.float64], numbers: NDArray[np.int64], sequence: PatternSequence) -> float:
-    """The fraction a, or 0 where it does not stand out of the noise. NaN for a sequence that cannot tell."""
+    """The fraction a, or 0 where it is lost in the noise. NaN where these buckets cannot tell."""
     if len(buckets) < _FEWEST or not buckets.std():
         return math.nan
     if sequence.paired:
-        return _from_pairs(buckets[int(numbers[0]) % 2 :])
-    return _from_random(buckets) if sequence.period is None else math.nan
+        carried, error = _from_pairs(buckets[int(numbers[0]) % 2 :])
+    elif sequence.period is None:
+        carried, error = _from_random(buckets)
+    else:
+        return math.nan
+    if carried > _SIGMAS * error:
+        return min(carried, 1.0)
+    return 0.0 if carried + 2 * error < _DOUBTFUL else math.nan
 
 
-def _from_pairs(buckets: NDArray[np.float64]) -> float:
+def _from_pairs(buckets: NDArray[np.float64]) -> tuple[float, float]:
     """A settled pattern and its inverse add up to a constant, whatever their difference."""
     first, second = buckets[: len(buckets) // 2 * 2].reshape(-1, 2).T
     total, earlier, difference = (first + second)[1:], first[1:] + second[:-1], (first - second)[1:]
@@ -35,13 +42,12 @@ def _from_pairs(buckets: NDArray[np.float64]) -> float:
     sign -= ndimage.uniform_filter1d(sign, 9)
     weight = sign / np.maximum(np.abs(total), 2 * np.median(np.abs(total)) + 1e-12)
     products, scale = total * weight, float(earlier @ weight)
-    if products.sum() <= _SIGMAS * np.linalg.norm(products) or scale <= 0:
-        return 0.0
-    return min(1.0, float(products.sum()) / scale)
+    if scale <= 0:
+        return math.nan, math.nan
+    return float(products.sum()) / scale, float(np.linalg.norm(products)) / scale
 
 
-def _from_random(buckets: NDArray[np.float64]) -> float:
+def _from_random(buckets: NDArray[np.float64]) -> tuple[float, float]:
     """Independent patterns differ as much one shot apart as ten apart. Slow drift changes neither."""
     far = np.mean([np.square(buckets[k:] - buckets[:-k]).mean() for k in range(8, 13)])
-    carried = float(1 - np.square(np.diff(buckets)).mean() / far)
-    return carried if carried > _SIGMAS / math.sqrt(len(buckets)) else 0.0
+    return float(1 - np.square(np.diff(buckets)).mean() / far), 1.1 / math.sqrt(len(buckets))

@@ -1,4 +1,4 @@
-"""An SLM's settle time and grey levels, measured with the bucket."""
+"""An SLM's settle time, lag and grey levels, measured with the bucket."""
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -11,6 +11,7 @@ from labgi.errors import LabgiError
 
 LONGEST_MS = 500.0
 _LADDER_MS = LONGEST_MS / 1.4 ** np.arange(20, -1, -1)
+_LONGEST_LAG = 8
 _SETTLED = 0.01  # of the full swing
 _LEVELS = np.linspace(0, 255, 33).round().astype(np.uint8)
 _NO_SWING = "The bucket hardly changes with the SLM's level. Unblock the beam, and check the polarisers."
@@ -33,14 +34,28 @@ def settle_time_ms(source: Source) -> float:
         if passed == 2:  # the second rung, so that there is a margin
             return float(wait_ms)
     raise LabgiError(
-        f"The bucket had not settled after {LONGEST_MS:g} ms. Hold the object still, and mend any lag or drift."
+        f"The bucket had not settled after {LONGEST_MS:g} ms. Hold the object still, and mend any lag."
     )
+
+
+def lag(source: Source) -> int:
+    """From a random run of two patterns. A basis cannot tell: shifted, its buckets are another image's."""
+    order = np.random.default_rng(0).integers(0, 2, 64 + _LONGEST_LAG)
+    buckets = _buckets(source, _contrasting_pair(source)[order], [_settle_ms(source)] * len(order))[
+        _LONGEST_LAG:
+    ]
+    if buckets.std():
+        fits = [
+            abs(np.corrcoef(order[_LONGEST_LAG - k :][:64], buckets)[0, 1]) for k in range(_LONGEST_LAG + 1)
+        ]
+        if max(fits) > 0.7:
+            return int(np.argmax(fits))
+    raise LabgiError(_NO_SWING)
 
 
 def grey_table(source: Source) -> NDArray[np.uint8]:
     """For each of 256 even steps of brightness, the level to show."""
-    calibration = source.calibration
-    wait_ms = LONGEST_MS / 5 if calibration.settle_ms is None else calibration.settle_ms
+    wait_ms = source.calibration.settle_ms or max(_settle_ms(source), LONGEST_MS / 5)
     levels = np.concatenate([_LEVELS, _LEVELS[::-1]])  # up and down again, which cancels a steady drift
     flats = np.broadcast_to(levels[:, None, None], (len(levels), *_contrasting_pair(source).shape[1:]))
     up, down = _buckets(source, flats, [wait_ms] * len(levels)).reshape(2, -1)
@@ -54,6 +69,10 @@ def grey_table(source: Source) -> NDArray[np.uint8]:
     rising = isotonic_regression(light[stretch]).x
     table = np.interp(np.linspace(rising[0], rising[-1], 256), rising, _LEVELS[stretch])
     return np.asarray(table.round(), np.uint8)
+
+
+def _settle_ms(source: Source) -> float:
+    return source.calibration.settle_ms or float(source.info.settings["devices"]["slm"]["settle_ms"])
 
 
 def _contrasting_pair(source: Source) -> NDArray[np.uint8]:

@@ -92,7 +92,7 @@ def _autocorrelation(images: Image, axis: int) -> Image:
 
 def _successive(images: Image) -> float:
     before, after = images[:-1].ravel(), images[1:].ravel()
-    return _ratio(before @ after, math.sqrt(float(before @ before) * float(after @ after)))
+    return _ratio(float(before @ after), math.sqrt(float(before @ before) * float(after @ after)))
 
 
 def _ratio(top: float, bottom: float) -> float:

@@ -35,6 +35,7 @@ class Survey:
     levels: dict[str, Level] = field(default_factory=dict)  # by channel
     pictures: dict[str, NDArray[Any]] = field(default_factory=dict)  # uncropped, as the regions see them
     speckle: SpeckleStatistics | None = None
+    brightness: float = math.nan  # the size of the mean bucket
     drift: float = math.nan
     lost: float = 0.0  # the fraction of recent triggers
     carry_over: float = math.nan
@@ -61,6 +62,7 @@ def survey(source: Source, link: Link | None = None) -> Survey:
         found,
         levels=_levels(source, shots[-16:], series[-max(prompt, 64) :]),
         pictures=_pictures(source, shots[-1:]),
+        brightness=abs(float(calibration.buckets(shots[-16:]).mean())) if info.kind == "ghost" else math.nan,
         drift=_drift(source),
         lost=1 - len(series) / int(series.trigger[-1] - series.trigger[0] + 1),
     )

@@ -27,7 +27,7 @@ KINDS: Mapping[Role, DeviceKind] = {
     "slm": "modulator",
     "piezo": "output",
 }
-_TABLES = {
+_TABLES: Mapping[str, type[Any]] = {
     "timing": TimingTable,
     "stepping": Stepping,
     "regions": Regions,

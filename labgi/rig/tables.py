@@ -14,7 +14,7 @@ from labgi.errors import LabgiError, translated
 
 T = TypeVar("T")
 Role = Literal["camera", "object_camera", "bucket", "clock", "slm", "piezo"]
-_adapter = cache(TypeAdapter)
+_adapter: Any = cache(TypeAdapter)
 
 
 class Table(BaseModel):
@@ -26,39 +26,49 @@ class Table(BaseModel):
 
 
 class TimingTable(Table):
-    rate_hz: float = Field(100.0, gt=0, le=1e6, description="Shots a second")
-    exposure_us: float = Field(1000.0, gt=0, le=60e6, description="Exposure of cameras and detectors, in µs")
-    timeout_s: float = Field(3.0, gt=0, le=600, description="A device silent for this long ends the run")
+    rate_hz: float = Field(default=100.0, gt=0, le=1e6, description="Shots a second")
+    exposure_us: float = Field(
+        default=1000.0, gt=0, le=60e6, description="Exposure of cameras and detectors, in µs"
+    )
+    timeout_s: float = Field(
+        default=3.0, gt=0, le=600, description="A device silent for this long ends the run"
+    )
     start_timeout_s: float = Field(
-        60.0,
+        default=60.0,
         gt=0,
         le=3600,
         description="Time allowed for opening a device, or for an external clock to start",
     )
-    ring_mb: float = Field(256.0, gt=0, le=65536, description="Memory for the newest shots, in MB")
+    ring_mb: float = Field(default=256.0, gt=0, le=65536, description="Memory for the newest shots, in MB")
 
 
 class Stepping(Table):
     """Phase stepping by the piezo or the SLM. The steps are spread evenly over one turn."""
 
-    steps: int = Field(1, ge=1, le=64, description="Steps in a cycle; 1 holds the phase still")
-    volts_per_turn: float = Field(4.0, description="The piezo's drive for a phase change of 2π, in V")
-    start_v: float = Field(0.0, description="The piezo's drive at the first step, in V")
-    settle_ms: float = Field(10.0, ge=0, le=60e3, description="Wait after moving the piezo, in ms")
+    steps: int = Field(default=1, ge=1, le=64, description="Steps in a cycle; 1 holds the phase still")
+    volts_per_turn: float = Field(default=4.0, description="The piezo's drive for a phase change of 2π, in V")
+    start_v: float = Field(default=0.0, description="The piezo's drive at the first step, in V")
+    settle_ms: float = Field(default=10.0, ge=0, le=60e3, description="Wait after moving the piezo, in ms")
 
 
 class Regions(Table):
-    reference: Region | None = Field(None, description="Top, left, height and width of the image")
-    bucket: Region | None = Field(None, description="The part of the object camera's frame that is summed")
-    binning: int = Field(1, ge=1, le=64, description="Side of the squares of pixels that are averaged")
+    reference: Region | None = Field(default=None, description="Top, left, height and width of the image")
+    bucket: Region | None = Field(
+        default=None, description="The part of the object camera's frame that is summed"
+    )
+    binning: int = Field(
+        default=1, ge=1, le=64, description="Side of the squares of pixels that are averaged"
+    )
 
 
 class Espi(Table):
     """What turns phase into displacement. Nothing here has a default, since it cannot be guessed."""
 
-    wavelength_nm: float | None = Field(None, gt=0, description="The laser's wavelength, in nm")
-    illumination_deg: float | None = Field(None, gt=-90, lt=90, description="From the surface's normal")
-    viewing_deg: float | None = Field(None, gt=-90, lt=90, description="From the surface's normal")
+    wavelength_nm: float | None = Field(default=None, gt=0, description="The laser's wavelength, in nm")
+    illumination_deg: float | None = Field(
+        default=None, gt=-90, lt=90, description="From the surface's normal"
+    )
+    viewing_deg: float | None = Field(default=None, gt=-90, lt=90, description="From the surface's normal")
 
 
 class Live(Table):
@@ -68,12 +78,12 @@ class Live(Table):
     prior: str = "general"
     motion: Literal["none", "rotation", "translation"] = "none"
     accumulate: bool = True
-    shots_per_image: int = Field(512, ge=2, le=10**6)
+    shots_per_image: int = Field(default=512, ge=2, le=10**6)
 
 
 def unknown(what: str, name: object, known: Iterable[str]) -> LabgiError:
     known = list(known)
-    close = get_close_matches(str(name), known, n=1)
+    close = get_close_matches(str(name).lower(), known, n=1)
     cure = f"Did you mean {close[0]!r}?" if close else f"Choose from: {', '.join(known)}."
     return LabgiError(f"Unknown {what}: {name!r}. {cure}")
 

@@ -107,7 +107,7 @@ class Bench:
             del self._shared[role]
 
     def advance(self) -> None:
-        """Render the pulses of the train that are due, or a batch of them if the computer has fallen behind."""
+        """Render the pulses that are due, or a batch of them if the computer has fallen behind."""
         with self.lock:
             if (late_s := self.late_s) < 0:
                 return

@@ -7,7 +7,7 @@ from labgi.rig import load_rig
 def free_source(
     shape: tuple[int, int] = (128, 128), rate_hz: float = 2500.0, loop_shots: int = 2048
 ) -> Acquisition:
-    """The simulated rig, repeating shots that it renders once. They pass through the real threads and pairing."""
+    """The simulated rig, repeating shots that it renders once. Threads and pairing are the real ones."""
     changes = {
         "simulator.shape": list(shape),
         "simulator.loop_shots": loop_shots,

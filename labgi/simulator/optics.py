@@ -68,7 +68,7 @@ class Panel:
 
     def show(self, levels: NDArray[np.uint8], settings: Simulation) -> None:
         now = self.state(settings, 0.0)
-        self._target = (levels / np.float32(255)) ** np.float32(settings.slm_gamma)
+        self._target = np.power(levels / 255, settings.slm_gamma, dtype=np.float32)
         self._start = now if now.shape == levels.shape else np.zeros_like(self._target)
         self._shown_s = time.perf_counter()
 

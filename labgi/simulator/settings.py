@@ -1,4 +1,4 @@
-"""The simulated bench's settings and faults. All but `shape`, `seed` and `loop_shots` can change during a run."""
+"""The simulator's settings and faults. All but `shape`, `seed` and `loop_shots` can change during a run."""
 
 from typing import Annotated, Literal
 
@@ -11,88 +11,113 @@ Pixels = Annotated[float, Field(ge=-2048, le=2048)]
 
 
 class Simulation(Table):
-    shape: tuple[Side, Side] = Field((64, 64), description="Rows and columns of the cameras, without an SLM")
-    seed: int = Field(0, ge=0, lt=2**31)
+    shape: tuple[Side, Side] = Field(
+        default=(64, 64), description="Rows and columns of the cameras, without an SLM"
+    )
+    seed: int = Field(default=0, ge=0, lt=2**31)
     loop_shots: int = Field(
-        0,
+        default=0,
         ge=0,
         le=2**16,
         description="Render this many shots once and repeat them, at no cost; 0 never repeats",
     )
 
-    object: str = Field("seven", description="seven, double-slit, chart, ring, or the path of a picture")
-    degrees_per_shot: float = Field(0.0, ge=-30, le=30, description="Anticlockwise rotation, in ° a shot")
+    object: str = Field(
+        default="seven", description="seven, double-slit, chart, ring, or the path of a picture"
+    )
+    degrees_per_shot: float = Field(
+        default=0.0, ge=-30, le=30, description="Anticlockwise rotation, in ° a shot"
+    )
     centre_offset_px: tuple[Pixels, Pixels] = Field(
-        (0.0, 0.0), description="Of the axis from the middle, in px"
+        default=(0.0, 0.0), description="Of the axis from the middle, in px"
     )
     pixels_per_shot: tuple[Pixels, Pixels] = Field(
-        (0.0, 0.0), description="Down and to the right, in px a shot"
+        default=(0.0, 0.0), description="Down and to the right, in px a shot"
     )
     travel_px: float = Field(
-        12.0, gt=0, le=2048, description="A sliding object turns back this far out, in px"
+        default=12.0, gt=0, le=2048, description="A sliding object turns back this far out, in px"
     )
-    speed_drift: float = Field(0.0, ge=0, le=1, description="The speed swings by this fraction")
-    speed_drift_shots: int = Field(20_000, ge=10, le=10**8, description="The period of that swing, in shots")
+    speed_drift: float = Field(default=0.0, ge=0, le=1, description="The speed swings by this fraction")
+    speed_drift_shots: int = Field(
+        default=20_000, ge=10, le=10**8, description="The period of that swing, in shots"
+    )
 
     brightness: float = Field(
-        0.1, ge=0, le=10, description="Mean light at the beam's centre in 1 ms, as a fraction of full scale"
+        default=0.1,
+        ge=0,
+        le=10,
+        description="Mean light at the beam's centre in 1 ms, as a fraction of full scale",
     )
-    grain_px: float = Field(3.0, ge=0.3, le=64, description="Width of a speckle grain, in px")
+    grain_px: float = Field(default=3.0, ge=0.3, le=64, description="Width of a speckle grain, in px")
     beam_width: float = Field(
-        1.5, ge=0.1, le=100, description="The beam's 1/e² radius, as a fraction of the field"
+        default=1.5, ge=0.1, le=100, description="The beam's 1/e² radius, as a fraction of the field"
     )
     slm_response_ms: float = Field(
-        0.2, ge=0, le=1000, description="Time constant of the liquid crystal, in ms"
+        default=0.2, ge=0, le=1000, description="Time constant of the liquid crystal, in ms"
     )
-    slm_gamma: float = Field(1.0, ge=0.2, le=5, description="Grey level L transmits (L/255) to this power")
+    slm_gamma: float = Field(
+        default=1.0, ge=0.2, le=5, description="Grey level L transmits (L/255) to this power"
+    )
 
-    load_fringes: float = Field(0.0, ge=-100, le=100, description="ESPI: the plate's deflection, in fringes")
+    load_fringes: float = Field(
+        default=0.0, ge=-100, le=100, description="ESPI: the plate's deflection, in fringes"
+    )
     load_swing_fringes: float = Field(
-        0.0, ge=0, le=100, description="ESPI: a slow extra load; 0 holds it still"
+        default=0.0, ge=0, le=100, description="ESPI: a slow extra load; 0 holds it still"
     )
     load_swing_shots: int = Field(
-        1000, ge=10, le=10**8, description="ESPI: the period of that load, in shots"
+        default=1000, ge=10, le=10**8, description="ESPI: the period of that load, in shots"
     )
     decorrelation_per_fringe: float = Field(
-        0.005, ge=0, le=1, description="ESPI: loss of field correlation for each fringe of load"
+        default=0.005, ge=0, le=1, description="ESPI: loss of field correlation for each fringe of load"
     )
     piezo_volts_per_turn: float = Field(
-        4.0, gt=0, le=1000, description="ESPI: the piezo's nominal drive for 2π, in V"
+        default=4.0, gt=0, le=1000, description="ESPI: the piezo's nominal drive for 2π, in V"
     )
     piezo_gain_error: float = Field(
-        0.0, ge=-0.9, le=1, description="ESPI: its steps are too large by this fraction"
+        default=0.0, ge=-0.9, le=1, description="ESPI: its steps are too large by this fraction"
     )
 
 
 class Faults(Table):
-    dropped_frames: float = Field(0.0, ge=0, le=1, description="Fraction of frames exposed but not delivered")
-    missed_triggers: float = Field(0.0, ge=0, le=1, description="Fraction of triggers that a camera ignores")
+    dropped_frames: float = Field(
+        default=0.0, ge=0, le=1, description="Fraction of frames exposed but not delivered"
+    )
+    missed_triggers: float = Field(
+        default=0.0, ge=0, le=1, description="Fraction of triggers that a camera ignores"
+    )
     overflow_shots: int = Field(
-        0, ge=0, le=10**8, description="The DAQ overflows after this many shots; 0: never"
+        default=0, ge=0, le=10**8, description="The DAQ overflows after this many shots; 0: never"
     )
-    stalled: Role | None = Field(None, description="This device falls silent")
-    unplugged: Role | None = Field(None, description="This device is gone")
+    stalled: Role | None = Field(default=None, description="This device falls silent")
+    unplugged: Role | None = Field(default=None, description="This device is gone")
 
-    lag_shots: int = Field(0, ge=0, le=64, description="The bucket is late by this many shots")
-    laser_drift: float = Field(0.0, ge=0, le=0.95, description="The laser's power swings by this fraction")
-    laser_drift_shots: int = Field(2000, ge=2, le=10**8, description="The period of that swing, in shots")
+    lag_shots: int = Field(default=0, ge=0, le=64, description="The bucket is late by this many shots")
+    laser_drift: float = Field(
+        default=0.0, ge=0, le=0.95, description="The laser's power swings by this fraction"
+    )
+    laser_drift_shots: int = Field(
+        default=2000, ge=2, le=10**8, description="The period of that swing, in shots"
+    )
     blocked: Literal["laser", "reference", "object"] | None = Field(
-        None, description="Where the beam is blocked"
+        default=None, description="Where the beam is blocked"
     )
-    diffuser_stopped: bool = Field(False, description="Every shot has the same speckle")
+    diffuser_stopped: bool = Field(default=False, description="Every shot has the same speckle")
     diffuser_turn_shots: int = Field(
-        0, ge=0, le=10**8, description="The speckle repeats after this many shots; 0: never"
+        default=0, ge=0, le=10**8, description="The speckle repeats after this many shots; 0: never"
     )
-    smear: int = Field(1, ge=1, le=32, description="Independent speckle patterns within one exposure")
+    smear: int = Field(default=1, ge=1, le=32, description="Independent speckle patterns within one exposure")
 
-    mirrored: bool = Field(False, description="The object arm is mirrored left to right")
+    mirrored: bool = Field(default=False, description="The object arm is mirrored left to right")
     magnification: float = Field(
-        1.0, ge=0.25, le=4, description="Of the object arm, against the reference arm"
+        default=1.0, ge=0.25, le=4, description="Of the object arm, against the reference arm"
     )
-    rotation_deg: float = Field(0.0, ge=-180, le=180, description="Of the object arm, anticlockwise, in °")
+    rotation_deg: float = Field(
+        default=0.0, ge=-180, le=180, description="Of the object arm, anticlockwise, in °"
+    )
     shift_px: tuple[Pixels, Pixels] = Field(
-        (0.0, 0.0), description="Of the object arm, down and right, in px"
+        default=(0.0, 0.0), description="Of the object arm, down and right, in px"
     )
     defocus_px: float = Field(
-        0.0, ge=0, le=32, description="σ of the blur of the object arm's speckle, in px"
+        default=0.0, ge=0, le=32, description="σ of the blur of the object arm's speckle, in px"
     )

@@ -8,6 +8,13 @@ from labgi import LabgiError
 from support.simulated import run, simulated, worst_mismatch
 
 LOSSY = {"faults__dropped_frames": 0.04, "faults__missed_triggers": 0.04, "camera__id_period": 50}
+FREE_PAIR = {
+    "camera__trigger": "free",
+    "object_camera__driver": "simulated",
+    "object_camera__trigger": "camera",
+    "bucket": None,
+    "clock": None,
+}
 SMALL_SLM = {
     "patterns__shape": [8, 8],
     "timing__rate_hz": 900,
@@ -37,6 +44,7 @@ def test_a_healthy_run_has_every_shot_and_describes_itself():
         ("simulated", {"bucket__trigger": "camera"}, "clock"),
         ("simulated", {"bucket__trigger": "camera", "camera__trigger": "free", "clock": None}, "free"),
         ("simulated-two-cameras", {}, "clock"),
+        ("simulated", FREE_PAIR, "free"),
     ],
 )
 def test_a_dropped_frame_or_missed_trigger_costs_one_shot(name, changes, master):
@@ -149,7 +157,7 @@ def test_phase_steps_reach_the_frames_with_the_piezos_gain_error(changes, step_r
 def test_an_external_clock_must_start_after_the_devices_are_armed():
     source = simulated(clock=None)
     with source:
-        source.wait(0.5)
+        source.wait(0.6)
         source.bench.start_pulses(2000)
         if source.ring.wait_for(200, 60):
             assert worst_mismatch(source, source.ring.get(0, 200)) < 0.3
@@ -165,6 +173,7 @@ def test_an_external_clock_must_start_after_the_devices_are_armed():
         ({"camera__trigger": "free"}, "shares no clock"),
         ({"camera__trigger": "camera"}, "no camera to follow"),
         ({"camera__timestamps": False, "clock": None}, "gives no timestamps"),
+        (FREE_PAIR | {"object_camera__timestamps": False}, "gives no timestamps"),
         ({"camera__trigger": "software", "clock": None}, r"needs a \[clock\]"),
         ({"regions__reference": [20, 20, 20, 20]}, "does not fit in frames of 32×32"),
         ({"bucket": None}, r"needs a \[bucket\]"),

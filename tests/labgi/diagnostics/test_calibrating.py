@@ -1,12 +1,15 @@
 import numpy as np
 import pytest
 
-from labgi import LabgiError
+from labgi import LabgiError, open_session
+from labgi.acquisition.calibration import Calibration, Region
 from labgi.diagnostics import slm_response
-from labgi.diagnostics.calibrating import calibrate, forget
+from labgi.diagnostics.calibrating import calibrate
 from labgi.diagnostics.diagnosis import diagnose
+from labgi.diagnostics.keeping import after_changes, reuse, without
 from labgi.diagnostics.speckle import speckle_statistics
-from support.simulated import simulated, worst_mismatch
+from labgi.sessions.recorder import Recorder
+from support.simulated import run, simulated, worst_mismatch
 
 SLM = {
     "patterns__shape": [8, 8],
@@ -45,7 +48,7 @@ def test_darks_and_the_offset_are_refused_in_the_light_and_applied_once_taken():
     assert set(done.measured) == {"darks", "offset"}
     assert speckle_statistics(shots.channels["frame"]).g2 < 1.5
     assert speckle_statistics(source.measurement(shots)[0]).g2 == pytest.approx(2, rel=0.05)
-    forget(source, "darks")
+    source.calibration = without(source.calibration, "darks")
     assert (source.calibration.dark, source.calibration.bucket_offset) == (None, done.bucket_offset)
 
 
@@ -66,6 +69,12 @@ def test_a_calibrated_lag_is_no_longer_a_fault_and_none_is_stored_without_a_sign
         with pytest.raises(LabgiError, match="at no lag"):
             calibrate(source, "lag")
     assert source.calibration.lag == 3
+
+
+@pytest.mark.parametrize("lag", [0, 2])
+def test_an_slms_lag_is_measured_with_test_patterns_whatever_its_sequence(lag):
+    with simulated("simulated-slm", **SLM, faults__lag_shots=lag) as source:
+        assert calibrate(source, "lag").lag == lag
 
 
 def test_registering_the_arms_gives_the_patterns_that_fell_on_the_object():
@@ -109,3 +118,46 @@ def test_a_calibration_needs_a_running_rig_that_has_its_devices():
         calibrate(source, "settle")
     with pytest.raises(LabgiError, match="The run ended"):
         calibrate(source, "darks")
+
+
+def test_calibrations_are_stored_with_a_session_and_reused_only_under_the_same_settings(tmp_path):
+    with simulated(faults__blocked="laser", camera__hot_pixels=2) as first:
+        calibrate(first, "darks")
+        calibrate(first, "offset")
+        recorder = Recorder(first, tmp_path / "run.labgi", start=first.ring.written)
+        next_shots(first, 10)
+    assert recorder.wait(60)
+    session = open_session(tmp_path / "run.labgi")
+
+    same, louder, longer = (
+        simulated(camera__hot_pixels=2),
+        simulated(camera__gain_db=3),
+        simulated(timing__exposure_us=300),
+    )
+    for source in (same, louder, longer):
+        run(source, 2)
+    assert reuse(same, session.calibration, session.info) == []
+    np.testing.assert_array_equal(same.calibration.dark, first.calibration.dark)
+    assert same.calibration.measured == first.calibration.measured
+    assert reuse(louder, session.calibration, session.info) == ["Dark frames and hot pixels"]
+    assert (louder.calibration.dark, louder.calibration.bucket_offset) == (
+        None,
+        first.calibration.bucket_offset,
+    )
+    with pytest.raises(LabgiError, match="no calibration that fits"):
+        reuse(longer, session.calibration, session.info)
+
+
+@pytest.mark.parametrize(
+    ("change", "left"),
+    [
+        ("timing.timeout_s", {"dark", "bucket_offset", "lag", "region"}),
+        ("timing.exposure_us", {"lag", "region"}),
+        ("camera.gain_db", {"bucket_offset", "lag", "region"}),
+        ("camera.bit_depth", {"bucket_offset"}),
+    ],
+)
+def test_a_change_of_settings_drops_the_calibrations_that_it_spoils(change, left):
+    parts = {"dark": np.ones((8, 8)), "bucket_offset": 0.1, "lag": 1, "region": Region(0, 0, 4, 4)}
+    kept = after_changes(Calibration(**parts), Calibration(), [change])
+    assert {name for name in parts if getattr(kept, name) is not None} == left

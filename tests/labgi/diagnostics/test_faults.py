@@ -43,6 +43,7 @@ DRIFT = {"faults__laser_drift": 0.3, "faults__laser_drift_shots": 400}
             [Fault.SMEARED, Fault.DRIFT, Fault.LAG],
         ),
         ("simulated-slm", SLM | {"faults__blocked": "laser"}, [Fault.BLOCKED]),
+        ("simulated-slm", SLM | {"faults__lag_shots": 2, "patterns__kind": "binary"}, [Fault.LAG]),
         ("simulated-slm", SLM | DRIFT, [Fault.DRIFT]),
         ("simulated-espi", ESPI | {"simulator__brightness": 0.5}, [Fault.SATURATED]),
         (TWO, {"faults__mirrored": True}, [Fault.MIRRORED]),

@@ -3,10 +3,12 @@
 from datetime import datetime
 from functools import partial
 
-from PyQt6.QtWidgets import QGridLayout, QGroupBox, QPushButton, QVBoxLayout
+from PyQt6.QtWidgets import QFileDialog, QGridLayout, QGroupBox, QPushButton, QVBoxLayout
 
 from labgi.acquisition.calibration import Calibration
-from labgi.diagnostics.calibrating import PROCEDURES, Procedure, calibrate, forget
+from labgi.diagnostics.calibrating import PROCEDURES, Procedure, calibrate
+from labgi.diagnostics.keeping import reuse, without
+from labgi.sessions.session import open_session
 from labgi_ui.context import Context
 from labgi_ui.panel import Panel
 from labgi_ui.widgets.text import Text
@@ -42,13 +44,19 @@ class CalibrationPanel(Panel):
             step.measure.clicked.connect(partial(self._measure, name))
             step.clear.clicked.connect(partial(self._clear, name))
             column.addWidget(step)
+        self.reuse_button = QPushButton("Take from a session…")
+        self.reuse_button.setToolTip(
+            "Apply a recorded session's calibrations, where the settings are the same."
+        )
+        self.reuse_button.clicked.connect(self._browse)
+        column.addWidget(self.reuse_button)
         column.addStretch()
         context.source_changed.connect(self._refusals.clear)
         self.refresh()
 
     def refresh(self) -> None:
         source, info, running = self.context.source, self.context.info, self.context.running
-        calibration = source and source.calibration
+        calibration = None if source is None else source.calibration
         state = (calibration, info, running, self._measuring, dict(self._refusals))
         if state == self._shown:
             return
@@ -58,6 +66,7 @@ class CalibrationPanel(Panel):
         self._hint.say(
             "Each result applies at once, and is stored with recordings." if running and offered else idle
         )
+        self.reuse_button.setVisible(bool(offered))
         for name, step in self.steps.items():
             step.setVisible(name in offered)
             if name not in offered or calibration is None or info is None:
@@ -89,10 +98,25 @@ class CalibrationPanel(Panel):
             self.context.tasks.run(partial(calibrate, self.context.source, name), done, failed=failed)
             self.refresh()
 
+    def _browse(self) -> None:
+        def done(left_out: list[str]) -> None:
+            if left_out:
+                self.context.warn(f"Left out, since the settings have changed: {'; '.join(left_out)}.")
+
+        source = self.context.source
+        if source is not None and (folder := QFileDialog.getExistingDirectory(self, "Choose a session")):
+
+            def work() -> list[str]:
+                session = open_session(folder)
+                return reuse(source, session.calibration, session.info)
+
+            self._refusals.clear()
+            self.context.tasks.run(work, done)
+
     def _clear(self, name: str) -> None:
         if self.context.source is not None:
             self._refusals.pop(name, None)
-            forget(self.context.source, name)
+            self.context.source.calibration = without(self.context.source.calibration, name)
 
 
 def _when(calibration: Calibration, name: str) -> str:

@@ -1,4 +1,4 @@
-"""The dock that changes the simulated bench while it runs. Its form is built from the settings' own fields."""
+"""The dock that changes the simulated bench while it runs."""
 
 from collections.abc import Callable
 from functools import partial

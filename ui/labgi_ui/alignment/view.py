@@ -54,7 +54,7 @@ class AlignView(Panel):
         self._grid = QGridLayout()
         self._grid.setSpacing(4)
         self.findings = Text(wrap=True, bold=True, scale=1.1)
-        self.views = {FRAME: ImageView("Reference"), OBJECT_FRAME: ImageView("Object camera")}
+        self.views = {FRAME: ImageView("Camera"), OBJECT_FRAME: ImageView("Object camera")}
         self.peak = ImageView("Correlation peak")
         self.histograms = {
             FRAME: Trace("Camera (log₁₀)", "% of full scale"),
@@ -145,13 +145,17 @@ class AlignView(Panel):
             lines[_MOST_FINDINGS:] = [f"Also: {others}."]
         if lines:
             self.findings.say("\n".join(lines), "bad")
+        elif survey is not None and survey.link is not None and not survey.link.has_signal:
+            self.findings.say(
+                "No fault found, but the newest shots hold no image. Check the object arm.", "warning"
+            )
         else:
             self.findings.say("" if survey is None else "No fault found.", "good")
         # Two lines are kept free, so the pictures do not jump as a fault comes and goes.
         self.findings.setMinimumHeight(2 * self.findings.fontMetrics().lineSpacing())
 
     def _show_pictures(self, survey: Survey) -> None:
-        self.views[FRAME].title.say("Reference" if FRAME in survey.info.channels else "Pattern")
+        self.views[FRAME].title.say("Camera" if FRAME in survey.info.channels else "Pattern")
         for name, view in self.views.items():
             view.setVisible(name in survey.pictures)
             if name in survey.pictures:
