@@ -1,14 +1,13 @@
 """The ghost imaging paper's Table 1 and Figs. 3, 4, 5 and 7, beside its own values."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from matplotlib.figure import Figure
 
 import labgi
 from benchmarks.ghost_accuracy import cell, measured_speckle
 from benchmarks.measure import table
+from benchmarks.paper_fringes import save_sheet
 from benchmarks.protocols import Array, Case, cases, centre_of, moving, test_images
 from labgi_models.scoring import score
 
@@ -22,18 +21,6 @@ TABLE_1 = {  # set, image, and the paper's (PSNR, SSIM) for GI, DnCNN, U-Net and
 }
 SPEED, BASES = 0.15, (0, 150, 299)
 Tile = tuple[str, Array]
-
-
-def _sheet(path: Path, title: str, rows: Sequence[Sequence[Tile]]) -> None:
-    columns = max(map(len, rows))
-    figure = Figure(figsize=(1.5 * columns, 1.75 * len(rows) + 0.3), layout="constrained")
-    figure.suptitle(title, fontsize=9)
-    for row, tiles in enumerate(rows):
-        for column, (label, image) in enumerate(tiles):
-            axes = figure.add_subplot(len(rows), columns, row * columns + column + 1, xticks=[], yticks=[])
-            axes.imshow(image, cmap="gray", vmin=0, vmax=1)
-            axes.set_title(label, fontsize=7)
-    figure.savefig(path, dpi=80)
 
 
 def _tile(label: str, image: Array, truth: Array) -> Tile:
@@ -50,7 +37,7 @@ def _static(folder: Path) -> None:
         rows.append((f"{name}, paper", *(cell(*pair) for pair in published), ""))
         rows.append((f"{name}, labgi", *(cell(*score(image, truth)[:2]) for image in images.values())))
     table("Table 1: raw PSNR / SSIM", ("image", "gi", *NETWORKS), rows)
-    _sheet(folder / "ghost-fig4.png", "Fig. 4: 128 shots of 64×64 (raw PSNR / SSIM)", sheet)
+    save_sheet(folder / "ghost-fig4.png", sheet)
 
 
 def _merging(folder: Path, seven: Array) -> None:
@@ -69,9 +56,8 @@ def _merging(folder: Path, seven: Array) -> None:
         for n, p in enumerate(parts)
     ]
     blurred = ("(b) no FMA", labgi.reconstruct(patterns, buckets, "dgi").image)
-    _sheet(
+    save_sheet(
         folder / "ghost-fig3.png",
-        "Fig. 3: three BGFs of 1500 shots, by dgi",
         [[("(a) object", seven), *within], [blurred, *across]],
     )
 
@@ -88,7 +74,7 @@ def _turning(folder: Path, seven: Array) -> None:
     merged = [
         [_tile(f"{m}, FMA to shot {b}", *_merged(simulated, m, b)) for b in BASES] for m in NETWORKS[2:]
     ]
-    _sheet(folder / "ghost-fig5.png", "Fig. 5: 300 shots at 0.15° a shot", [plain, *merged])
+    save_sheet(folder / "ghost-fig5.png", [plain, *merged])
 
     frames = measured_speckle()[:300]
     buckets = np.einsum("nij,nij->n", frames, moving(seven, SPEED * np.arange(300), centre_of(0, 64, 0)))
@@ -100,7 +86,7 @@ def _turning(folder: Path, seven: Array) -> None:
         )
         rows.append((f"labgi, `{method}`", *(cell(*score(*pair)[:2]) for pair in pairs)))
     table("Fig. 7: raw PSNR / SSIM", ("", *(f"at shot {base}" for base in BASES)), rows)
-    _sheet(folder / "ghost-fig7.png", "Fig. 7: measured speckle, turned in software", sheet)
+    save_sheet(folder / "ghost-fig7.png", sheet)
 
 
 def main(folder: Path) -> None:

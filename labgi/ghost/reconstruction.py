@@ -72,7 +72,7 @@ def reconstruct_with(
         if options.method == "auto" or trained:
             warnings.append("A trained prior would draw something anyway, so this is the dgi image.")
             method, trained = "dgi", None
-    fits = not (trained and trained.stored) or prior_fits(frame, trained.stored)  # type: ignore[union-attr, arg-type]
+    fits = trained is None or trained.stored is None or prior_fits(frame, trained.stored)
     if not fits:
         warnings.append(
             f"The prior {options.prior} does not fit these data, and may invent the picture. Use general."

@@ -37,7 +37,7 @@ class GFNN(nn.Module):
             signal = system.shot_weights(smoothing, problem.noise(smoothing))
         channel = torch.arange(system.count, device=signal.device) % self.mix.shape[1]
         weights = (signal[:, None] * self.mix[:, channel]).flatten(0, 1)
-        return prior.synthesise(weights @ system.features * smoothing).unflatten(0, (len(signal), -1))
+        return prior.synthesise(weights @ system.features * smoothing).view(len(signal), -1, *prior.shape)
 
     def forward(self, problem: Problem) -> Tensor:
         """The images (1, B, H, W)."""

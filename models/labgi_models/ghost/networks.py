@@ -72,6 +72,6 @@ def run_network(frame: GroupFrame, trained: Trained) -> Tensor:
     work = frame.on_grid((SIDE, SIDE))
     if trained.architecture == "gfnn":
         groups = torch.arange(len(work)).tensor_split(-(-len(work) // GFNN_SHOTS))
-        images = sum(trained.network(problem_for(work[shots], trained.stored))[-1] for shots in groups)
-        return frame.enlarge(images / len(groups))
+        each = [trained.network(problem_for(work[shots], trained.stored)) for shots in groups]
+        return frame.enlarge(torch.cat(each).mean(0))
     return frame.enlarge(trained.network(correlate(work, "gi"))[-1])

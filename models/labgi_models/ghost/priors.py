@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import pairwise
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -48,13 +48,14 @@ class Prior:
     def synthesise(self, modes: Tensor) -> Tensor:
         """Coefficients (B, M) to images (B, H, W)."""
         modes = modes if self.rotation is None else _turn(modes, self.rotation.T)
-        grid = torch.zeros_like(modes).index_copy(1, self.order, modes).unflatten(1, self.shape)
+        grid = torch.zeros_like(modes).index_copy(1, self.order, modes).view(-1, *self.shape)
         return self.rows.T @ (grid @ self.columns)
 
     def to(self, device: torch.device) -> Self:
         """The same prior on a device."""
-        tensors = {name: getattr(self, name) for name in self.__slots__}
-        return replace(self, **{n: t.to(device) for n, t in tensors.items() if isinstance(t, Tensor)})
+        tensors: dict[str, Any] = {name: getattr(self, name) for name in self.__slots__}
+        tensors |= {name: value.to(device) for name, value in tensors.items() if isinstance(value, Tensor)}
+        return type(self)(**tensors)
 
 
 def _turn(modes: Tensor, rotation: Tensor) -> Tensor:
@@ -64,7 +65,7 @@ def _turn(modes: Tensor, rotation: Tensor) -> Tensor:
 def _cosines(length: int) -> Tensor:
     index = torch.arange(length, dtype=torch.float64)
     waves = torch.cos(math.pi / length * index[:, None] * (index + 0.5))
-    return (waves / waves.norm(dim=1, keepdim=True)).float()
+    return nn.functional.normalize(waves).float()
 
 
 @lru_cache(maxsize=16)
@@ -75,7 +76,8 @@ def stationary_prior(shape: tuple[int, int]) -> Prior:
     limits = torch.searchsorted(radii, 4 * 2 ** (torch.arange(24) / 2))
     edges = sorted({0, len(radii), *(int(edge) for edge in limits if edge < 0.8 * len(radii))})
     bands = tuple(slice(*pair) for pair in pairwise(edges))
-    return Prior(*map(_cosines, shape), order, frequencies[order], edge_spectrum(radii), bands)  # type: ignore[call-arg, arg-type]
+    rows, columns = map(_cosines, shape)
+    return Prior(rows, columns, order, frequencies[order], edge_spectrum(radii), bands)
 
 
 class StoredCovariance(nn.Module):

@@ -70,7 +70,8 @@ def _thinned(count: int) -> Tensor:
         return torch.arange(count)
     dense = MAX_SHOTS // 4
     later = dense * ((count - 1) / dense) ** torch.linspace(0, 1, MAX_SHOTS - dense, dtype=torch.float64)
-    return torch.cat([torch.arange(dense), later.long()]).unique()
+    kept: Tensor = torch.cat([torch.arange(dense), later.long()]).unique()
+    return kept
 
 
 def _point(motion: Motion, still: Tensor, centre: tuple[float, float] | None) -> Tensor:

@@ -81,7 +81,7 @@ def train(
         with Progress(disable=job.rank > 0) as progress:
             bar = progress.add_task(recipe.name, total=steps, completed=history.step)
             while optimiser and history.step < steps:
-                clock, cpu, losses = time.monotonic(), time.process_time(), []
+                clock, cpu, losses = time.monotonic(), time.process_time(), list[float]()
                 network.train()
                 while history.step < steps and (not losses or time.monotonic() - clock < CHECKPOINT_EVERY_S):
                     loss = lesson.loss(wrapped, history.step)
