@@ -33,7 +33,7 @@ def reconstruct(
     estimator: Annotated[str, Option(help="Of a rotation: likelihood, frames or images.")] = "likelihood",
     shots: Annotated[str, Option(help="Use only these, as FIRST:END.")] = ":",
     region: Annotated[str | None, Option(help="Of the patterns, as TOP,LEFT,HEIGHT,WIDTH.")] = None,
-    binning: Annotated[int, Option(min=1, help="Average this many pixels each way.")] = 1,
+    binning: Annotated[int | None, Option(min=1, help="Average this many pixels each way.")] = None,
     column: Annotated[
         list[str] | None, Option(help="The buckets' column or array. Repeat to average.")
     ] = None,

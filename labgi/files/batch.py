@@ -26,7 +26,7 @@ class Job:
     options: Options
     shots: slice
     region: Region | None
-    binning: int
+    binning: int | None
     pixel_size_um: float | None  # before binning
     with_trust: bool
     overwrite: bool
@@ -39,7 +39,7 @@ class Job:
             output.resolve() == Path(each).resolve() for each in (source, self.reading.patterns or source)
         ):
             raise LabgiError(f"The image would replace its input, {output}. Choose another output.")
-        found = read_measurement(source, self.reading, self.shots).cropped(self.region, self.binning)
+        found = read_measurement(source, self.reading, self.shots, self.region, self.binning)
         # Only now, so that a wrong file is refused without the wait for torch.
         from labgi.files.results import result_record
         from labgi.ghost.reconstruction import reconstruct_with
@@ -56,7 +56,7 @@ class Job:
         record = {**found.origin, "notes": found.notes, **result_record(result, options), "output": output}
         if self.with_trust:
             record["trust"] = result.trust
-        size_um = self.pixel_size_um and self.pixel_size_um * self.binning
+        size_um = self.pixel_size_um and self.pixel_size_um * found.origin["binning"]
         write_image(output, result.values, result.image, record, self.overwrite, pixel_size_um=size_um)
         return dict(plain(record))
 

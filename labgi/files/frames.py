@@ -1,6 +1,7 @@
 """Camera stacks: a multi-page TIFF, or a folder of numbered pictures."""
 
 import re
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -61,12 +62,15 @@ def tiff_frames(path: Path) -> dict[str, Stored]:
     with tifffile.TiffFile(path) as tiff:
         page, series = tiff.pages.first, tiff.series[0]
         check_pixels(path, (page.imagelength, page.imagewidth * page.imagedepth))
+        # One block of plain values is read as an array: ImageJ above 4 GB describes only its first page.
+        plain = page.photometric == tifffile.PHOTOMETRIC.MINISBLACK and len(tiff.series) == 1
+        if plain and series.dataoffset is not None and (page.samplesperpixel == 1 or len(series.shape) == 3):
+            stack = len(series.shape) == 3 and page.samplesperpixel == 1
+            layout = (np.dtype(tiff.byteorder + series.dtype.char), "r", series.dataoffset, series.shape)
+            block = partial(_mapped, path, layout)
+            block((slice(0, 0),))  # refuses a file that is cut short
+            return {path.stem: Stored(series.shape, series.dtype, block, frames=stack)}
         offsets = [each.offset for each in tiff.pages]
-        # One page can stand for many: ImageJ above 4 GB, or an array saved with its shot axis last.
-        packed = len(offsets) == 1 and (series.size > page.size or page.samplesperpixel > 4)
-        if packed:
-            mapped = tifffile.memmap(path, mode="r")
-            return {path.stem: Stored(mapped.shape, mapped.dtype, lambda key: _mapped(path, key))}
         first = _frame(page)
 
     def get(key: Key) -> NDArray[Any]:
@@ -85,8 +89,9 @@ def tiff_frames(path: Path) -> dict[str, Stored]:
     return {path.stem: Stored((len(offsets), *first.shape), first.dtype, get, frames=True)}
 
 
-def _mapped(path: Path, key: Key) -> NDArray[Any]:
-    return np.array(tifffile.memmap(path, mode="r")[key])
+def _mapped(path: Path, layout: tuple[Any, ...], key: Key) -> NDArray[Any]:
+    with reading(path, "a TIFF stack"):
+        return np.array(np.memmap(path, *layout)[key])
 
 
 def _frame(page: tifffile.TiffPage) -> NDArray[Any]:

@@ -90,17 +90,16 @@ def grey(pixels: NDArray[Any]) -> NDArray[Any]:
     return np.asarray(pixels[..., :3].mean(axis=-1, dtype=np.float32))
 
 
-def tiff_pixels(page: tifffile.TiffPage | tifffile.TiffFrame) -> NDArray[Any]:
+def tiff_pixels(page: tifffile.TiffPage) -> NDArray[Any]:
     """A TIFF page as (row, column) or (row, column, channel), larger meaning brighter."""
-    tags = page.keyframe
     pixels = page.asarray()
-    if tags.axes.startswith("S"):
+    if page.axes.startswith("S"):
         pixels = np.moveaxis(pixels, 0, -1)
-    if tags.photometric == tifffile.PHOTOMETRIC.MINISWHITE and pixels.dtype.kind in "bu":
-        return ~pixels if pixels.dtype == bool else np.asarray(2**tags.bitspersample - 1 - pixels)
+    if page.photometric == tifffile.PHOTOMETRIC.MINISWHITE and pixels.dtype.kind in "bu":
+        return ~pixels if pixels.dtype == bool else np.asarray(2**page.bitspersample - 1 - pixels)
     # ImageJ's palette is only a way of viewing the counts.
-    if tags.photometric == tifffile.PHOTOMETRIC.PALETTE and tags.colormap is not None and not tags.is_imagej:
-        return np.asarray(tags.colormap.T[pixels.astype(np.intp)])
+    if page.photometric == tifffile.PHOTOMETRIC.PALETTE and page.colormap is not None and not page.is_imagej:
+        return np.asarray(page.colormap.T[pixels.astype(np.intp)])
     return pixels
 
 

@@ -1,5 +1,6 @@
 """From an array as it was saved to a stack of (shot, row, column)."""
 
+from collections.abc import Callable
 from math import isqrt
 from typing import Any
 
@@ -58,10 +59,11 @@ def _shot_axis(array: Stored, count: int | None, options: ImportOptions, where: 
             return rest in (options.shape, (options.shape[0] * options.shape[1],))
         return rest[0] == rest[1] if len(rest) == 2 else isqrt(rest[0]) ** 2 == rest[0]
 
-    axes = [0, last]
+    axes = [axis for axis in (0, last) if options.shape and is_image(axis)] or [0, last]
     exact = [axis for axis in axes if sides[axis] == count]
+    tests: list[Callable[[int], bool]]
     if exact:
-        tests = [lambda axis: axis in exact, lambda axis: bool(options.shape) and is_image(axis)]
+        tests = [lambda axis: axis in exact]
     else:
         # The counts differ: by a few lost shots, by pairs, or by many samples to a pattern.
         tests = [

@@ -1,7 +1,7 @@
 """Patterns and buckets, from whatever files a lab has."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
@@ -37,17 +37,6 @@ class Measurement:
     def __len__(self) -> int:
         return len(self.buckets)
 
-    def cropped(self, region: Region | None, binning: int) -> "Measurement":
-        if region is None and binning == 1:
-            return self
-        crop, seen = Calibration(region=region, binning=binning).cropped, self.object_frames
-        return replace(
-            self,
-            patterns=self.patterns.map(crop),
-            object_frames=seen.map(crop) if seen is not None and seen.shape == self.patterns.shape else None,
-            origin={**self.origin, "region": region, "binning": binning},
-        )
-
 
 def shot_range(shots: slice, count: int) -> range:
     rows = range(count)[shots]
@@ -56,72 +45,97 @@ def shot_range(shots: slice, count: int) -> range:
     return rows
 
 
-@translated()
 def load_measurement(
     path: str | PathLike[str],
     patterns: str | PathLike[str] | None = None,
+    *,
     shots: slice = slice(None),
+    region: tuple[int, int, int, int] | None = None,
+    binning: int | None = None,
     **options: Any,
 ) -> Measurement:
     """Read a session, or the buckets in `path` with the patterns in it or in `patterns`.
 
-    `options` are the fields of `ImportOptions`.
+    `options` are the fields of `ImportOptions`. A region is (top, left, height, width).
     """
     if isinstance(options.get("column"), str):
         options["column"] = (options["column"],)
+    if options.get("bucket_region"):
+        options["bucket_region"] = Region(*options["bucket_region"])
     chosen = ImportOptions(patterns=None if patterns is None else fspath(patterns), **options)
-    return read_measurement(Path(path), chosen, shots)
+    return read_measurement(Path(path), chosen, shots, region and Region(*region), binning)
 
 
-def read_measurement(path: Path, options: ImportOptions, shots: slice = slice(None)) -> Measurement:
+@translated()
+def read_measurement(
+    path: Path,
+    options: ImportOptions,
+    shots: slice = slice(None),
+    region: Region | None = None,
+    binning: int | None = None,
+) -> Measurement:
+    """`region` and `binning` replace those that a session was recorded with."""
+    pixels: dict[str, Any] = {"region": region, "binning": binning, "bucket_region": options.bucket_region}
+    pixels = {name: value for name, value in pixels.items() if value is not None}
     if is_session(path):
         from labgi.sessions.session import open_session  # which builds on this module
 
         if replace(options, bucket_region=None) != ImportOptions():
-            raise LabgiError(
-                f"{path} is a session, which knows its own layout. Leave out the import options."
-            )
-        return open_session(path).measurement(shots, options.bucket_region)
+            raise LabgiError(f"{path} is a session, which knows its layout. Leave out the import options.")
+        session = open_session(path)
+        return session.measurement(shots, replace(session.calibration, **pixels))
 
     notes: list[str] = []
-    arrays = open_arrays(path)
+    patterns, buckets, seen = _import(path, options, notes)
+    rows, crop = shot_range(shots, len(buckets)), Calibration(**pixels).cropped
+    given = {
+        name: value for name, value in asdict(options).items() if value != getattr(ImportOptions(), name)
+    }
+    return Measurement(
+        patterns.part(rows).map(crop),
+        buckets[shots],
+        np.arange(len(buckets))[shots],
+        tuple(notes),
+        {"input": str(path), "import": given, "region": region, "binning": binning or 1},
+        object_frames=seen.part(rows).map(crop)
+        if seen is not None and seen.shape == patterns.shape
+        else None,
+    )
+
+
+def _import(path: Path, options: ImportOptions, notes: list[str]) -> tuple[Stack, Series, Stack | None]:
+    """The patterns, their buckets, and the object camera's frames if the buckets came from those."""
+    arrays, where = open_arrays(path), str(path)
     together = options.patterns is None or Path(options.patterns) == path
     if together and all(len(each.sides) == 1 for each in arrays.values()):
-        roles.pattern_source(arrays, None, 0, str(path))  # says how to give them
-    others = {name: each for name, each in arrays.items() if not together or name != options.variable}
-    sources = roles.bucket_sources(
-        others or arrays, options.column, str(path), together and not options.variable, notes
-    )
-    readings = _readings(sources, options, path, notes)
+        raise roles.no_patterns(where)
+    spoken_for = (options.sync, options.variable if together else None)
+    free = {name: each for name, each in arrays.items() if name not in spoken_for} or arrays
+    sources = roles.bucket_sources(free, options.column, where, together and not options.variable, notes)
+    readings, seen = _readings(sources, options, path, notes)
     buckets = _from_trace(readings, arrays, options, path, notes)
 
-    if options.patterns and is_recipe(options.patterns) and not Path(options.patterns).exists():
-        if options.pairs is None:
-            options = replace(options, pairs=traces.looks_paired(buckets) or None)
-        patterns = recipe_patterns(
-            options.patterns, options.shape, len(buckets) // (2 if options.pairs else 1), notes
-        )
+    if (recipe := options.patterns) and is_recipe(recipe) and not Path(recipe).exists():
+        if options.pairs is None and traces.looks_paired(buckets):
+            options = replace(options, pairs=True)
+        patterns = recipe_patterns(recipe, options.shape, len(buckets) // (2 if options.pairs else 1), notes)
     else:
-        where = Path(options.patterns or path)
-        if together:
-            taken = {name.rpartition(" ")[0] if name not in arrays else name for name in sources}
+        where = options.patterns or where
+        if together:  # a column is named after the array that it was cut from
+            taken = {name if name in arrays else name.rpartition(" ")[0] for name in sources}
             stored = {name: each for name, each in arrays.items() if name not in taken}
         else:
-            stored = roles.as_matrix(open_arrays(where))
-        array = roles.pattern_source(stored, options.variable, len(buckets), str(where))
-        patterns = as_stack(array, len(buckets), options, str(where), notes)
-
-    patterns, buckets = _matched(patterns, buckets, options, notes)
-    chosen = {name: getattr(options, name) for name in options.__slots__}
-    given = {name: value for name, value in chosen.items() if value != getattr(ImportOptions(), name)}
-    origin = {"input": str(path), "import": given}
-    rows = shot_range(shots, len(buckets))
-    return Measurement(patterns.part(rows), buckets[shots], np.array(rows), tuple(notes), origin)
+            stored = roles.as_matrix(open_arrays(Path(where)))
+        array = roles.pattern_source(stored, options.variable, len(buckets), where)
+        patterns = as_stack(array, len(buckets), options, where, notes)
+    return *_matched(patterns, buckets, options, notes), seen
 
 
-def _readings(sources: Mapping[str, Stored], options: ImportOptions, path: Path, notes: list[str]) -> Series:
-    """The mean of the chosen series. An object camera's frames are summed."""
-    series = []
+def _readings(
+    sources: Mapping[str, Stored], options: ImportOptions, path: Path, notes: list[str]
+) -> tuple[Series, Stack | None]:
+    """The mean of the chosen series. An object camera's frames are summed, and also returned."""
+    series, frames = [], None
     for name, source in sources.items():
         source.check()
         if len(source.sides) == 1:
@@ -143,7 +157,7 @@ def _readings(sources: Mapping[str, Stored], options: ImportOptions, path: Path,
         series.append(values)
     if len({len(values) for values in series}) > 1:
         raise LabgiError("The chosen columns differ in length, so they cannot be averaged. Choose one.")
-    return np.asarray(np.mean(series, axis=0))
+    return np.asarray(np.mean(series, axis=0)), frames
 
 
 def _from_trace(
@@ -151,7 +165,7 @@ def _from_trace(
 ) -> Series:
     if options.sync:
         sync = dict([roles.named(roles.all_series(arrays), options.sync, "sync", str(path))])
-        edges = traces.sync_edges(_readings(sync, ImportOptions(), path, notes), options.first_sample)
+        edges = traces.sync_edges(_readings(sync, ImportOptions(), path, notes)[0], options.first_sample)
     elif options.samples_per_pattern:
         edges = traces.even_edges(len(readings), options.first_sample, options.samples_per_pattern)
     else:
@@ -177,11 +191,12 @@ def _matched(
     if len(buckets) != count and not options.trim:
         for steps in (2 * count, count) if pairs is not False else (count,):
             step_values, stepped = buckets, not timed and traces.looks_stepped(buckets, steps)
+            found: list[str] = []
             if stepped:
                 edges = traces.even_edges(len(buckets), 0, len(buckets) / steps)
-                step_values = _averaged(buckets, edges, options, found := [])
+                step_values = _averaged(buckets, edges, options, found)
             if len(step_values) == steps and (steps == count or pairs or traces.looks_paired(step_values)):
-                notes.extend(found if stepped else [])
+                notes.extend(found)
                 buckets, pairs = step_values, pairs or steps != count
                 break
     if pairs:
@@ -195,9 +210,8 @@ def _matched(
         buckets = np.subtract(*_alternate(buckets))
         notes.append("Each bucket is a pattern's reading less that of its inverse, which follows it.")
     # A recording usually runs on after the last pattern; a list of buckets has no such excuse.
-    if len(buckets) != len(patterns) and not (
-        options.trim or (timed and not options.sync and len(buckets) > len(patterns))
-    ):
+    runs_on = timed and not options.sync and len(buckets) > len(patterns)
+    if len(buckets) != len(patterns) and not (options.trim or runs_on):
         raise LabgiError(_mismatch(len(patterns), len(buckets), timed or bool(pairs)))
     kept = min(len(buckets), len(patterns))
     if not kept:

@@ -60,13 +60,17 @@ def pattern_source(arrays: Mapping[str, Stored], wanted: str | None, count: int,
     if wanted:
         return named(stacks, wanted, "variable", where)[1]
     if not stacks:
-        raise LabgiError(
-            f"{where} holds no patterns. Give them with --patterns: a file, a folder of pictures, "
-            "or a recipe such as hadamard:natural or randint:42."
-        )
+        raise no_patterns(where)
     fitting = {name: each for name, each in stacks.items() if count in each.sides} or stacks
     problem = f"{where} has several arrays that could be the patterns."
     return fitting[_likeliest(fitting, _PATTERNS, problem, "variable")]
+
+
+def no_patterns(where: str) -> LabgiError:
+    return LabgiError(
+        f"{where} holds no patterns. Give them with --patterns: a file, a folder of pictures, "
+        "or a recipe such as hadamard:natural or randint:42."
+    )
 
 
 def as_matrix(columns: Mapping[str, Stored]) -> dict[str, Stored]:

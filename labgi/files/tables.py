@@ -20,6 +20,7 @@ HEAD_LINES = 1000  # of titles and instrument settings
 MAX_COLUMNS = 65_536
 
 _NUMBER = re.compile(r"[-+]?(?:\d[\d.,]*|[.,]\d+)(?:[eE][-+]?\d+)?")
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _NO_VALUE = re.compile(r"[-+]?(nan|inf(inity)?)|n/?a|null|none|#[a-z/0]+[!?]?", re.IGNORECASE)
 _UNIT = re.compile(
     r"[(\[].*[)\]]|[mµunk]?(v|s|a|w)|volts?|seconds?|sec|counts?|a\.?u\.?|units?|-", re.IGNORECASE
@@ -59,7 +60,14 @@ def table_columns(text: str, where: str, separator: str | None = None) -> dict[s
         raise LabgiError(f"{where} has {width:,} columns; at most {MAX_COLUMNS:,} are read. Save it as NPY.")
     body = text[sum(len(line) + 1 for line in head[:first]) :]
     check_loadable(where, 8 * width * body.count("\n"))
-    table = _body(_COMMENT.sub("", body) if "#" in body else body, separator, width, first, where)
+    table = _body(
+        _COMMENT.sub("", body) if "#" in body else body,
+        separator,
+        _decimal_mark(sample_rows),
+        width,
+        first,
+        where,
+    )
     names = _names([_cells(line.lstrip("#"), separator) for line in head[max(0, first - 5) : first]], columns)
     found = {name: _column(table[column], name, where) for name, column in zip(names, columns, strict=True)}
     # A row that starts with a word, such as "Total", is no shot in any column.
@@ -123,12 +131,19 @@ def _names(above: list[list[str]], columns: list[int]) -> list[str]:
     return [f"column {column + 1}" for column in columns]
 
 
-def _body(text: str, separator: str, width: int, skipped: int, where: str) -> Any:
+def _decimal_mark(rows: list[list[str]]) -> str:
+    """A comma, where it cannot mark thousands. It only saves time: `_column` judges what is left as text."""
+    numbers = (cell for row in rows for cell in row if "," in cell and _NUMBER.fullmatch(cell))
+    return "," if any("." not in cell and not _THOUSANDS.fullmatch(cell) for cell in numbers) else "."
+
+
+def _body(text: str, separator: str, decimal: str, width: int, skipped: int, where: str) -> Any:
     """The rows that hold anything, indexed by line number."""
     try:
         table = pd.read_csv(
             io.BytesIO(text.encode()),
             sep=r"\s+" if separator == " " else separator,
+            decimal=decimal if decimal != separator else ".",
             names=range(width + 1),
             skipinitialspace=True,
             skip_blank_lines=False,
@@ -166,7 +181,7 @@ def _column(cells: Any, name: str, where: str) -> Stored:
         commas = text.str.contains(",", regex=False, na=False)
         if commas.any() and not text.str.contains(".", regex=False, na=False).any():
             # Beside plain hundreds, 1,234 may well be a thousand.
-            thousands = text[commas].str.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}").all()
+            thousands = text[commas].str.fullmatch(_THOUSANDS.pattern).all()
             if not (thousands and text[~commas].str.fullmatch(r"[-+]?\d{3}").any()):
                 text, commas = text.str.replace(",", ".", regex=False), commas & False
         if commas.any():

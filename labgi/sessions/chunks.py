@@ -89,7 +89,8 @@ class ChunkedArray:
                 fault = "missing"
             if fault:
                 first = number * self.chunk_rows
-                yield f"{path} is {fault}; it holds rows {first}:{min(first + self.chunk_rows, self.shape[0])}."
+                end = min(first + self.chunk_rows, self.shape[0])
+                yield f"{path} is {fault}; it holds rows {first}:{end}."
 
     def read(self, start: int, stop: int) -> NDArray[Any]:
         if fault := next(self.damage(start, stop), None):

@@ -29,7 +29,7 @@ class Record(BaseModel):
     format: Literal["labgi session"] = "labgi session"
     format_version: int = FORMAT_VERSION
     labgi_version: str
-    shots: int = Field(0, ge=0, le=10 * MAX_SHOTS)  # readers trust this count alone
+    shots: int = Field(default=0, ge=0, le=10 * MAX_SHOTS)  # readers trust this count alone
     simulated: bool
     notes: str = ""
     updated_unix_s: float = 0.0

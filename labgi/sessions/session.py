@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Collection
-from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 from os import PathLike
@@ -12,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from labgi.acquisition.calibration import Calibration, PatternLookup, Region
+from labgi.acquisition.calibration import Calibration, PatternLookup
 from labgi.acquisition.shots import BUCKET, FRAME, MONITOR, OBJECT_FRAME, PATTERN, Shots
 from labgi.errors import LabgiError, translated
 from labgi.files.limits import check_loadable, reading
@@ -65,7 +64,7 @@ class Session:
 
     @property
     def state(self) -> str:
-        """ "completed", "stopped", "failed", "recording", or "interrupted" by a crash."""
+        """One of completed, stopped, failed, recording, or interrupted (by a crash)."""
         silent = time.time() - self.record.updated_unix_s > _SILENCE_S
         return self.record.ended or ("interrupted" if silent else "recording")
 
@@ -150,15 +149,13 @@ class Session:
             ]
             return [fault for array, rows in spans for fault in islice(array.damage(0, rows), 10)]
 
-    def measurement(self, shots: slice = slice(None), bucket_region: Region | None = None) -> Measurement:
-        """The calibrated patterns and buckets, as the live run saw them."""
+    def measurement(self, shots: slice = slice(None), calibration: Calibration | None = None) -> Measurement:
+        """The calibrated patterns and buckets, by default as the live run saw them."""
         if self.info.kind != "ghost":
             raise LabgiError(f"{self.path} is an ESPI session, with no buckets. Open it in the window.")
         if not len(self):
             raise LabgiError(f"{self.path} holds no shots.")
-        rows, calibration = shot_range(shots, len(self)), self.calibration
-        if bucket_region is not None:
-            calibration = replace(calibration, bucket_region=bucket_region)
+        rows, calibration = shot_range(shots, len(self)), calibration or self.calibration
         triggers = self.channels[TRIGGER][shots]
         notes = [
             f"Triggers {gap.start}:{gap.stop} may be wrongly paired: {gap.reason}"
@@ -168,10 +165,13 @@ class Session:
         origin = {
             "input": str(self.path),
             "simulated": self.record.simulated,
+            "binning": calibration.binning,
             "calibration": calibration.to_record()[0],
         }
         patterns, buckets = self._patterns(calibration).part(rows), self._buckets(calibration, rows)
         seen = self.channels[OBJECT_FRAME].part(rows) if OBJECT_FRAME in self._arrays else None
+        if seen is not None and seen.shape[1:] != patterns.shape[1:]:
+            seen = seen.map(calibration.cropped) if seen.shape[1:] == self.frames.shape[1:] else None
         return Measurement(patterns, buckets, triggers, tuple(notes), origin, calibration.lag, seen)
 
     def _patterns(self, calibration: Calibration) -> Stack:

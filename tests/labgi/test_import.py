@@ -1,4 +1,5 @@
 import zipfile
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -12,7 +13,6 @@ from PIL import Image
 
 from labgi import LabgiError
 from labgi.files import layout
-from labgi.files.choices import parse_region
 from labgi.files.measurement import load_measurement
 from labgi.files.stacks import Stack
 
@@ -117,10 +117,15 @@ def test_a_folder_is_read_in_numerical_order_and_a_hole_is_reported(tmp_path):
         load_measurement("buckets.txt", frames, trim=True)
 
 
-@pytest.mark.parametrize("how", [{}, {"compression": "lzw"}, {"imagej": True, "truncate": True}])
+@pytest.mark.parametrize(
+    "how", [{}, {"compression": "lzw"}, {"imagej": True, "truncate": True}, {"byteorder": ">"}]
+)
 def test_tiff_stacks(how):
     tifffile.imwrite("stack.tif", PATTERNS, **how)
     check(load_measurement("buckets.txt", "stack.tif"))
+    Path("stack.tif").write_bytes(Path("stack.tif").read_bytes()[:1500])
+    with pytest.raises(LabgiError):
+        load_measurement("buckets.txt", "stack.tif")
 
 
 def test_an_object_camera_is_cropped_and_summed(tmp_path):
@@ -129,7 +134,7 @@ def test_an_object_camera_is_cropped_and_summed(tmp_path):
     np.savez("both.npz", reference=PATTERNS, object_arm=seen)
     folder(folder(tmp_path / "both", seen, "obj_{:03}.png"), PATTERNS, "ref_{:03}.png")
     for paths in (["object.tif", "patterns.npy"], ["both.npz"], ["both"]):
-        found = load_measurement(*paths, bucket_region=parse_region("1,2,3,4"))
+        found = load_measurement(*paths, bucket_region=(1, 2, 3, 4))
         check(found, buckets=seen[:, 1:4, 2:6].sum((1, 2)))
 
 
@@ -191,7 +196,7 @@ def test_numpy_seeds():
 
 def test_absurd_and_unwritten_arrays_are_refused():
     header = {"descr": "<f8", "fortran_order": False, "shape": (40, 10**6, 10**6)}
-    with open("huge.npy", "wb") as file:  # noqa: PTH123
+    with Path("huge.npy").open("wb") as file:
         np.lib.format.write_array_header_1_0(file, header)
     with zipfile.ZipFile("huge.npz", "w") as archive:
         archive.write("huge.npy")
