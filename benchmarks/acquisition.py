@@ -21,7 +21,7 @@ SECONDS = 2.5
 
 
 def paced(name: str, rate_hz: float, **changes: object) -> Acquisition:
-    timing = {"timing.rate_hz": rate_hz, "timing.exposure_us": 5e5 / rate_hz, "timing.ring_mb": 32}
+    timing = {"timing.rate_hz": rate_hz, "timing.exposure_us": 5e5 / rate_hz, "timing.ring_mb": rate_hz / 100}
     return Acquisition(load_rig(name).changed(timing | {k.replace("__", "."): v for k, v in changes.items()}))
 
 
@@ -29,7 +29,9 @@ def streamed(label: str, source: Acquisition) -> tuple[object, ...]:
     """Reads every shot, as the recorder does. Memory is watched once the ring has been filled."""
     process = psutil.Process()
     with source, source.ring.reader("benchmark", start=0) as reader:
-        while reader.position < min(source.ring.capacity, 4 * source.info.rate_hz * ("free" in label)) + 20:
+        source.ring.wait_for(1, 30)
+        deadline = time.perf_counter() + 4
+        while reader.position < 1.1 * source.ring.capacity and time.perf_counter() < deadline:
             reader.read(512, 1.0)
         start, cpu, first, memory = time.perf_counter(), time.process_time(), reader.position, []
         while (elapsed := time.perf_counter() - start) < SECONDS:

@@ -40,7 +40,7 @@ def after_changes(calibration: Calibration, fresh: Calibration, changes: Collect
 
 
 def reuse(source: Source, calibration: Calibration, then: SourceInfo) -> list[str]:
-    """Take over a session's calibrations. Gives the titles of those left out because a setting has changed."""
+    """Take over a session's calibrations. Gives the titles of those that a changed setting rules out."""
     now, left_out = source.info, []
     parts: dict[str, Any] = {}
     measured = dict(source.calibration.measured)

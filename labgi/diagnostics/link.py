@@ -26,7 +26,7 @@ class Link:
 
 
 def telling_shots(source: Source, count: int) -> Shots:
-    """The newest shots; but of a basis, the coarsest patterns of its latest pass, since the rest hold little."""
+    """The newest shots; but of a basis, the start of its latest pass, since fine patterns hold little."""
     ring, period = source.ring, source.sequence.period if source.sequence else None
     written = ring.written
     if period is None or period <= count or not written:
