@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import h5py
 import numpy as np
 import pytest
+import torch
 import zarr
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -20,6 +21,8 @@ from labgi.files.measurement import load_measurement
 from labgi.sessions import recorder as recording
 from labgi.sessions.recorder import Recorder
 from labgi.sessions.writer import SessionWriter
+from labgi_models.ghost import correlation
+from labgi_models.ghost.frames import GroupFrame
 from support.sessions import CountingSource, assert_whole, killed_after
 
 
@@ -219,3 +222,13 @@ def test_info_and_the_table_of_shots(path, cli):
     table = np.genfromtxt(path.with_suffix(".csv"), delimiter=",", names=True)
     np.testing.assert_array_equal(table["bucket"], np.sin(table["trigger"]))
     assert len(table) == 50
+
+
+def test_a_long_run_is_summed_in_stretches_with_the_same_result(monkeypatch):
+    monkeypatch.setattr(correlation, "RESIDENT_VALUES", 100)
+    monkeypatch.setattr(correlation, "BLOCK_VALUES", 100)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    monkeypatch.setattr(correlation, "limit_torch", lambda _: None)
+    patterns, buckets = np.random.default_rng(0).random((100, 4, 5)), np.sin(np.arange(100))
+    image = correlation.correlate(GroupFrame.of(torch.from_numpy(patterns), torch.from_numpy(buckets)), "gi")
+    np.testing.assert_allclose(image[0], np.tensordot(buckets - buckets.mean(), patterns, 1) / 100, atol=1e-6)

@@ -3,7 +3,6 @@
 Run as a script, it records such shots until it is killed, and prints when they began.
 """
 
-import os
 import subprocess
 import sys
 import time
@@ -17,8 +16,6 @@ from labgi.acquisition.shots import Channel, Shots
 from labgi.acquisition.source import SourceInfo, Status
 from labgi.sessions.recorder import Recorder
 from labgi.sessions.session import open_session
-
-os.environ["WAKEPY_FAKE_SUCCESS"] = "1"  # tests leave the computer's power settings alone
 
 
 class CountingSource:

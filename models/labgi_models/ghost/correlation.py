@@ -1,13 +1,20 @@
 """The correlation images GI, DGI and NGI, from sums that stream."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, fields
+from functools import partial
 from typing import Self
 
 import torch
 from torch import Tensor
 
 from labgi_models.errors import ModelError
-from labgi_models.ghost.frames import GroupFrame
+from labgi_models.ghost.frames import RESIDENT_VALUES, GroupFrame
+from labgi_models.threads import limit_torch
+
+BLOCK_VALUES = 1 << 20  # stays in the processor's cache
+MOST_THREADS = 8  # more only wait for the disk
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,10 +44,10 @@ class CorrelationSums:
         varying = weights - means
         varying[0] = 1
         scale = varying.abs().amax(1, keepdim=True).clamp_min(1e-300)
-        products = ((varying / scale).float() @ flat).double() * scale
+        products = ((varying / scale).float() @ flat).double().mul_(scale)
         plain = products[0].clone()
         products[0] = 0
-        products += means * (plain + len(flat) * middle.double())
+        products.addcmul_(means, plain + len(flat) * middle.double())
         images = products.unflatten(1, patterns.shape[1:])
         return cls(weights.sum(1), weights @ total, images, (total <= 0).sum(), buckets.ndim == 2)
 
@@ -83,5 +90,25 @@ class CorrelationSums:
 
 def correlate(frame: GroupFrame, kind: str) -> Tensor:
     """The correlation images (B, H, W) of a frame of any length."""
-    parts = (CorrelationSums.of(*block) for block in frame.blocks(1 << 21))
-    return sum(parts, next(parts)).image(kind)
+    threads = min(torch.get_num_threads(), MOST_THREADS, len(frame) * frame.pixels // RESIDENT_VALUES)
+    if threads < 2 or frame.buckets.device.type != "cpu":
+        return _summed(frame).image(kind)
+    # A block is too small to share among cores. With a stretch of the run each, reading overlaps summing too.
+    stretches = [frame[len(frame) * i // threads : len(frame) * (i + 1) // threads] for i in range(threads)]
+    abandoned = threading.Event()
+    with ThreadPoolExecutor(threads, initializer=limit_torch, initargs=(1,)) as pool:
+        try:
+            parts = pool.map(partial(_summed, abandoned=abandoned), [each for each in stretches if len(each)])
+            return sum(parts, next(parts)).image(kind)
+        finally:
+            abandoned.set()  # so that Ctrl+C or an error need not wait for the rest of the run
+
+
+def _summed(frame: GroupFrame, abandoned: threading.Event | None = None) -> CorrelationSums:
+    blocks = frame.blocks(BLOCK_VALUES)
+    sums = CorrelationSums.of(*next(blocks))
+    for block in blocks:
+        if abandoned is not None and abandoned.is_set():
+            break
+        sums += CorrelationSums.of(*block)
+    return sums
