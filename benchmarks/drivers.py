@@ -35,7 +35,7 @@ from labgi_models.optics.patterns import PatternSequence
 
 VIKY = Path(genicam.__file__).parent / "viky.cti"
 FULL_RATE_HZ = 200
-CYCLES = 16
+CYCLES = 24
 CAMERA = {"serial": "0", "producer": VIKY, "trigger": "free", "shape": (128, 256)}
 TIMING = Timing(FULL_RATE_HZ, 1000)
 
@@ -99,7 +99,7 @@ def reading_rows() -> Iterator[list[object]]:
         camera.open(TIMING)
         camera.start()
         rate, calls = beside(lambda: len(camera.read(0.05)))
-    yield ["labgi", round(rate), f"{calls / alone:.0%}"]
+    yield ["labgi", round(rate), f"{calls / alone:.1%}"]
     with Harvester() as harvester:
         harvester.add_file(str(VIKY))
         harvester.update()
@@ -115,7 +115,7 @@ def reading_rows() -> Iterator[list[object]]:
                     return buffer.payload.components[0].data.copy().ndim
 
             rate, calls = beside(fetch)
-    yield ["harvesters' `fetch`", round(rate), f"{calls / alone:.0%}"]
+    yield ["harvesters' `fetch`", round(rate), f"{calls / alone:.1%}"]
 
 
 def unpacking_rows() -> Iterator[list[object]]:
@@ -166,8 +166,7 @@ def other_rows() -> Iterator[list[object]]:
         gc.collect()
         memory.append(memory_mb())
     threads = sum(thread.name.startswith("labgi") for thread in threading.enumerate())
-    # The least of several, since the allocator keeps some runs' buffers for a while.
-    growth = (min(memory[-CYCLES // 2 :]) - min(memory[: CYCLES // 2])) / (CYCLES // 2)
+    growth = (memory[-1] - memory[3]) / (CYCLES - 4)
     yield [f"{CYCLES} runs on the GenTL simulator", f"{growth:+.2f} MB a run, {threads} threads left"]
     took_s, peak_mb = command("doctor", "--rig", "simulated")
     yield ["`labgi doctor --rig simulated`", f"{took_s:.1f} s, {peak_mb:.0f} MB"]

@@ -104,7 +104,7 @@ class FakeCamera:
         self.borrowed += 1
         return buffer
 
-    def queue_buffer(self, buffer):
+    def queue_buffer(self, buffer, clear_buffer):
         assert self.running, "a real producer crashes here"
         buffer.raw_buffer[:] = bytes(len(buffer.raw_buffer))  # as the next frame would overwrite it
         self.borrowed -= 1

@@ -142,7 +142,7 @@ class GenicamCamera:
                 try:
                     record = self._pixels(buffer), buffer.frame_id, self._time_s(buffer)
                 finally:
-                    self._stream.queue_buffer(buffer)
+                    self._stream.queue_buffer(buffer, clear_buffer=False)
                 self._incomplete, self._delivered = 0, self._delivered + 1
                 return record
             if self._incomplete == incomplete:

@@ -37,12 +37,11 @@ class Nodes:
                 f"{self.camera} has no setting {name}. Take it out of the rig, or check its name."
             )
         is_float = isinstance(node, self._genapi.IFloat)
-        refusals = (TypeError, ValueError, OverflowError, *library_errors())
         try:
             if self.get(name) == value:  # some nodes are fixed at the right value, and cannot be written
                 return
             node.value = float(value) if is_float and isinstance(value, int) else value
-        except refusals as error:
+        except library_errors(TypeError, ValueError, OverflowError) as error:
             raise DeviceError(f"{self.camera} refuses {name} = {value!r}. {self._allowed(node)}") from error
         taken = self.get(name)
         if not is_float and taken not in (None, value):

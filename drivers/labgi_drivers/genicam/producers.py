@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ SEARCH_PATH = "GENICAM_GENTL64_PATH"
 _lock = threading.RLock()
 _harvesters: dict[Path, Any] = {}
 _users: Counter[Path] = Counter()
+_buffers: dict["FoundCamera", list[bytes]] = {}
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,8 +30,8 @@ class FoundCamera:
     producer: Path
 
 
-def library_errors() -> tuple[type[Exception], ...]:
-    """What the GenICam libraries raise."""
+def library_errors(*others: type[Exception]) -> tuple[type[Exception], ...]:
+    """What the GenICam libraries raise, and `others`."""
     try:
         import harvesters.core  # noqa: F401
         from genicam import genapi, gentl
@@ -37,7 +39,7 @@ def library_errors() -> tuple[type[Exception], ...]:
         raise DeviceError(
             f"GenICam cameras need two more packages ({error}). Run `pip install harvesters genicam`."
         ) from error
-    return gentl.GenericException, genapi.GenericException
+    return gentl.GenericException, genapi.GenericException, *others
 
 
 def find_producers(named: Path | None = None) -> list[Path]:
@@ -71,7 +73,16 @@ def acquirer(serial: str | None, producer: Path | None) -> Iterator[tuple[Any, F
             harvester, index, camera = _choose(serial, find_producers(producer), opened)
             device = _create(harvester, index, camera)
         opened.callback(_destroy, harvester, device)
+        device._create_raw_buffers = partial(_same_buffers, _buffers.setdefault(camera, []))
         yield device, camera
+
+
+def _same_buffers(kept: list[bytes], count: int, size: int) -> list[bytes]:
+    """A camera keeps its buffers between runs. New ones at every start piled up 1 GB in malloc's heaps."""
+    if kept and len(kept[0]) != size:
+        kept.clear()
+    kept += [bytes(size) for _ in range(count - len(kept))]
+    return kept[:count]
 
 
 def _choose(serial: str | None, producers: list[Path], opened: ExitStack) -> tuple[Any, int, FoundCamera]:
@@ -124,7 +135,7 @@ def _harvester(producer: Path) -> Iterator[Any]:
 
 
 def _load(producer: Path) -> Any:
-    errors = (OSError, *library_errors())
+    errors = library_errors(OSError)
     from harvesters.core import Harvester
 
     harvester = Harvester()
