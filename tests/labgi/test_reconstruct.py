@@ -228,3 +228,17 @@ def test_a_follower_keeps_its_lag_through_a_blocked_beam_and_sheds_shots_to_hold
     assert follower.update(patterns, buckets[::-1], triggers + 900).lag == 3
     unhurried = Follower(Options(), budget_s=None).update(patterns, buckets, triggers)
     assert np.array_equal(unhurried.values, labgi.reconstruct(patterns, buckets).values)
+
+
+@pytest.mark.parametrize("lag", [1, 2, 5])
+def test_a_lag_is_found_in_a_basis_but_never_invented_from_its_middle(lag):
+    rows = linalg.hadamard(32)
+    changes = (np.diff(rows) != 0).sum(1) + 1
+    basis = np.einsum("ui,vj->uvij", rows, rows).reshape(-1, 32, 32)[
+        np.outer(changes, changes).ravel().argsort()
+    ]
+    patterns = np.stack([basis > 0, basis < 0], 1).reshape(-1, 32, 32)
+    buckets = (patterns * np.roll(letter_f(), lag, 1)).sum((1, 2))
+    assert labgi.reconstruct(patterns, np.roll(buckets, lag), "dgi").lag == lag
+    windows = [slice(start, start + 256) for start in range(0, 1700, 170)]
+    assert {labgi.reconstruct(patterns[window], buckets[window], "dgi").lag for window in windows} == {0}

@@ -10,7 +10,6 @@ from labgi_models.ghost.frames import GroupFrame
 
 MAX_LAG = 8
 DECISIVE = 9.0  # log Bayes factor, over 17 candidates
-DECISIVE_FOR_A_BASIS = 25.0  # its buckets are far from Gaussian, so chance scores higher
 
 
 class Stretch(NamedTuple):
@@ -38,12 +37,16 @@ def _block_lag(
     """The lag of some shots: `held` unless another is decisively better, or None if no lag shows an image."""
     features, here, buckets = coarse_features(frame[block], modes), triggers[block], frame.buckets[0]
     lags = sorted(range(-MAX_LAG, MAX_LAG + 1), key=lambda lag: abs(lag - held))
-    if not structured:
-        # Shifting the buckets screens every lag with one factorisation.
-        rows, found = _partners(triggers, here + torch.tensor(lags)[:, None])
-        odds = image_odds(
-            features, torch.where(found.to(buckets.device), buckets[rows], buckets[block].mean())
-        )
+    # Shifting the buckets screens every lag with one factorisation.
+    rows, found = _partners(triggers, here + torch.tensor(lags)[:, None])
+    shifted = torch.where(found.to(buckets.device), buckets[rows] - buckets[block].mean(), 0).float()
+    if structured:
+        possible = _fit_the_brightest_pattern(features, shifted)
+        if possible[0]:
+            return held
+        lags = [held, *(lag for lag, fits in zip(lags, possible, strict=True) if fits)]
+    else:
+        odds = image_odds(features, shifted)
         if odds.max() < DECISIVE:
             return None
         if odds.argmax() == 0:
@@ -57,8 +60,18 @@ def _block_lag(
     odds = torch.cat([image_odds(features[row[common]], buckets[block][common][None]) for row in rows])
     if odds.max() < DECISIVE:
         return None
-    needed = max(DECISIVE_FOR_A_BASIS, 0.5 * float(odds.max())) if structured else DECISIVE
-    return lags[int(odds.argmax())] if odds.max() > odds[0] + needed else held
+    return lags[int(odds.argmax())] if odds.max() > odds[0] + DECISIVE else held
+
+
+def _fit_the_brightest_pattern(features: Tensor, shifted: Tensor) -> list[bool]:
+    """For each row of buckets, whether the evenly lit pattern of a basis gets the largest, as it must.
+
+    Shifted, the buckets of a basis are just those of another image, so nothing else can rule a lag out.
+    """
+    if not (features[:, 0].abs() > 0.9 * features.norm(dim=1).max()).any():
+        return [True] * len(shifted)
+    response = (shifted @ features[:, 0]).abs()
+    return [bool(value) for value in response >= 0.85 * response.max()]
 
 
 def find_lags(frame: GroupFrame, triggers: Tensor, held: int, structured: bool) -> list[Stretch]:
