@@ -55,6 +55,21 @@ def test_lost_frames_and_missed_triggers_cost_only_their_own_shots(ni, plug_in, 
         assert (lost_singly(run.status), run.status.missed_triggers, run.status.dropped_frames) == (5, 2, 3)
 
 
+def test_an_external_clock_paces_a_card_that_cannot_retrigger_its_input(ni, wires, plug_in):
+    camera = plug_in()
+    camera.trigger_from, camera.faults = "/Dev1/PFI0", FAULTS
+    changes = {"camera__exposure_line": None, "bucket__trigger": "clock", "bucket__sampling": "counter"}
+    with Acquisition(example("camera-photodiode", ni, clock=None, **changes)) as run:
+        wait_until(lambda: camera.running)
+        assert not run.wait(1.5), run.status.message  # it listens for a clock that is already running
+        for number in range(40):
+            wires.send("/Dev1/PFI0", wires.new_pulse(number / 250))
+        wait_until(lambda: run.status.shots == 35)
+    shots = run.ring.newest(40)
+    assert_paired(shots)
+    assert set(range(40)) - set(shots.trigger.tolist()) == set(FAULTS)
+
+
 def test_two_cameras_stay_paired_through_their_own_faults_and_wrapping_ids(ni, plug_in):
     reference, behind = plug_in("REFERENCE-SERIAL"), plug_in("OBJECT-SERIAL")
     reference.faults, behind.faults = FAULTS, {7: "missed", 9: "missed", 30: "dropped"}
