@@ -18,11 +18,12 @@ from benchmarks.measure import seconds, table
 from labgi.acquisition.run import Acquisition
 from labgi.cli.gui import qt_platform
 from labgi.ghost.options import Options
-from labgi.live.cores import limit_torch, spare_a_core
+from labgi.live.cores import spare_a_core
 from labgi.live.settings import LiveSettings
 from labgi.live.tally import Tally
 from labgi.rig import load_rig
 from labgi.simulator.free import free_source
+from labgi_models.threads import limit_torch
 
 # isort: split
 from labgi_ui.application import prepare_application

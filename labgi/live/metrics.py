@@ -61,11 +61,12 @@ class Meter:
         span_s = max(now - then, _PERIOD_S)
         status, correlation, image = self._source.status, self._sums.newest, self._worker.newest
         scores = self._score(image)
+        slow = image is not None and image.latency_s > 0.5 and not ring.closed  # too few images to count
         return Metrics(
             time_s=now,
             shots=ring.written,
             shots_per_s=(ring.written - shots) / span_s,
-            images_per_s=(self._worker.images - images) / span_s,
+            images_per_s=1 / image.latency_s if image and slow else (self._worker.images - images) / span_s,
             correlation_latency_ms=None if correlation is None else 1e3 * correlation.latency_s,
             image_latency_ms=None if image is None else 1e3 * image.latency_s,
             ring_fill=ring.fill,

@@ -43,6 +43,11 @@ class Pipeline:
         return self._worker.problem or self._sums.problem
 
     @property
+    def outdated(self) -> bool:
+        """Whether `image` is from before a change of settings, or before the run's end."""
+        return self._worker.outdated
+
+    @property
     def settled(self) -> bool:
         """Whether the results answer the current settings and the newest shots."""
         return self._worker.idle and self._sums.covers(self._planner.plan, self._ring.written)

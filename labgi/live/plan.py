@@ -9,9 +9,9 @@ from typing import Any
 from labgi.acquisition.calibration import Calibration
 from labgi.acquisition.source import Source
 from labgi.ghost.result import Reconstruction
-from labgi.live.settings import LiveSettings
+from labgi.live.settings import FEWEST_SHOTS, LiveSettings
 
-MOST_VALUES = 2**27  # of the patterns behind one image: 512 MB as float32
+_WINDOW_VALUES = 2**27  # of the patterns in a sliding window: 512 MB as float32
 _LAG_CURE = "Check the trigger wiring, and whether a device skips pulses."
 
 
@@ -47,6 +47,10 @@ class Plan:
     def window(self) -> int | None:
         return None if self.settings.accumulate else self.settings.shots_per_image
 
+    def window_for(self, pixels: int) -> int | None:
+        """The window, cut to what memory allows for patterns of this size."""
+        return self.window and min(self.window, max(FEWEST_SHOTS, _WINDOW_VALUES // pixels))
+
 
 class Planner:
     """Holds the current plan of one run. Any thread may change it."""
@@ -55,6 +59,7 @@ class Planner:
         self._source, self._ring = source, source.ring
         self._plan = Plan(settings, source.calibration)
         self._lock = threading.Lock()
+        self._lag_is_sure = False
         self._checked_lags: tuple[int | None, int] | None = None
         self.notices: deque[str] = deque(maxlen=20)
 
@@ -68,20 +73,25 @@ class Planner:
         with self._lock:
             self._plan = replace(self._plan, **changes)
 
-    def learn(self, result: Reconstruction) -> None:
-        """Give the sums the lag and the sign that a reconstruction found. Without signal it found nothing."""
+    def learn(self, result: Reconstruction, searched: bool, sure: bool) -> None:
+        """Give the sums the lag and the sign that a reconstruction found. Without signal it found nothing.
+
+        A change from a lag that was `sure` is a slip on the bench, and not just a better estimate.
+        """
         if not result.has_signal:
             return
-        plan = self.plan
-        found = result.lag if plan.fixed_lag is None else None
-        if None not in (found, plan.found_lag) and found != plan.found_lag and not self._ring.closed:
-            self.notices.append(
-                f"The bucket's lag changed from {plan.found_lag} to {found} before shot "
-                f"{result.last_trigger:,}, so the images began again. {_LAG_CURE}"
-            )
-            self.change(found_lag=found, inverted=result.inverted, start=self._ring.written)
-        else:
-            self.change(found_lag=found, inverted=result.inverted)
+        before = self.plan.found_lag
+        changes: dict[str, Any] = {"inverted": result.inverted}
+        if searched:
+            changes["found_lag"] = result.lag
+            if self._lag_is_sure and result.lag != before and not self._ring.closed:
+                changes["start"] = self._ring.written
+                self.notices.append(
+                    f"The bucket's lag changed from {before} to {result.lag} before shot "
+                    f"{result.last_trigger:,}, so the images began again. {_LAG_CURE}"
+                )
+            self._lag_is_sure = sure
+        self.change(**changes)
 
     def check_fixed_lag(self, searched: Reconstruction) -> None:
         """A fixed lag is obeyed, but the user is told once when a search finds another."""

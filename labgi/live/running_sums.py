@@ -8,11 +8,11 @@ import numpy as np
 from labgi.acquisition.ring import OverrunError
 from labgi.acquisition.shots import Shots
 from labgi.acquisition.source import Source
-from labgi.live.cores import limit_torch
-from labgi.live.plan import MOST_VALUES, Plan, Planner, pixels_of
+from labgi.live.plan import Plan, Planner, pixels_of
 from labgi.live.results import Correlation, Span
 from labgi.live.stage import Stage
 from labgi.live.tally import Tally
+from labgi_models.threads import limit_torch
 
 TRACE_SHOTS = 256
 _PERIOD_S = 0.015
@@ -74,7 +74,7 @@ class RunningSums:
         self.newest, self.problem = None, ""
         pixels = pixels_of(self._source)
         self._block_shots = max(1, min(_BLOCK_VALUES // pixels, ring.capacity // 4))
-        window = plan.window and min(plan.window, max(2, MOST_VALUES // pixels))
+        window = plan.window_for(pixels)
         # While shots arrive, a reader that has to catch up needs a margin between itself and the writer.
         reach = 0 if ring.closed else min(old.position, ring.written - ring.capacity * 3 // 4)
         start = max(plan.start, ring.oldest, reach)

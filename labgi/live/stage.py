@@ -13,9 +13,11 @@ class Stage:
     """Calls `step` until closed. A step returns how long to rest; one that fails leaves its `problem`."""
 
     def __init__(self, name: str, step: Callable[[], float], failed: Callable[[str], object]) -> None:
-        self._step, self._failed = step, failed
         self.closing = threading.Event()
-        self._thread = threading.Thread(target=self._run, name=f"labgi {name}", daemon=True)
+        # Only the thread holds its owner, so that a closed pipeline frees its ring with no garbage collection.
+        self._thread = threading.Thread(
+            target=self._run, args=(step, failed), name=f"labgi {name}", daemon=True
+        )
 
     def start(self) -> None:
         self._thread.start()
@@ -24,18 +26,18 @@ class Stage:
         self.closing.set()
         self._thread.join()
 
-    def _run(self) -> None:
+    def _run(self, step: Callable[[], float], failed: Callable[[str], object]) -> None:
         rest_s, logged = 0.0, ""
         while not self.closing.wait(rest_s):
             try:
                 with translated():
-                    rest_s = self._step()
+                    rest_s = step()
                 continue
             except LabgiError as error:
-                self._failed(str(error))
+                failed(str(error))
             except Exception as error:
                 if repr(error) != logged:
                     logged = repr(error)
                     _log.exception("%s failed", self._thread.name)
-                self._failed(f"Unexpected {type(error).__name__}: {error}. The log file has more.")
+                failed(f"Unexpected {type(error).__name__}: {error}. The log file has more.")
             rest_s = 0.1

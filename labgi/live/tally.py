@@ -34,7 +34,7 @@ class Tally:
         self._inside: deque[_Block] = deque()  # the window's pairs, to be taken off again
         self._fresh: CorrelationSums | None = None
         self._fresh_blocks = 0
-        self._floats = np.empty(0, np.float32)
+        self._floats: NDArray[np.float32] = np.empty(0, np.float32)
         self.sums: CorrelationSums | None = None
         self.first = self.last = 0  # triggers of the patterns
 

@@ -2,20 +2,22 @@
 
 import math
 import time
+from contextlib import nullcontext, suppress
 from dataclasses import replace
-from typing import Any
 
-from numpy.typing import NDArray
-
-from labgi.acquisition.shots import OBJECT_FRAME, Shots
+from labgi.acquisition.shots import OBJECT_FRAME
 from labgi.acquisition.source import Source
 from labgi.diagnostics.speckle import grain_px
+from labgi.errors import LabgiError
 from labgi.ghost.follower import BUDGET_S, Follower
 from labgi.ghost.methods import METHODS
 from labgi.ghost.options import Options
+from labgi.ghost.reconstruction import reconstruct_with
 from labgi.ghost.result import Reconstruction, for_viewing
+from labgi.live.batch import SURE_SHOTS, Batch, assemble
 from labgi.live.cores import spare_a_core
-from labgi.live.plan import MOST_VALUES, Plan, Planner, pixels_of
+from labgi.live.interruption import InterruptedWorkError, Interruptible
+from labgi.live.plan import Plan, Planner
 from labgi.live.results import LiveImage, Span
 from labgi.live.running_sums import RunningSums
 from labgi.live.settings import FEWEST_SHOTS
@@ -25,18 +27,16 @@ from labgi_models.ghost.trust import Trust
 _PERIOD_S = 1 / 30
 _ASSESS_EVERY_S = 1.0
 _LAST_IMAGE_DELAY_S = 0.25  # a restart closes the pipeline in this time, and has no use for a last image
-_ACCUMULATED_VALUES = 2**24  # what an open-ended image may take while shots arrive
-_PROBE_SHOTS = 512
-
-Measurement = tuple[NDArray[Any], NDArray[Any], NDArray[Any]]  # patterns, buckets and triggers
+_QUICK_SHOTS = 2048
 
 
 class Worker:
     def __init__(self, source: Source, planner: Planner, sums: RunningSums) -> None:
         self._source, self._ring, self._planner, self._sums = source, source.ring, planner, sums
-        self._followers: dict[str, Follower] = {}
+        self._follower = Follower(Options())
+        self._probed: tuple[object, float] = (None, 0.0)
         self._following: tuple[object, ...] = ()
-        self._attempt: tuple[object, ...] = ()
+        self._attempt: tuple[object, ...] = (None,)
         self._done: tuple[object, ...] = ()
         self._ended = False
         self._assessed: tuple[Trust, bool, float] | None = None  # with its verdict, and when
@@ -50,6 +50,11 @@ class Worker:
         """Whether `newest`, or `problem`, answers the current plan and the newest shots."""
         return self._done == (self._planner.plan.request, self._ring.closed, self._ring.written)
 
+    @property
+    def outdated(self) -> bool:
+        """Whether `newest` is from before a change of settings, or before the run's end."""
+        return self._done[:2] != (self._planner.plan.request, self._ring.closed)
+
     def _step(self) -> float:
         plan, began = self._planner.plan, time.monotonic()
         if self._ring.closed and not self._ended:
@@ -59,44 +64,51 @@ class Worker:
         if self._attempt == self._done:
             return _PERIOD_S
         spare_a_core(not self._ended)
-        shots = self._assemble(plan)
-        enough = len(shots) >= (1 if self._ended else FEWEST_SHOTS)
-        image = self._reconstruct(shots, plan, began) if enough else None
-        if plan.request == self._planner.plan.request:
+        batch = assemble(self._source, self._ring, plan, self._ended)
+        enough = len(batch.shots) >= (1 if self._ended else FEWEST_SHOTS)
+        whole = self._ended or batch.basis is not None  # no shot may be left out to save time
+        long = whole or (plan.window or 0) > _QUICK_SHOTS  # the check slows every operation a little
+        try:
+            with Interruptible(lambda: self._unwanted(plan)) if long else nullcontext():
+                image = self._reconstruct(batch, plan, whole, began) if enough else None
+        except InterruptedWorkError:
+            return 0
+        if not self._unwanted(plan):
             self.newest, self.problem = image, ""
             self.images += enough
             self._done = self._attempt
         return max(0.002, _PERIOD_S - (time.monotonic() - began))
 
-    def _assemble(self, plan: Plan) -> Shots:
-        """The batch group frame: the newest shots that are merged into one image, within bounded memory."""
-        ring, pixels = self._ring, pixels_of(self._source)
-        growing = ring.capacity if self._ended else max(_PROBE_SHOTS, _ACCUMULATED_VALUES // pixels)
-        most = min(plan.window or growing, max(FEWEST_SHOTS, MOST_VALUES // pixels))
-        return ring.newest(min(most, ring.written - plan.start))
+    def _unwanted(self, plan: Plan) -> bool:
+        return self.stage.closing.is_set() or plan.request != self._planner.plan.request
 
-    def _reconstruct(self, shots: Shots, plan: Plan, began: float) -> LiveImage:
-        following = (plan.settings.options, plan.window, plan.calibration, self._ended)
+    def _reconstruct(self, batch: Batch, plan: Plan, whole: bool, began: float) -> LiveImage:
+        searching = plan.fixed_lag is None and batch.basis is None
+        if not searching:
+            self._probe_lag(batch, plan)
+        options = replace(plan.settings.options, lag="auto" if searching else self._planner.plan.lag)
+        following = (options, plan.window, plan.calibration, self._ended)
         if following != self._following:
-            self._followers, self._following, self._assessed = {}, following, None
-        options = replace(plan.settings.options, lag="auto" if plan.fixed_lag is None else plan.fixed_lag)
-        measured = (*self._source.measurement(shots), shots.trigger)
+            # Only an open-ended image gives up shots to keep time: the user chose a window's length.
+            self._follower = Follower(options, None if whole else math.inf if plan.window else BUDGET_S)
+            self._following, self._assessed = following, None
+        shots = batch.shots
         arm = shots.channels.get(OBJECT_FRAME) if options.estimator == "frames" else None
         arm = None if arm is None else plan.calibration.cropped(arm)
-        result = self._follower("image", options, plan).update(*measured, arm)
-        if plan.request == self._planner.plan.request:
-            self._planner.learn(result)
-        duration_s = float(shots.time_s[-1] - shots.time_s[0])
-        triggers = int(shots.trigger[-1] - shots.trigger[0])
-        trust, grain, still = self._trust(result, measured, plan), None, None
+        result = self._follower.update(batch.patterns, batch.buckets, shots.trigger, arm)
+        if not self._unwanted(plan):
+            self._planner.learn(result, searching, sure=self._ring.written >= SURE_SHOTS)
+        trust, grain, still = self._trust(result), None, None
         if result.motion is not None:
-            grain = grain_px(measured[0])
+            grain = grain_px(batch.patterns[-32:])
             if plan.settings.uncompensated:
-                same = shots.trigger.searchsorted(result.first_trigger)
-                unmoved = replace(options, motion="none", estimator="likelihood")
-                still = self._follower("still", unmoved, plan).update(*(each[same:] for each in measured))
+                unmoved = replace(options, motion="none", estimator="likelihood", lag=result.lag)
+                same = batch.rows(slice(shots.trigger.searchsorted(result.first_trigger), None))
+                still = reconstruct_with(unmoved, *same)
         elif plan.window is None and METHODS[options.method].kind == "correlation":
             result = self._from_all_shots(result)
+        duration_s = float(shots.time_s[-1] - shots.time_s[0])
+        triggers = int(shots.trigger[-1] - shots.trigger[0])
         return LiveImage(
             reconstruction=result,
             span=Span(result.first_trigger, result.last_trigger, result.shots, float(shots.time_s[-1])),
@@ -108,22 +120,26 @@ class Worker:
             grain_px=grain,
         )
 
-    def _follower(self, name: str, options: Options, plan: Plan) -> Follower:
-        """Only an open-ended image gives up shots to keep time: the user chose a window's length."""
-        if name not in self._followers:
-            budget_s = None if self._ended else math.inf if plan.window else BUDGET_S
-            self._followers[name] = Follower(options, budget_s)
-        return self._followers[name]
+    def _probe_lag(self, batch: Batch, plan: Plan) -> None:
+        """Where the image itself is made at a given lag, a search of a few shots watches for a slip."""
+        request, at = self._probed
+        due = request != plan.request or self._ended or time.monotonic() > at + _ASSESS_EVERY_S
+        if (rows := batch.lag_probe) is None or not (due or batch.basis):
+            return
+        self._probed = (plan.request, time.monotonic())
+        with suppress(LabgiError):  # these few shots may be unusable where the whole is not
+            result = reconstruct_with(Options("dgi", device=plan.settings.options.device), *batch.rows(rows))
+            if plan.fixed_lag is not None:
+                self._planner.check_fixed_lag(result)
+            elif not self._unwanted(plan):
+                self._planner.learn(result, searched=True, sure=rows.stop - rows.start >= SURE_SHOTS)
 
-    def _trust(self, result: Reconstruction, measured: Measurement, plan: Plan) -> Trust:
+    def _trust(self, result: Reconstruction) -> Trust:
         """The figures cost as much as a quick image, and cannot be read at 30 a second."""
         if self._assessed is not None and not self._ended:
             trust, had_signal, at = self._assessed
             if had_signal == result.has_signal and time.monotonic() < at + _ASSESS_EVERY_S:
                 return trust
-        if plan.fixed_lag is not None and not self._ended:
-            probe = self._follower("lag", Options("dgi", device=plan.settings.options.device), plan)
-            self._planner.check_fixed_lag(probe.update(*(each[-_PROBE_SHOTS:] for each in measured)))
         self._assessed = (result.trust, result.has_signal, time.monotonic())
         return result.trust
 
@@ -146,4 +162,5 @@ class Worker:
         )
 
     def _failed(self, problem: str) -> None:
-        self.newest, self.problem, self._done = None, problem, self._attempt
+        if self._attempt[0] == self._planner.plan.request:
+            self.newest, self.problem, self._done = None, problem, self._attempt

@@ -15,11 +15,11 @@ from labgi.acquisition.shots import Channel, Shots
 from labgi.acquisition.source import Status
 from labgi.ghost.follower import Follower
 from labgi.ghost.options import Options
-from labgi.live.cores import limit_torch
 from labgi.live.motion import read_motion
 from labgi.live.pipeline import Pipeline
 from labgi.live.settings import LiveSettings
 from labgi.rig import load_rig
+from labgi_models.threads import limit_torch
 
 PATIENCE_S = 60
 OBJECT = np.zeros((16, 20))
@@ -35,6 +35,7 @@ class HandFed:
         self.calibration, self.status, self.info = Calibration(), Status(), SimpleNamespace(rate_hz=100.0)
         self.patterns = np.random.default_rng(1).exponential(size=(4000, *OBJECT.shape)).astype("f4")
         self.signal = np.tensordot(self.patterns, OBJECT, 2)
+        self.sequence = None
         self.truth = lambda trigger: OBJECT
 
     def measurement(self, shots):
@@ -214,7 +215,6 @@ def test_truth_changes_the_scores_and_nothing_else():
     [
         ("simulated", {"faults.dropped_frames": 0.05, "faults.missed_triggers": 0.05, "faults.lag_shots": 2}),
         ("simulated-two-cameras", {}),
-        ("simulated-slm", {}),
     ],
 )
 def test_simulated_rigs_give_their_object(name, changes):
@@ -226,13 +226,53 @@ def test_simulated_rigs_give_their_object(name, changes):
         assert pipeline.meter.measure().lost == source.status.lost
 
 
+def test_an_ordered_basis_is_imaged_whole_and_shows_no_false_slip():
+    changes = {"patterns.shape": [16, 16], "simulator.object": "seven", "faults.lag_shots": 1}
+    fast = {
+        "timing.rate_hz": 2000,
+        "timing.exposure_us": 200,
+        "slm.settle_ms": 0,
+        "simulator.slm_response_ms": 0,
+    }
+    rig = load_rig("simulated-slm").changed(changes | fast)
+    with Acquisition(rig) as source, Pipeline(source, LiveSettings(Options("bayes"))) as pipeline:
+        while pipeline.image is None or pipeline.image.span.first < 60:
+            assert not source.wait(0.02)
+        image = pipeline.image
+        assert (image.reconstruction.lag, list(pipeline.notices)) == (1, [])
+        assert image.span.count >= 500
+        assert similarity(image.reconstruction.values, source.truth(0)) > 0.9
+
+
+def test_a_long_last_image_is_given_up_for_new_settings(monkeypatch):
+    update, began = Follower.update, threading.Event()
+
+    def endless_for_tv(follower, *given):
+        deadline = time.monotonic() + 2 * PATIENCE_S
+        while follower.options.method == "tv" and time.monotonic() < deadline:
+            began.set()
+            time.sleep(0.001 * float(torch.ones(1)))
+        return update(follower, *given)
+
+    monkeypatch.setattr(Follower, "update", endless_for_tv)
+    source = HandFed()
+    source.feed(300)
+    source.ring.close()
+    with Pipeline(source, LiveSettings(Options("tv"))) as pipeline:
+        assert began.wait(PATIENCE_S)
+        assert pipeline.outdated
+        pipeline.configure(DGI)
+        assert settle(pipeline).reconstruction.method == "dgi"
+        assert not pipeline.outdated
+
+
 def test_a_known_motion_reads_in_the_operators_units():
     result = SimpleNamespace(motion=labgi.Rotation(0.6), values=np.zeros((64, 64)))
     image = SimpleNamespace(
         reconstruction=result, span=SimpleNamespace(first=0, last=99), rate_hz=250, grain_px=3
     )
     reading = read_motion(image, exposure_us=2000)
-    # At 32 px from the axis, 0.6° is 0.335 px: a 3 px grain in 8.95 shots, of which an exposure is half of one.
+    # At 32 px from the axis, 0.6° is 0.335 px: a 3 px grain in 8.95 shots, and an exposure is half a shot.
     assert (reading.speed, reading.unit, reading.rpm) == (pytest.approx(150), "°/s", pytest.approx(25))
     assert (reading.sharp_shots, reading.blur_grains) == pytest.approx((8.952, 0.5 / 8.952), rel=1e-3)
     no_clock = read_motion(image, exposure_us=0)

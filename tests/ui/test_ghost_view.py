@@ -64,7 +64,7 @@ def test_without_signal_no_prior_draws_a_picture(window, run_rig, until, method)
 
 def test_a_lag_in_mid_run_is_shown_and_the_image_returns(window, run_rig, until):
     source, view = run_rig(changes={"live.method": "dgi"}), window.panels["Ghost image"]
-    until(lambda: shown(view) and shown(view).has_signal)
+    until(lambda: shown(view) and shown(view).has_signal and shown(view).shots > 200)
     source.bench.faults = source.bench.faults.changed(lag_shots=3)
     until(lambda: "lag changed from 0 to 3" in window.panels["Messages"].lines.toPlainText())
     until(lambda: "lag of 3" in view.verdict.text() and resembles(view.correlation, source.truth(0), 0.6))
@@ -121,7 +121,7 @@ def test_a_turning_object_is_sharpened_and_its_speed_read(window, run_rig, until
     assert resembles(view.merged, truth, 0.85)
     assert not resembles(view.uncompensated, truth, 0.75)
     assert view.reading.speed == pytest.approx(0.15 * 500, rel=0.1)
-    assert "rpm" in view.readings["Speed"].text()
+    assert "rpm" in view.readings["Turns"].text()
     assert view.reading.sharp_shots == pytest.approx(3 / (32 * np.radians(0.15)), rel=0.25)
     assert not view.blur.text()
     assert (view.marker.pos().x(), view.marker.pos().y()) == pytest.approx((32, 32), abs=1.5)

@@ -51,7 +51,7 @@ def test_the_window_opens_after_torch_keeps_a_log_and_closes_on_ctrl_c(tmp_path)
 
 @linux_only
 def test_missing_libraries_are_named_with_their_packages(cli, monkeypatch):
-    listing = "\tlibxcb-icccm.so.4 => not found\n\tlibc.so.6 => /lib/libc.so.6\n\tlibxkbcommon-x11.so.0 => not found\n"
+    listing = "libxcb-icccm.so.4 => not found\nlibc.so.6 => /lib/libc\nlibxkbcommon-x11.so.0 => not found"
     monkeypatch.setenv("QT_QPA_PLATFORM", "xcb")
     monkeypatch.setattr(
         system_libraries.subprocess, "run", lambda *_, **__: subprocess.CompletedProcess([], 0, listing)

@@ -1,5 +1,7 @@
+import gc
 import logging
 import tomllib
+import weakref
 
 from PyQt6.QtCore import QMimeData, QPointF, Qt, QUrl
 from PyQt6.QtGui import QAction, QDropEvent
@@ -116,3 +118,16 @@ def test_hasty_presses_end_in_the_last_wish(window, run_rig, until):
     until(lambda: context.state == "finished" and not context.tasks.busy())
     assert source.wait(0)
     assert window.banner.text.tone != "bad"
+
+
+def test_a_new_run_frees_the_last_ones_ring_without_a_garbage_collection(window, run_rig, until):
+    context, source = window.context, run_rig()
+    until(lambda: window.panels["Ghost image"].shown_image)
+    ring = weakref.ref(source.ring)
+    gc.disable()
+    try:
+        context.restart()
+        until(lambda: ring() is None)
+    finally:
+        gc.enable()
+    assert context.running or context.tasks.busy()

@@ -23,6 +23,7 @@ from labgi_ui.widgets.trace import Trace
 _HISTORY = 2000
 _TIPS = {
     "Speed": "At the newest shot, with one standard deviation. Positive is anticlockwise.",
+    "Turns": "The same speed, in turns a minute.",
     "Centre": "Row and column of the axis of rotation, in pixels.",
     "Sharp for": "Without merging, an image blurs by a grain at the field's edge after this many shots: "
     "the paper's Eq. 7.",
@@ -128,9 +129,10 @@ class MotionView(Panel):
         if (reading := self.reading) is None:
             self.blur.say("")
             return
-        rpm = "" if reading.rpm is None else f", {reading.rpm:.3g} rpm"
+        if reading.rpm is not None:
+            self.readings["Turns"].say(f"{reading.rpm:.4g} rpm")
         error = f" ± {reading.error:.2g}" if reading.error else ""
-        self.readings["Speed"].say(f"{reading.speed:.4g}{error} {reading.unit}{rpm}")
+        self.readings["Speed"].say(f"{reading.speed:.4g}{error} {reading.unit}")
         if math.isfinite(reading.sharp_shots):
             self.readings["Sharp for"].say(f"{reading.sharp_shots:,.0f} shots without merging")
         warning = (

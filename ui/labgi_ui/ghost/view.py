@@ -46,6 +46,7 @@ class GhostView(Panel):
         pipeline = self.context.pipeline
         self.verdict.say(*verdict(self.context))
         image, correlation = (pipeline.image, pipeline.correlation) if pipeline else (None, None)
+        self.reconstruction.title.say(_title(image, working=pipeline is not None and pipeline.outdated))
         if image is not self.shown_image:
             self.shown_image = image
             self._show_image(image)
@@ -63,12 +64,8 @@ class GhostView(Panel):
     def _show_image(self, image: LiveImage | None) -> None:
         if image is None:
             self.reconstruction.clear()
-            self.reconstruction.title.say("Reconstruction")
-            return
-        result = image.reconstruction
-        merged = ", frames merged" if result.motion is not None else ""
-        self.reconstruction.title.say(f"Reconstruction ({result.method}{merged})")
-        present(self.reconstruction, result, str(image.span))
+        else:
+            present(self.reconstruction, image.reconstruction, str(image.span))
 
     def _show_raw(self, correlation: Correlation | None) -> None:
         if correlation is None:
@@ -88,3 +85,10 @@ class GhostView(Panel):
         if (info := self.context.info) is not None:
             self.trace.title.say(f"Bucket ({info.bucket_unit})" if info.bucket_unit else "Bucket")
             self.reference.title.say("Reference frame" if "frame" in info.channels else "Pattern")
+
+
+def _title(image: LiveImage | None, working: bool) -> str:
+    if image is None:
+        return "Reconstruction"
+    merged = "" if image.reconstruction.motion is None else ", merged"
+    return f"{'Working… Last image' if working else 'Reconstruction'} ({image.reconstruction.method}{merged})"

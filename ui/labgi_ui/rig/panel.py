@@ -1,7 +1,6 @@
 """The dock that chooses a rig and changes its settings."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 from PyQt6.QtWidgets import QComboBox, QFileDialog, QHBoxLayout, QPushButton, QVBoxLayout
 
 from labgi.acquisition.run import Acquisition
+from labgi.diagnostics.keeping import after_changes
 from labgi.files.output import new_file
 from labgi.live.settings import LiveSettings
 from labgi.rig import load_rig, rig_names
@@ -140,9 +140,7 @@ class RigPanel(Panel):
 def _with_changes(old: Acquisition, changes: Mapping[str, Any]) -> Acquisition:
     """The same bench with other settings. It keeps each calibration that still holds."""
     new = Acquisition(old.rig.changed(changes))
-    new.calibration, new.stepping = old.calibration, old.stepping
-    if any(path == "timing.exposure_us" or path.partition(".")[0] in old.rig.devices for path in changes):
-        new.calibration = replace(old.calibration, dark=None, hot=None, object_dark=None, bucket_offset=None)
+    new.calibration, new.stepping = after_changes(old.calibration, new.calibration, changes), old.stepping
     if old.bench is not None and new.bench is not None:
         new.bench.settings, new.bench.faults = old.bench.settings, old.bench.faults
     return new

@@ -31,6 +31,7 @@ class SettingsTree(QTreeWidget):
         super().__init__()
         self.setHeaderLabels(["Setting", "Value"])
         self.setIndentation(10)
+        self.setColumnWidth(1, 50)  # and then stretched
         self.setItemDelegate(_ValuesOnly(self))
         self.setEditTriggers(QTreeWidget.EditTrigger.AllEditTriggers)
         self.setColumnWidth(0, self.fontMetrics().horizontalAdvance("start_timeout_s") + 40)
