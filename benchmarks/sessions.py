@@ -118,6 +118,7 @@ def large(folder: Path, gigabytes: float) -> Iterator[Row]:
         "labgi.reconstruct, dgi": lambda: labgi.reconstruct(session.frames, session.buckets, "dgi"),
     }
     places = {"file cache": lambda: None} | ({"disk": forget} if hasattr(os, "posix_fadvise") else {})
+    read()  # fills the file cache
     for place, prepare in places.items():
         for name, work in works.items():
             prepare()

@@ -44,7 +44,7 @@ def _family(files: list[tuple[int, Path]]) -> Stored:
                     f"{path} is {sized(frames[-1].shape)}, but {paths[0].name} is {sized(first.shape)}. "
                     "Move the pictures that are not patterns out of the folder."
                 )
-        return np.stack(frames)
+        return np.stack(frames)[:, *key[1:]]
 
     # Mostly consecutive numbers are a count, where a hole would shift every later frame's bucket.
     holes = [(before, after) for before, after in pairwise(files) if after[0] - before[0] > 1]
@@ -84,7 +84,7 @@ def tiff_frames(path: Path) -> dict[str, Stored]:
                 if each.shape != page.shape:
                     raise LabgiError(f"{path}: page {number + 1} has another size than page 1. Remove it.")
                 frames.append(_frame(each))
-        return np.stack(frames)
+        return np.stack(frames)[:, *key[1:]]
 
     return {path.stem: Stored((len(offsets), *first.shape), first.dtype, get, frames=True)}
 

@@ -23,7 +23,9 @@ def as_stack(array: Stored, count: int | None, options: ImportOptions, where: st
     colour = len(sides) == 4 and sides[3] <= 4
     if len(sides) > 3 and not colour:
         raise LabgiError(f"{where} holds an array of {sized(sides)}. Save it as (shot, row, column).")
-    axis = 0 if array.frames or colour else _shot_axis(array, count, options, where)
+    axis = (
+        0 if colour or (array.frames and not options.shot_axis) else _shot_axis(array, count, options, where)
+    )
     frame = tuple(side for number, side in enumerate(sides[:3]) if number != axis)
     check_pixels(where, frame)
     if sides[axis] > MAX_SHOTS:

@@ -221,3 +221,11 @@ def test_a_stack_indexes_as_an_array_does(key):
     stack = Stack.of(PATTERNS)
     np.testing.assert_array_equal(stack[key], PATTERNS[key], strict=True)
     np.testing.assert_array_equal(stack[key, 1:3, 4], PATTERNS[key][..., 1:3, 4], strict=True)
+
+
+@pytest.mark.parametrize("compression", [None, "lzw"])
+def test_a_tiff_with_its_shots_last_is_read_only_when_told(compression):
+    tifffile.imwrite("stack.tif", LAST, compression=compression)
+    with pytest.raises(LabgiError, match="6 patterns"):
+        load_measurement("buckets.txt", "stack.tif")
+    check(load_measurement("buckets.txt", "stack.tif", shot_axis="last"))

@@ -1,5 +1,6 @@
 """A path that can be typed or browsed for."""
 
+import os
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
@@ -36,7 +37,7 @@ class PathField(QWidget):
 
     @property
     def path(self) -> Path:
-        return Path(self.text).expanduser()
+        return Path(os.path.expanduser(self.text))  # noqa: PTH111  (pathlib raises on a half-typed ~name)
 
     def _browse(self, browse: Callable[[], str], _checked: bool = False) -> None:
         if chosen := browse():
