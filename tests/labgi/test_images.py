@@ -73,6 +73,7 @@ def test_bad_pictures_get_a_cause(tmp_path):
             read_image(tmp_path / name)
 
 
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 @pytest.mark.parametrize("side", [10_000, 2_000_000_000])
 def test_an_absurd_size_is_refused_from_the_header(tmp_path, side):
     path = tmp_path / "huge.png"
