@@ -15,15 +15,34 @@ from labgi_models.ghost.frames import GroupFrame
 from labgi_models.ghost.networks import Trained, load_trained, run_network
 from labgi_models.weights import shipped
 
+TV_SAMPLING = 0.25  # shots over pixels, from which tv is ahead of the network
+CONTEST_SHOTS = 256
+HELD_OUT = 24
+
 
 def choose_method(mended: Mended, options: Options, device: torch.device) -> str:
     """The rule of `auto`, for data that hold an image."""
     if options.prior not in PRIORS:
         return _method_of(load_trained(Path(options.prior), device))
     frame = mended.frame
-    if mended.structured or len(frame) >= 0.75 * frame.pixels or min(frame.shape) < 16:
+    if options.prior != "general":
+        return "bayes" if len(frame) >= frame.pixels else "unrolled"
+    if mended.structured and len(frame) >= frame.pixels:
         return "bayes"
-    return "unrolled"
+    if len(frame) >= TV_SAMPLING * frame.pixels or min(frame.shape) < 16:
+        return "tv"
+    contested = not mended.structured and len(frame) >= CONTEST_SHOTS
+    return "tv" if contested and _tv_predicts_better(frame, device) else "unrolled"
+
+
+def _tv_predicts_better(frame: GroupFrame, device: torch.device) -> bool:
+    """With little noise and a flat object, tv is exact, which shows in buckets that neither method saw."""
+    frame = frame[-4 * CONTEST_SHOTS :]
+    seen, unseen = frame[:-HELD_OUT], frame[-HELD_OUT:]
+    images = torch.cat([estimate(seen, m, weights_for(m, "general", device)) for m in ("tv", "unrolled")])
+    predicted = unseen.gather(lambda patterns: patterns.flatten(1) @ images.flatten(1).T)
+    by_tv, by_network = (predicted - unseen.buckets.T).std(0)
+    return bool(by_tv < 0.8 * by_network)
 
 
 def _method_of(trained: Trained) -> str:

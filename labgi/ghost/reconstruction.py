@@ -63,13 +63,18 @@ def reconstruct_with(
     inputs = check(patterns, buckets, triggers, device)
     mended = mend(inputs, options, expected or Expected(), object_frames)
     frame, warnings = mended.frame, mended.warnings
-    method = choose(mended, options, device) if options.method == "auto" else options.method
-    trained = weights_for(method, options.prior, device)
+    method, prior = options.method, options.prior
+    if method == "auto" and mended.has_signal:
+        method = choose(mended, options, device)
+    elif method == "auto":
+        # So few shots may hold a coarse image that they cannot prove.
+        method, prior = "bayes" if len(frame) < 100 else "dgi", "general"
+    trained = weights_for(method, prior, device)
     if not mended.has_signal:
         warnings.append(
             "The buckets hold no image for these patterns. Check the alignment, or take more shots."
         )
-        if options.method == "auto" or trained:
+        if trained:
             warnings.append("A trained prior would draw something anyway, so this is the dgi image.")
             method, trained = "dgi", None
     fits = trained is None or trained.stored is None or prior_fits(frame, trained.stored)
@@ -88,7 +93,7 @@ def reconstruct_with(
         values=(scaled.astype(np.float64) * unit).astype(np.float32),
         image=for_viewing(scaled, from_zero=entry.kind != "correlation"),
         method=method,
-        prior=str(options.prior) if entry.takes_prior else None,
+        prior=str(prior) if entry.takes_prior else None,
         motion=mended.found.motion,
         lag=mended.found.lag,
         has_signal=mended.has_signal,

@@ -242,3 +242,11 @@ def test_a_lag_is_found_in_a_basis_but_never_invented_from_its_middle(lag):
     assert labgi.reconstruct(patterns, np.roll(buckets, lag), "dgi").lag == lag
     windows = [slice(start, start + 256) for start in range(0, 1700, 170)]
     assert {labgi.reconstruct(patterns[window], buckets[window], "dgi").lag for window in windows} == {0}
+
+
+def test_auto_takes_tv_only_where_it_is_better():
+    box = np.zeros((64, 64))
+    box[20:40, 15:45] = 1
+    assert labgi.reconstruct(*measurement(100, truth=box)[:2]).method == "unrolled"
+    exact = labgi.reconstruct(*measurement(400, truth=box, noise=0)[:2])
+    assert (exact.method, score(exact.image, box).psnr > 40) == ("tv", True)

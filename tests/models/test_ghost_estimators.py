@@ -56,9 +56,9 @@ def test_every_solver_gives_the_textbook_posterior_mean(solver, shots):
     assert np.allclose(step.flatten(), gain @ (y - a @ start.flatten().numpy()), atol=3e-3)
     fit = system.fitter(prior.variances, prior.bands)(torch.ones(len(prior.bands)).double(), 0.05)
     assert np.allclose(prior.synthesise(fit.modes).flatten(), gain @ y, atol=3e-3)
-    assert float(fit.determined.sum()) == pytest.approx(
-        np.trace(gain @ a), rel=0.1 if solver is Iterative else 1e-3
-    )
+    # ShotSpace estimates the trace from random probes, and Iterative from the diagonal.
+    tolerance = {ModeSpace: 1e-3, ShotSpace: 0.05, Iterative: 0.1}[solver]
+    assert float(fit.determined.sum()) == pytest.approx(np.trace(gain @ a), rel=tolerance)
 
 
 @pytest.mark.parametrize("shots", [50, 300])

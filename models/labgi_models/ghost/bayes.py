@@ -1,6 +1,6 @@
 """The posterior mean under a Gaussian prior, x = KAᵀ(AKAᵀ + σ²)⁻¹y, and plain least squares."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
@@ -31,11 +31,29 @@ class Problem:
         """From a frame on the prior's grid."""
         prior = prior.to(frame.buckets.device)
         system = measure(frame, prior)
-        subset = system
-        if not isinstance(subset, ShotSpace) or len(frame) > SUBSET:
-            part = frame.spread(SUBSET)
-            subset = ShotSpace(project(part, prior), part.buckets)
-        return cls.judged(prior, system, Spectrum.of_gram(subset.gram(prior.variances)), subset.buckets)
+        if isinstance(system, ShotSpace) and len(frame) <= SUBSET:
+            return cls.judged(prior, system, Spectrum.of_gram(system.gram(prior.variances)), system.buckets)
+        part = frame.spread(SUBSET)
+        subset = ShotSpace(project(part, prior), part.buckets)
+        rough = cls.judged(prior, system, Spectrum.of_gram(subset.gram(prior.variances)), subset.buckets)
+        return rough._checked_on_all_shots()
+
+    def _checked_on_all_shots(self) -> Self:
+        """A subset can take noise for fine detail, which all the shots together would then amplify."""
+        variances, problem = self.prior.variances, self
+        fitter, gain = self.system.fitter(variances, (slice(None),)), self.noise_ratio.new_ones(1)
+        for _ in range(3):
+            noise = problem.noise(variances)
+            fit = fitter(gain, noise)
+            signal = (fit.modes.square() / variances).sum(1).mean() / fit.determined.sum().clamp_min(1e-3)
+            change = float(fit.misfit / fit.spare.clamp_min(1e-3) / signal.clamp_min(1e-30)) / noise
+            ratio = (problem.noise_ratio * change).clamp(1e-5, 1e4)
+            problem = replace(
+                problem, noise_ratio=ratio, determined=fit.determined.clamp_min(1e-3).expand_as(ratio)
+            )
+            if change < 2:
+                break
+        return problem
 
     @classmethod
     def judged(cls, prior: Prior, system: System, spectrum: Spectrum, buckets: Tensor) -> Self:
@@ -77,7 +95,8 @@ def adapt(problem: Problem) -> Posterior:
     noise = gain * problem.noise(variances)
     fitter = system.fitter(variances, bands)
     fit = fitter(gains, noise)
-    for _ in range(6 if min(system.count, len(variances)) <= 1024 else 3):
+    size = min(system.count, len(variances))
+    for _ in range(6 if size <= 1024 else 3 if size <= 2048 else 2):
         energy = (fit.modes.double().square() / variances).mean(0)
         found = torch.stack([energy[band].sum() for band in bands])
         seen = fit.determined.clamp_min(0)
@@ -86,7 +105,7 @@ def adapt(problem: Problem) -> Posterior:
         beside = functional.pad(logs[None], (1, 1), mode="replicate")[0]
         neighbours = (0.7 * beside[:-2] + 0.3 * beside[2:]).exp()
         gains = (found + SMOOTHING * neighbours) / (seen + SMOOTHING)
-        spare = max(system.count - 1 - float(seen.sum()), 1e-3)
+        spare = max(float(fit.spare), 1e-3)
         noise = max((float(fit.misfit) + 0.1 * noise) / (spare + 0.1), LEAST_NOISE * observed)
         fit = fitter(gains, noise)
     return Posterior(prior.synthesise(fit.modes), per_mode(gains, variances, bands), noise)

@@ -15,6 +15,8 @@ from labgi_models.ghost.priors import Prior
 DIRECT_LIMIT = 4096  # the largest matrix that is factorised
 MAX_VALUES = 1 << 29  # of patterns held at once
 
+PROBES = 48
+
 Step = Callable[[Tensor], Tensor]  # coefficients c (B, M) -> KΦᵀ(ΦKΦᵀ + σ²)⁻¹(y − Φc)
 
 
@@ -24,6 +26,7 @@ class Fit(NamedTuple):
     modes: Tensor  # (B, M)
     determined: Tensor  # in each band, how many modes the data fix
     misfit: Tensor  # ‖y − Φc‖², as a mean over the batch
+    spare: Tensor  # the degrees of freedom left in that misfit
 
 
 class System(Protocol):
@@ -84,6 +87,15 @@ def _solve(factor: Tensor, rows: Tensor) -> Tensor:
     return solved.T.float()
 
 
+def _outer(rows: Tensor) -> Tensor:
+    """rows @ rows.T. A large one is symmetric in blocks, which saves almost half of the work."""
+    if len(rows) < 1024:
+        return rows @ rows.T
+    upper, lower = rows.tensor_split(2)
+    corner = lower @ upper.T
+    return torch.cat([torch.cat([_outer(upper), corner.T], 1), torch.cat([corner, _outer(lower)], 1)])
+
+
 def _centred(buckets: Tensor) -> Tensor:
     return (buckets - buckets.mean(1, keepdim=True)).float()
 
@@ -101,8 +113,7 @@ class ShotSpace:
         self._grams: dict[float, Tensor] = {}
 
     def _band_gram(self, variances: Tensor, band: slice) -> Tensor:
-        scaled = self.features[:, band] * variances[band].sqrt()
-        return scaled @ scaled.T
+        return _outer(self.features[:, band] * variances[band].sqrt())
 
     def gram(self, variances: Tensor) -> Tensor:
         """ΦKΦᵀ, which is kept: it costs more than all that follows, and does not depend on the buckets."""
@@ -122,16 +133,25 @@ class ShotSpace:
         return _solve(factorise(self.gram(variances), noise), self.buckets)
 
     def fitter(self, variances: Tensor, bands: tuple[slice, ...]) -> Callable[[Tensor, float], Fit]:
-        grams = torch.stack([self._band_gram(variances, band).flatten() for band in bands])
+        parts = [self._band_gram(variances, band) for band in bands] if bands[1:] else [self.gram(variances)]
+        # Random signs estimate the traces that would otherwise need the whole inverse.
+        signs = torch.randint(2, (self.count, PROBES), generator=torch.Generator().manual_seed(0)) * 2.0 - 1
 
         def fit(gains: Tensor, noise: float) -> Fit:
-            factor = factorise((gains.float() @ grams).view(self.count, -1), noise)
-            inverse = torch.cholesky_inverse(factor)
-            weights = self.buckets.double() @ inverse
-            modes = weights.float() @ self.features * per_mode(gains, variances, bands)
-            # The direction that centring removed holds 1/σ² in the inverse, which would swamp float32.
-            determined = gains * (grams @ (inverse - inverse.mean()).float().flatten())
-            return Fit(modes, determined, (noise * weights).square().sum(1).mean())
+            covariance = torch.zeros_like(parts[0])
+            for part, gain in zip(parts, gains.tolist(), strict=True):
+                covariance.add_(part, alpha=gain)
+            factor, scaled = factorise(covariance, noise), per_mode(gains, variances, bands)
+            weights = _solve(factor, self.buckets)
+            probes = torch.linalg.solve_triangular(factor.T, signs.to(factor), upper=True)
+            probes = probes - probes.mean(0)  # centring removed this direction
+            determined = _band_sums(
+                (probes.T.float() @ self.features).square().mean(0) * scaled, bands
+            ).double()
+            spare = noise * probes.square().sum(0).mean()
+            return Fit(
+                weights @ self.features * scaled, determined, (noise * weights).square().sum(1).mean(), spare
+            )
 
         return fit
 
@@ -147,7 +167,7 @@ class ModeSpace:
         total, done = normal.new_zeros(frame.pixels), 0
         for patterns, _ in frame.blocks(1 << 24):
             features = prior.analyse(patterns).sub_(middle)
-            normal += features.T @ features
+            normal += _outer(features.T)
             self._projected += self.buckets[:, done : done + len(features)] @ features
             total += features.sum(0)
             done += len(features)
@@ -173,7 +193,7 @@ class ModeSpace:
             determined = 1 - noise * torch.cholesky_inverse(factor).diagonal()
             explained = (modes * (2 * self._projected - modes.double() @ self._normal)).sum(1)
             misfit = (self.buckets.double().square().sum(1) - explained).mean().clamp_min(0)
-            return Fit(modes, _band_sums(determined, bands), misfit)
+            return Fit(modes, _band_sums(determined, bands), misfit, self.count - 1 - determined.sum())
 
         return fit
 
@@ -181,7 +201,8 @@ class ModeSpace:
 class Iterative:
     """Many shots and many pixels: conjugate gradients, which need only products with Φ."""
 
-    MAX_ITERATIONS = 100
+    ITERATIONS = 40
+    LATER_ITERATIONS = 6  # where a solve starts from the one before
 
     def __init__(self, features: Tensor, buckets: Tensor) -> None:
         self.features, self.buckets, self.count = features, _centred(buckets), len(features)
@@ -203,18 +224,29 @@ class Iterative:
         ):  # undersampled: scaling the modes would disturb the part that only the prior fixes
             scale = torch.ones_like(scale)
 
+        last: list[Tensor] = []
+
+        def times_matrix(vectors: Tensor) -> Tensor:
+            return (vectors * root) @ self.features.T @ self.features * root + noise * vectors
+
         def solve(modes: Tensor) -> Tensor:
             residual = (self.buckets - modes @ self.features.T) @ self.features * root
-            solution, direction = torch.zeros_like(residual), residual * scale
+            solution = torch.zeros_like(residual)
+            if last:
+                product = times_matrix(last[0])
+                length = (last[0] * residual).sum(1, True) / (last[0] * product).sum(1, True).clamp_min(1e-30)
+                solution, residual = length * last[0], residual - length * product
+            direction = residual * scale
             first = energy = (residual * direction).sum(1, keepdim=True)
-            for _ in range(self.MAX_ITERATIONS):
+            for _ in range(self.LATER_ITERATIONS if last else self.ITERATIONS):
                 if (energy <= 1e-9 * first).all():
                     break
-                product = (direction * root) @ self.features.T @ self.features * root + noise * direction
+                product = times_matrix(direction)
                 length = energy / (direction * product).sum(1, keepdim=True).clamp_min(1e-30)
                 solution, residual = solution + length * direction, residual - length * product
                 previous, energy = energy, (residual.square() * scale).sum(1, keepdim=True)
                 direction = residual * scale + energy / previous.clamp_min(1e-30) * direction
+            last[:] = [solution]
             return solution * root
 
         return solve
@@ -225,6 +257,7 @@ class Iterative:
             modes = self.step(scaled, noise)(scaled.new_zeros(len(self.buckets), len(scaled)))
             signal, level = self._seen(scaled, noise)
             misfit = (self.buckets - modes @ self.features.T).square().sum(1).mean()
-            return Fit(modes, _band_sums(signal / (signal + level), bands).double(), misfit)
+            determined = _band_sums(signal / (signal + level), bands).double()
+            return Fit(modes, determined, misfit, self.count - 1 - determined.sum())
 
         return fit

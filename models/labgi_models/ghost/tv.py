@@ -36,7 +36,7 @@ def total_variation(frame: GroupFrame) -> Tensor:
     variances = 1 / ((2 - 2 * prior.frequencies.cos()).sum(1) + POSITIVE)
     step = problem.system.step(variances, start.noise * STRENGTH / (steepness * threshold))
     slope_debt, level_debt = torch.zeros_like(_gradient(image)), torch.zeros_like(image)
-    for _ in range(ITERATIONS // 10 if isinstance(problem.system, Iterative) else ITERATIONS):
+    for _ in range(ITERATIONS // 5 if isinstance(problem.system, Iterative) else ITERATIONS):
         slopes, levels = _gradient(image) + slope_debt, image + level_debt
         slope_debt = slopes * (threshold / torch.hypot(*slopes).clamp_min(threshold))
         level_debt = levels.clamp_max(0)

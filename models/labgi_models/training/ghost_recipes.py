@@ -161,17 +161,17 @@ def _shipped(prior: str, unrolled_steps: int) -> list[Recipe]:
         _network("unrolled", prior, unrolled, _ANY if general else _STORED, unrolled_steps),
         _network("gfnn", prior, {"shots": 128, "widths": [32, 48, 64]}, fixed, 3000),
         _network("unet", prior, {"widths": [32, 48, 64]}, fixed, 3000),
-        _network("dncnn", prior, {"depth": 8, "width": 32, "cell": 2}, fixed, 1500),
+        _network("dncnn", prior, {"depth": 8, "width": 32, "cell": 2}, fixed, 1200),
     ]
 
 
-_GENERAL = _shipped("general", 14000)
+_GENERAL = _shipped("general", 9000)
 RECIPES = (
     *(_covariance(f"covariance-{prior}", prior) for prior in STORED_PRIORS),
     _covariance("covariance", "general"),
     *_GENERAL,
-    *_shipped("digits", 6000),
-    *_shipped("fashion", 9000),
+    *_shipped("digits", 3000),
+    *_shipped("fashion", 6000),
     replace(_GENERAL[0], name="my-bench", steps=1500, learning_rate=5e-4, start_from="unrolled-general"),
     *_papers("digits", 2000, 100),
     *_papers("fashion", 20_000, 5),
