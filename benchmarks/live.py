@@ -119,11 +119,12 @@ def watch(window: MainWindow, probe: Probe, duration_s: float) -> list[object]:
         if image := pipeline.image:
             images[image.span.last] = image.span.count
     elapsed, half = time.perf_counter() - began, len(memory) // 2
+    summed = pipeline.correlation.span
     ages = np.percentile(probe.ages_ms, [50, 100]) if probe.ages_ms else None
     return [
         round((source.status.shots - shots) / elapsed),
         source.status.lost,
-        pipeline.correlation.span.last + 1 - pipeline.correlation.span.count,
+        summed.last + 1 - summed.count if window.context.settings.accumulate else "–",
         round(len(probe.ages_ms) / elapsed, 1) if probe.ages_ms else "–",
         "–" if ages is None else f"{ages[0]:.0f}, {ages[1]:.0f}",
         round(probe.stall_ms),
@@ -146,6 +147,9 @@ def window_rows(duration_s: float, methods: list[str], large: bool) -> Iterator[
             yield [f"128×128, {method}", *watch(window, probe, duration_s)]
         if not large:
             return
+        context.configure(LiveSettings(Options("tv"), accumulate=False, shots_per_image=2048))
+        run_until(lambda: (image := context.pipeline.image) and 2000 < image.span.count <= 2048)
+        yield ["128×128, tv, window of 2,048", *watch(window, probe, duration_s)]
         for side, rate_hz, loop in ((32, 20_000, 2048), (512, 150, 128)):
             begin(window, free_source((side, side), rate_hz, loop), LiveSettings())
             yield [f"{side}×{side}, auto", *watch(window, probe, duration_s)]
@@ -179,9 +183,11 @@ def sums_rows() -> Iterator[list[object]]:
 
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=8, help="for each row")
+    parser.add_argument("--seconds", type=float, default=7, help="for each row")
     parser.add_argument("--methods", nargs="*", default=["dgi", "auto", "bayes", "tv"])
-    parser.add_argument("--large", action="store_true", help="add 32×32, 512×512 and a turning object")
+    parser.add_argument(
+        "--large", action="store_true", help="add a long window, 32×32, 512×512 and a turning object"
+    )
     chosen = parser.parse_args(arguments or [])
     table(
         "Running sums on one core, in shots a second",

@@ -32,7 +32,7 @@ class Batch:
     def lag_probe(self) -> slice | None:
         """The newest rows that can show the lag.
 
-        In the middle of a basis shifted buckets are just the spectrum of another image, so only its start can.
+        Of a basis only the start can: further on, shifted buckets are just another image's spectrum.
         """
         count = len(self.shots)
         if self.basis is None:

@@ -24,6 +24,7 @@ class RunningSums:
         self._source, self._ring, self._planner = source, source.ring, planner
         self._reader = self._ring.reader("running sums", self._ring.oldest)
         self._from = 0
+        self._show_from = 0  # sums that are catching up are not shown, since they would be stale
         self._summing: tuple[object, ...] = ()
         self._tally = Tally(0, None)
         self._block_shots = 1
@@ -82,7 +83,7 @@ class RunningSums:
             start = max(start, ring.written - 2 * window - abs(plan.lag))  # lost shots leave others unpaired
         self._reader, self._from = ring.reader(old.name, start), start
         old.close()
-        self._tally = Tally(plan.lag, window)
+        self._tally, self._show_from = Tally(plan.lag, window), ring.written
         self._trace = (np.zeros(0, np.int64), np.zeros(0))
         self._summing = _what_is_summed(plan)
 
@@ -96,7 +97,7 @@ class RunningSums:
         self._trace = (triggers, np.concatenate([self._trace[1], buckets])[-TRACE_SHOTS:])
         tally = self._tally
         tally.add(patterns, buckets, shots.trigger)
-        if tally.sums is not None:
+        if tally.sums is not None and self._reader.position >= self._show_from:
             self._sign = -1 if plan.inverted else 1
             self.newest = Correlation(
                 values=self._sign * tally.sums.image("dgi").numpy(),

@@ -14,7 +14,7 @@ class Stage:
 
     def __init__(self, name: str, step: Callable[[], float], failed: Callable[[str], object]) -> None:
         self.closing = threading.Event()
-        # Only the thread holds its owner, so that a closed pipeline frees its ring with no garbage collection.
+        # Only the thread holds its owner, so a closed pipeline frees its ring with no garbage collection.
         self._thread = threading.Thread(
             target=self._run, args=(step, failed), name=f"labgi {name}", daemon=True
         )

@@ -148,7 +148,7 @@ class Worker:
         while self._ended and not self._sums.covers(self._planner.plan, self._ring.written):
             if self.stage.closing.wait(0.01):
                 break
-        whole = self._sums.newest
+        whole = self._sums.newest if self._sums.covers(self._planner.plan, 0) else None
         if whole is None or whole.lag != result.lag or whole.span.first >= result.first_trigger:
             return result
         values = (-1 if result.inverted else 1) * whole.sums.image(result.method).numpy()

@@ -21,6 +21,7 @@ class Context(QObject):
     """`use`, `start`, `stop` and `restart` return at once: they state a wish, and a thread carries it out."""
 
     source_changed = pyqtSignal()
+    start_asked = pyqtSignal()
     started = pyqtSignal()  # `info`, `pipeline` and the source's ring are new
     finished = pyqtSignal()  # however the run ended
     state_changed = pyqtSignal()
@@ -123,6 +124,8 @@ class Context(QObject):
 
     def _wish(self, start: bool, stop: bool) -> None:
         self._start_wanted, self._stop_wanted = start, stop
+        if start:
+            self.start_asked.emit()
         self._advance()
 
     def _advance(self) -> None:

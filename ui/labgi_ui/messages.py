@@ -16,7 +16,7 @@ _BANNER_CHARACTERS = 500
 
 
 class Banner(QFrame):
-    """Stays until it is dismissed or a run starts. It is no dialog, so Stop is always within reach."""
+    """Stays until it is dismissed or a run is asked for. It is no dialog, so Stop is always within reach."""
 
     def __init__(self, context: Context) -> None:
         super().__init__()
@@ -31,7 +31,7 @@ class Banner(QFrame):
         row.addWidget(dismiss)
         self.hide()
         context.message.connect(self._show_message)
-        context.started.connect(self.hide)
+        context.start_asked.connect(self.hide)
 
     def _show_message(self, text: str, tone: Tone) -> None:
         error_is_showing = not self.isHidden() and self.text.tone == "bad"
