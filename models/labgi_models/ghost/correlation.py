@@ -21,25 +21,29 @@ MOST_THREADS = 8  # more only wait for the disk
 class CorrelationSums:
     """Float64 sums over shots, for S the bucket, I the pattern and R = ΣI. Blocks add and subtract.
 
-    The weights of a shot are (1, R, 1/R, S, S/R), with one S and one S/R for each row of buckets.
+    The weights of a shot are (1, R, S, 1/R, S/R), with one S and one S/R for each row of buckets.
     """
 
     weights: Tensor  # (K,): Σw
     with_total: Tensor  # (K,): Σ w·R
     with_pattern: Tensor  # (K, H, W): Σ w·I
     dark_shots: Tensor  # how many had R ≤ 0
-    batched: bool
+    batch: torch.Size  # () or (L,)
 
     @classmethod
-    def of(cls, patterns: Tensor, buckets: Tensor) -> Self:
-        """The sums of patterns (N, H, W) with buckets (N,), or (L, N) for L images at once."""
+    def of(cls, patterns: Tensor, buckets: Tensor, for_ngi: bool = True) -> Self:
+        """The sums of patterns (N, H, W) with buckets (N,), or (L, N) for L images at once.
+
+        The weights over R serve only `ngi`, and cost two fifths of the products.
+        """
         flat, signal = patterns.flatten(1).float(), torch.atleast_2d(buckets).double()
         # Products in float32 would cancel unless both factors are centred, so restore the means in float64.
         middle = flat[:8].mean(0)
         flat = flat - middle
         total = flat.sum(1).double() + middle.double().sum()
         inverse = torch.where(total > 0, 1 / total, 0)
-        weights = torch.cat([torch.stack([torch.ones_like(total), total, inverse]), signal, signal * inverse])
+        over_total = [inverse[None], signal * inverse] if for_ngi else []
+        weights = torch.cat([torch.stack([torch.ones_like(total), total]), signal, *over_total])
         means = weights.mean(1, keepdim=True)
         varying = weights - means
         varying[0] = 1
@@ -49,12 +53,12 @@ class CorrelationSums:
         products[0] = 0
         products.addcmul_(means, plain + len(flat) * middle.double())
         images = products.unflatten(1, patterns.shape[1:])
-        return cls(weights.sum(1), weights @ total, images, (total <= 0).sum(), buckets.ndim == 2)
+        return cls(weights.sum(1), weights @ total, images, (total <= 0).sum(), buckets.shape[:-1])
 
     def _combine(self, other: Self, sign: int) -> Self:
-        names = [field.name for field in fields(self) if field.name != "batched"]
+        names = [field.name for field in fields(self) if field.name != "batch"]
         sums = {name: getattr(self, name).add(getattr(other, name), alpha=sign) for name in names}
-        return type(self)(**sums, batched=self.batched)
+        return type(self)(**sums, batch=self.batch)
 
     def __add__(self, other: Self) -> Self:
         return self._combine(other, 1)
@@ -72,8 +76,8 @@ class CorrelationSums:
         mean = self.weights / self.weights[0]
         on_total = self.with_total / self.weights[0] - mean * mean[1]
         on_pattern = (self.with_pattern - mean[:, None, None] * self.with_pattern[0]) / self.weights[0]
-        rows = (len(mean) - 3) // 2
-        signal, ratio = slice(3, 3 + rows), slice(3 + rows, None)
+        inverse = 2 + self.batch.numel()
+        signal, ratio = slice(2, inverse), slice(inverse + 1, None)
         # S ≈ offset + slope·R. Regression needs no dark reading, unlike ⟨S⟩/⟨R⟩; a constant R has no slope.
         slope = torch.where(on_total[1] > 1e-11 * mean[1] ** 2, on_total[signal] / on_total[1], 0)
         if kind == "gi":
@@ -84,31 +88,33 @@ class CorrelationSums:
             if self.dark_shots > 0.25 * self.weights[0]:
                 raise ModelError("ngi divides by each pattern's total, which is not positive here. Use dgi.")
             offset = mean[signal] - slope * mean[1]
-            images = on_pattern[ratio] - offset[:, None, None] * on_pattern[2]
-        return (images if self.batched else images[0]).float()
+            images = on_pattern[ratio] - offset[:, None, None] * on_pattern[inverse]
+        return (images if self.batch else images[0]).float()
 
 
 def correlate(frame: GroupFrame, kind: str) -> Tensor:
     """The correlation images (B, H, W) of a frame of any length."""
     threads = min(torch.get_num_threads(), MOST_THREADS, len(frame) * frame.pixels // RESIDENT_VALUES)
     if threads < 2 or frame.buckets.device.type != "cpu":
-        return _summed(frame).image(kind)
+        return _summed(frame, kind).image(kind)
     # A block is too small to share among cores. With a stretch of the run each, reading overlaps summing too.
     stretches = [frame[len(frame) * i // threads : len(frame) * (i + 1) // threads] for i in range(threads)]
     abandoned = threading.Event()
     with ThreadPoolExecutor(threads, initializer=limit_torch, initargs=(1,)) as pool:
         try:
-            parts = pool.map(partial(_summed, abandoned=abandoned), [each for each in stretches if len(each)])
+            parts = pool.map(
+                partial(_summed, kind=kind, abandoned=abandoned), [each for each in stretches if len(each)]
+            )
             return sum(parts, next(parts)).image(kind)
         finally:
             abandoned.set()  # so that Ctrl+C or an error need not wait for the rest of the run
 
 
-def _summed(frame: GroupFrame, abandoned: threading.Event | None = None) -> CorrelationSums:
+def _summed(frame: GroupFrame, kind: str, abandoned: threading.Event | None = None) -> CorrelationSums:
     blocks = frame.blocks(BLOCK_VALUES)
-    sums = CorrelationSums.of(*next(blocks))
+    sums = CorrelationSums.of(*next(blocks), for_ngi=kind == "ngi")
     for block in blocks:
         if abandoned is not None and abandoned.is_set():
             break
-        sums += CorrelationSums.of(*block)
+        sums += CorrelationSums.of(*block, for_ngi=kind == "ngi")
     return sums
