@@ -15,9 +15,9 @@ from labgi_models.ghost.frames import GroupFrame
 from labgi_models.ghost.networks import Trained, load_trained, run_network
 from labgi_models.weights import shipped
 
-TV_SAMPLING = 0.25  # shots over pixels, from which tv is ahead of the network
+DENSE = 0.4  # shots over pixels, from which tv catches up with the network
 CONTEST_SHOTS = 256
-HELD_OUT = 24
+HELD_OUT = 48
 
 
 def choose_method(mended: Mended, options: Options, device: torch.device) -> str:
@@ -29,20 +29,22 @@ def choose_method(mended: Mended, options: Options, device: torch.device) -> str
         return "bayes" if len(frame) >= frame.pixels else "unrolled"
     if mended.structured and len(frame) >= frame.pixels:
         return "bayes"
-    if len(frame) >= TV_SAMPLING * frame.pixels or min(frame.shape) < 16:
+    dense = len(frame) >= DENSE * frame.pixels
+    if min(frame.shape) < 16 or (dense and (mended.structured or len(frame) > min(4096, 2 * frame.pixels))):
         return "tv"
-    contested = not mended.structured and len(frame) >= CONTEST_SHOTS
-    return "tv" if contested and _tv_predicts_better(frame, device) else "unrolled"
+    if mended.structured or len(frame) < CONTEST_SHOTS:
+        return "unrolled"
+    # With sparse sampling tv wins only where it is exact, as for a flat object without noise.
+    return "tv" if _error_ratio(frame[-8 * CONTEST_SHOTS :], device) < (1.1 if dense else 0.5) else "unrolled"
 
 
-def _tv_predicts_better(frame: GroupFrame, device: torch.device) -> bool:
-    """With little noise and a flat object, tv is exact, which shows in buckets that neither method saw."""
-    frame = frame[-4 * CONTEST_SHOTS :]
+def _error_ratio(frame: GroupFrame, device: torch.device) -> float:
+    """The error of tv over that of the network, in predicting buckets that neither saw."""
     seen, unseen = frame[:-HELD_OUT], frame[-HELD_OUT:]
     images = torch.cat([estimate(seen, m, weights_for(m, "general", device)) for m in ("tv", "unrolled")])
     predicted = unseen.gather(lambda patterns: patterns.flatten(1) @ images.flatten(1).T)
     by_tv, by_network = (predicted - unseen.buckets.T).std(0)
-    return bool(by_tv < 0.8 * by_network)
+    return float(by_tv / by_network)
 
 
 def _method_of(trained: Trained) -> str:

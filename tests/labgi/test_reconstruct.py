@@ -45,7 +45,7 @@ def test_any_size_and_count_gives_finite_values(method, shots, shape):
 def test_values_are_transmission_times_gain_in_any_unit(method):
     patterns, buckets, truth = measurement()
     plain = labgi.reconstruct(patterns, buckets, method).values
-    assert plain[truth > 0.99].mean() == pytest.approx(0.3, rel=0.15)
+    assert plain[truth > 0.99].mean() == pytest.approx(0.3, rel=0.08)
     scaled = labgi.reconstruct((patterns * 60000).astype(">u2"), buckets * 1e-12 + 1e-9, method).values
     assert np.allclose(scaled * 6e16, plain, atol=0.02)
 

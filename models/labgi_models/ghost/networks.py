@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from labgi_models.errors import ModelError
 from labgi_models.ghost.baselines import DnCNN, ImageUNet
-from labgi_models.ghost.bayes import problem_for
+from labgi_models.ghost.bayes import Problem, problem_for
 from labgi_models.ghost.correlation import correlate
 from labgi_models.ghost.frames import GroupFrame
 from labgi_models.ghost.gfnn import GFNN
@@ -67,11 +67,17 @@ def stored_prior(name: str) -> Prior | None:
 def run_network(frame: GroupFrame, trained: Trained) -> Tensor:
     """The images (B, H, W) that a network makes of a frame."""
     if trained.architecture == "unrolled":
-        images = trained.network(problem_for(frame, trained.stored, pixels_per_shot=8, least=SIDE**2))[-1]
-        return frame.enlarge(images)
+        problem = problem_for(frame, trained.stored, pixels_per_shot=8, least=SIDE**2)
+        return frame.enlarge(_solved(problem, trained.network))
     work = frame.on_grid((SIDE, SIDE))
     if trained.architecture == "gfnn":
         groups = torch.arange(len(work)).tensor_split(-(-len(work) // GFNN_SHOTS))
-        each = [trained.network(problem_for(work[shots], trained.stored)) for shots in groups]
-        return frame.enlarge(torch.cat(each).mean(0))
+        each = [_solved(problem_for(work[shots], trained.stored), trained.network) for shots in groups]
+        return frame.enlarge(torch.stack(each).mean(0))
     return frame.enlarge(trained.network(correlate(work, "gi"))[-1])
+
+
+def _solved(problem: Problem, network: nn.Module) -> Tensor:
+    """Training leaves a network's gain free, so take it from the buckets."""
+    images: Tensor = network(problem)[-1]
+    return images * problem.system.gain(problem.prior.analyse(images)).abs()[:, None, None]

@@ -42,6 +42,9 @@ class System(Protocol):
     def fitter(self, variances: Tensor, bands: tuple[slice, ...]) -> Callable[[Tensor, float], Fit]:
         """Prepare for fits with a gain on each band's variances, and a noise."""
 
+    def gain(self, modes: Tensor) -> Tensor:
+        """(B,): the factor on each image that fits its buckets best."""
+
 
 def measure(frame: GroupFrame, prior: Prior) -> System:
     """The system of a frame that lies on the prior's grid."""
@@ -104,12 +107,23 @@ def _band_sums(values: Tensor, bands: tuple[slice, ...]) -> Tensor:
     return torch.stack([values[band].sum() for band in bands])
 
 
-class ShotSpace:
-    """Fewer shots than pixels: factorise the N × N covariance of the buckets."""
+class _InMemory:
+    """The systems that hold Φ."""
 
     def __init__(self, features: Tensor, buckets: Tensor) -> None:
         self.features, self.buckets, self.count = features, _centred(buckets), len(features)
-        self.power = features.square().mean(0)
+        self.power = torch.stack([part.square().sum(0) for part in features.split(256)]).sum(0) / self.count
+
+    def gain(self, modes: Tensor) -> Tensor:
+        predicted = modes @ self.features.T
+        return (predicted * self.buckets).sum(1) / predicted.square().sum(1).clamp_min(1e-30)
+
+
+class ShotSpace(_InMemory):
+    """Fewer shots than pixels: factorise the N × N covariance of the buckets."""
+
+    def __init__(self, features: Tensor, buckets: Tensor) -> None:
+        super().__init__(features, buckets)
         self._grams: dict[float, Tensor] = {}
 
     def _band_gram(self, variances: Tensor, band: slice) -> Tensor:
@@ -174,6 +188,10 @@ class ModeSpace:
         self._normal = normal.addr_(total, total, alpha=-1 / done)
         self.power = (normal.diagonal() / done).float().clamp_min(0)
 
+    def gain(self, modes: Tensor) -> Tensor:
+        power = (modes.double() @ self._normal * modes).sum(1).clamp_min(1e-30)
+        return ((modes * self._projected).sum(1) / power).float()
+
     def _factor(self, variances: Tensor, noise: float) -> Tensor:
         root = variances.double().sqrt()
         return factorise((self._normal * root).mul_(root[:, None]), noise)
@@ -198,15 +216,11 @@ class ModeSpace:
         return fit
 
 
-class Iterative:
+class Iterative(_InMemory):
     """Many shots and many pixels: conjugate gradients, which need only products with Φ."""
 
     ITERATIONS = 40
     LATER_ITERATIONS = 6  # where a solve starts from the one before
-
-    def __init__(self, features: Tensor, buckets: Tensor) -> None:
-        self.features, self.buckets, self.count = features, _centred(buckets), len(features)
-        self.power = features.norm(dim=0).square() / self.count
 
     def _seen(self, variances: Tensor, noise: float) -> tuple[Tensor, Tensor]:
         """Each mode's signal energy, and the noise plus crosstalk under which it is seen."""

@@ -171,7 +171,7 @@ RECIPES = (
     _covariance("covariance", "general"),
     *_GENERAL,
     *_shipped("digits", 3000),
-    *_shipped("fashion", 6000),
+    *_shipped("fashion", 3600),
     replace(_GENERAL[0], name="my-bench", steps=1500, learning_rate=5e-4, start_from="unrolled-general"),
     *_papers("digits", 2000, 100),
     *_papers("fashion", 20_000, 5),
