@@ -14,6 +14,7 @@ from labgi_models.ghost.systems import ShotSpace, System, measure, per_mode, pro
 
 SUBSET = 512  # shots that choose the noise level, or its starting value
 LEAST_NOISE = 1e-7  # of the signal's variance: float32's rounding
+LIKELY_NOISE = 3e-3
 SMOOTHING = 3.0  # a band's neighbours count as this many modes in setting its gain
 
 
@@ -93,6 +94,9 @@ def adapt(problem: Problem) -> Posterior:
     gain = observed / (float(system.power @ variances) + problem.noise(variances))
     gains = torch.full((len(bands),), gain, dtype=torch.float64, device=variances.device)
     noise = gain * problem.noise(variances)
+    if system.count <= SUBSET and 4 * system.count < len(variances):
+        # So few shots cannot tell noise from fine detail, and the updates climb only slowly from none.
+        noise = max(noise, LIKELY_NOISE * observed)
     fitter = system.fitter(variances, bands)
     fit = fitter(gains, noise)
     size = min(system.count, len(variances))

@@ -18,6 +18,7 @@ from labgi_models.motion.merging import merge, turned_degrees
 from labgi_models.optics.warp import image_centre
 
 SHOTS = 400
+CAUTION = 1.5  # on the errors, since the prior came from the same buckets; set on simulated runs
 DARK = 0.06  # the prior's amplitude where the first image is dark
 
 
@@ -60,7 +61,7 @@ def polish(frame: GroupFrame, shots_of: Callable[[Tensor], Tensor], motion: Moti
     fine[free] = ((covariance.diagonal() * variance).sqrt() / norms[:, 0]).cpu()
     if not (fine[0] < errors[0] and (steps.abs() <= 6 * errors).all()):
         return motion
-    return _stepped(motion, steps.tolist(), fine.tolist())
+    return _stepped(motion, steps.tolist(), (CAUTION * fine).minimum(errors).tolist())
 
 
 def _errors(motion: Motion) -> Tensor:

@@ -20,6 +20,7 @@ COARSE, MEDIUM = 8.0, 14.0  # half-periods across the field
 DECISIVE = 7.0  # the log Bayes factor that a motion needs over none
 WORTH_A_PARAMETER = 6.0  # and that a free centre or a drifting speed needs
 ROUGH_NOISE = 0.15
+FAR_DEGREES = 60
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,12 +96,13 @@ def _blind(path: Path, still: Tensor, shots: int, free_centre: bool) -> tuple[Te
         points[:, 0] = torch.arange(-reach, reach + 1) * 4 * step
     scores = path.scores(torch.cat([still[None], points]), shots, fineness, ROUGH_NOISE)
     at_rest, scores = float(scores[0]), scores[1:]
-    if isinstance(path, Turning) and free_centre and scores.max() < scores.median() + 4 * DECISIVE:
-        # Over many turns, only a centre within a few pixels shows the speed.
-        ring = (
-            torch.tensor([[0, 0, 1, 0], [0, 0, -1, 0], [0, 0, 0, 1], [0, 0, 0, -1]]) * 5 * path.scales(shots)
-        )
-        others = (points[points[:, 0].abs() * path.span(shots) > 60][::2] + ring[:, None]).flatten(0, 1)
+    far = points[:, 0].abs() * path.span(shots) > FAR_DEGREES
+    unsure = far[scores.argmax()] or scores.max() < at_rest + 2 * DECISIVE
+    if isinstance(path, Turning) and free_centre and unsure and far.any():
+        # About a wrong centre, a long turn scores best at a fraction of its speed.
+        angles = torch.arange(7) * (2 * torch.pi / 7)
+        ring = torch.stack([0 * angles, 0 * angles, angles.sin(), angles.cos()], 1) * 5 * path.scales(shots)
+        others = (points[far] + ring[:, None]).flatten(0, 1)
         more = path.scores(others, shots, fineness, ROUGH_NOISE) - 2
         points, scores = torch.cat([points, others]), torch.cat([scores, more])
     # A symmetric object also scores at fractions of its speed, which finer modes tell apart.
