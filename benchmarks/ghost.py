@@ -70,7 +70,7 @@ def peers() -> None:
                     [python, "-P", Path(__file__).with_name("ghost_peers.py"), given, results], check=True
                 )
                 with np.load(results) as found:
-                    yield from (row(name, found[name], found[f"{name}_s"]) for name in ("spyrit", "deepinv"))
+                    yield from (row(name, found[name], found[f"{name}_s"]) for name in found.files[::2])
 
     table("16 digits, 128 shots of 64×64", ("method", "ms an image", "fitted PSNR"), rows())
 

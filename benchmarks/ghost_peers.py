@@ -5,6 +5,7 @@ Each peer is given the true gain and offset, and has new patterns for every imag
 
 import sys
 import time
+from functools import partial
 
 import deepinv
 import numpy as np
@@ -23,7 +24,7 @@ def main(source: str, target: str) -> None:
         solver = Tikhonov(Linear(matrix, meas_shape=(64, 64)), covariance, reshape_output=False)
         return mean + solver(buckets - matrix @ mean, 1e-2 * torch.eye(len(matrix)))
 
-    def total_variation(matrix: torch.Tensor, buckets: torch.Tensor) -> torch.Tensor:
+    def total_variation(steps: int, matrix: torch.Tensor, buckets: torch.Tensor) -> torch.Tensor:
         matrix, buckets = matrix - matrix.mean(0), buckets - buckets.mean()
         norm = matrix.norm() / len(matrix) ** 0.5 * 1.2
         matrix, buckets = matrix / norm, buckets / norm
@@ -35,12 +36,13 @@ def main(source: str, target: str) -> None:
             prior=deepinv.optim.TVPrior(n_it_max=20),
             data_fidelity=deepinv.optim.L2(),
             params_algo={"stepsize": 1.0, "lambda": 0.01, "a": 3},
-            max_iter=100,
+            max_iter=steps,
         )
         return solver(buckets[None], physics)
 
     results = {}
-    for name, peer in (("spyrit", spyrit), ("deepinv", total_variation)):
+    deepinv_runs = {f"deepinv TV, {steps} steps": partial(total_variation, steps) for steps in (100, 300)}
+    for name, peer in {"spyrit Tikhonov": spyrit, **deepinv_runs}.items():
         images, times = [], []
         for patterns, truth in zip(given["patterns"], given["truths"], strict=True):
             matrix = patterns.flatten(1)

@@ -65,6 +65,7 @@ class UNet(nn.Module):
         self.depth = len(widths)
         stem = nn.Conv2d(channels, widths[0], 2 * CELL, CELL, CELL // 2)
         self.layers = nn.Sequential(stem, Levels(widths, 2), to_pixels(widths[0], 2), nn.Conv2d(2, 1, 1))
+        nn.init.zeros_(self.get_parameter("layers.3.bias"))  # a negative start would never pass the ReLU
 
     def forward(self, images: Tensor) -> Tensor:
         height, width = images.shape[-2:]
