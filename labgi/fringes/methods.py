@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from labgi.errors import LabgiError, translated
 from labgi_models.fringe.ced import ced
 from labgi_models.fringe.fpd_cnn import FpdCnn
+from labgi_models.fringe.levels import full_scale
 from labgi_models.fringe.scale import at_best_scale
 from labgi_models.fringe.tiling import FADE_PX, tiled
 from labgi_models.fringe.unet import FringeUNet
@@ -41,14 +42,13 @@ def _run_fpd_cnn(image: Tensor, network: FpdCnn) -> Tensor:
     return tiled(lambda tile: network(tile[None])[0], image, 512, network.reach_px + FADE_PX // 2)
 
 
-# Linear filters keep the level of 1, and fringes that span 0..1 have a mean of 1/2.
 METHODS = {
     "unet": Method("A small network, trained for real speckle", _run_unet, FringeUNet, "fringe-unet"),
     "fpd-cnn": Method(
         "The paper's network, trained on its noise model", _run_fpd_cnn, FpdCnn, "fpd-cnn", True
     ),
-    "wff": Method("Windowed Fourier filter", lambda image: tiled(wff, image, 1000, 80) / 2),
-    "ced": Method("Coherence-enhancing diffusion", lambda image: tiled(ced, image, 384, 64) / 2),
+    "wff": Method("Windowed Fourier filter", lambda image: full_scale(tiled(wff, image, 1000, 80))),
+    "ced": Method("Coherence-enhancing diffusion", lambda image: full_scale(tiled(ced, image, 384, 64))),
 }
 
 

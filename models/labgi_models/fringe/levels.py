@@ -19,7 +19,7 @@ def levelled(image: Tensor) -> Tensor:
     """An (H, W) image that is not constant, made non-negative with a lit level of 1."""
     low, high = image.aminmax()
     image = image / torch.maximum(high, -low)
-    sample = image.flatten()[:: image.numel() // _SAMPLES | 1]
+    sample = _sample(image)
     if low < 0 and _is_signed_difference(sample):
         image, sample = image.abs(), sample.abs()
     lowest, top = sample.quantile(sample.new_tensor([0.001, 0.999]))
@@ -28,6 +28,15 @@ def levelled(image: Tensor) -> Tensor:
     # Hot pixels are clipped, or they would set the level.
     image = (image - black).clamp_(0, 4 * float(top - black)) if top > lowest else image - image.min()
     return image.div_(lit_level(image[None])[0])
+
+
+def full_scale(filtered: Tensor) -> Tensor:
+    """A linear filter's result, scaled so that its bright fringes reach about 1."""
+    return filtered / _sample(filtered).quantile(0.98).clamp(min=1e-6)
+
+
+def _sample(image: Tensor) -> Tensor:
+    return image.flatten()[:: image.numel() // _SAMPLES | 1]
 
 
 def _is_signed_difference(sample: Tensor) -> bool:

@@ -70,7 +70,7 @@ def _aperture(shape: Shape, generator: Generator) -> Tensor:
 
 def _markings(shape: Shape, generator: Generator) -> Tensor:
     """Patches of another reflectivity: paint, inlays, labels."""
-    patches = _clouds(shape, _log_uniform(generator, 8, 80), generator) > uniform(generator, 0, 1.5)
+    patches = _clouds(shape, _log_uniform(generator, 6, 80), generator) > uniform(generator, 0, 1.5)
     return 1 + patches * uniform(generator, -0.5, 1.5)
 
 
@@ -88,6 +88,9 @@ def _subtracted(phase: Tensor, light: Tensor, grain_px: float, generator: Genera
 def _averaged(fringes: Tensor, light: Tensor, grain_px: float, generator: Generator) -> Tensor:
     """A plain interferogram, or speckle fringes averaged over frames or pixels: mild noise on a pedestal."""
     shape = (fringes.shape[0], fringes.shape[1])
+    if _chance(generator, 0.5):  # visibility is seldom even, and dense fringes lose theirs first
+        visibility = (0.7 + 0.2 * _clouds(shape, uniform(generator, 50, 150), generator)).clamp(0.25, 1)
+        fringes = 0.5 + (gaussian_blur(fringes, grain_px * uniform(generator, 0.3, 1.2)) - 0.5) * visibility
     pedestal = _log_uniform(generator, 0.03, 1.5)
     image = (pedestal + (fringes + 0.005) ** uniform(generator, 0.45, 1.2)) * light
     contrast = _log_uniform(generator, 0.03, 0.5) / (1 + pedestal)
@@ -98,6 +101,9 @@ def _averaged(fringes: Tensor, light: Tensor, grain_px: float, generator: Genera
 
 def _saved(image: Tensor, grain_px: float, generator: Generator) -> Tensor:
     """What acquisition programs do to a picture: smoothing, gamma, a raised black, clipping, few levels."""
+    if _chance(generator, 0.12):  # a video camera's lines differ a little in gain
+        lines = torch.randn(len(image), 1, generator=generator) * uniform(generator, 0, 0.12)
+        image = image * (1 + lines)
     if _chance(generator, 0.3):
         image = gaussian_blur(image, grain_px * uniform(generator, 0.25, 0.7))
     image = image.clamp(min=0) / image.square().mean().sqrt()
@@ -110,18 +116,31 @@ def _saved(image: Tensor, grain_px: float, generator: Generator) -> Tensor:
     return ((image / white).clamp(0, 1) * levels).round()
 
 
+def _labelled(pair: Pair, generator: Generator) -> Pair:
+    """With a caption burnt in: white strokes on black, far brighter than the speckle."""
+    height, width = pair.noisy.shape
+    rows, columns = int(height * uniform(generator, 0.08, 0.3)), int(width * uniform(generator, 0.2, 0.8))
+    top, left = int(uniform(generator, 0, height - rows)), int(uniform(generator, 0, width - columns))
+    strokes = (_clouds((rows, columns), uniform(generator, 8, 20), generator).abs() < 0.25).float()
+    box = (slice(top, top + rows), slice(left, left + columns))
+    pair.noisy[box] = (strokes * pair.noisy.mean() * uniform(generator, 3, 10)).clamp(max=255).round()
+    pair.clean[box] = strokes
+    return pair
+
+
 def real_fringes(shape: Shape, generator: Generator) -> Pair:
     """One of: subtraction speckle, a plain interferogram, or either with no fringes at all."""
     grain = _log_uniform(generator, 1, 5)
     kind = uniform(generator)
-    grains_per_fringe = _log_uniform(generator, 3, 24)
+    grains_per_fringe = _log_uniform(generator, 3, 24) if _chance(generator, 0.85) else 60
     phase = _phase(shape, min(max(grain * grains_per_fringe, 4.5), 0.3 * shape[0]), generator)
     inside = _aperture(shape, generator)
-    light = uneven_beam(shape, generator, 0.55) * (inside + (1 - inside) * 0.15 * uniform(generator) ** 3)
+    beam = uneven_beam(shape, generator, 0.45) if _chance(generator, 0.55) else torch.ones(shape)
+    light = beam * (inside + (1 - inside) * 0.15 * uniform(generator) ** 3)
     light *= 1 + uniform(generator, 0, 0.12) * _clouds(shape, uniform(generator, 30, 100), generator)
     fringes = ideal_fringes(phase)
     clean = fringes * inside
-    if _chance(generator, 0.17):  # no fringes: an even grey, or the object's markings as they are
+    if _chance(generator, 0.22):  # no fringes: an even grey, or the object's markings as they are
         phase, fringes = torch.full(shape, uniform(generator, 1, math.pi)), torch.full(shape, 0.5)
         # Even speckle cannot be told from one broad bright fringe, so its grey is near that fringe's.
         clean = inside * (0.85 if kind < 0.67 else 0.5)
@@ -136,4 +155,5 @@ def real_fringes(shape: Shape, generator: Generator) -> Pair:
         image = light * paper_speckle(phase, uniform(generator, 1, 150), uniform(generator, 0, 50), generator)
     else:
         image = _averaged(fringes, light, grain, generator)
-    return Pair(_saved(image, grain, generator), clean)
+    pair = Pair(_saved(image, grain, generator), clean)
+    return _labelled(pair, generator) if _chance(generator, 0.07) else pair

@@ -149,12 +149,12 @@ def _short_fpd(name: str, steps: int, **settings: Any) -> Recipe:
 
 RECIPES = (
     Recipe(
-        "fringe-unet", "fringe-unet", {}, _unet_lesson, 30_000,
-        "Generated: the fringe paper's model, and simulated ESPI and plain interferograms with grains of 1 to "
-        "5 px, decorrelation, uneven beams, camera noise, apertures, cracks, and no fringes at all.",
+        "fringe-unet", "fringe-unet", {}, _unet_lesson, 24_000,
+        "Generated: the fringe paper's model, and simulated ESPI and plain interferograms with grains of "
+        "1 to 5 px, decorrelation, uneven beams, camera noise, apertures, cracks, and no fringes at all.",
         "Needs about 3 grains and 4.5 px to a fringe. Returns (1 − cos Δφ)/2, so it discards brightness and "
         "contrast. Fringes as broad as the beam cannot be told from it. Not for wrapped phase maps.",
-        learning_rate=9e-4, decay=0.8,
+        learning_rate=4e-4, decay=0.8,
     ),
     _short_fpd("fpd-cnn", 3600),
     Recipe(
