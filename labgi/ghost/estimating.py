@@ -34,8 +34,10 @@ def choose_method(mended: Mended, options: Options, device: torch.device) -> str
         return "tv"
     if mended.structured or len(frame) < CONTEST_SHOTS:
         return "unrolled"
-    # With sparse sampling tv wins only where it is exact, as for a flat object without noise.
-    return "tv" if _error_ratio(frame[-8 * CONTEST_SHOTS :], device) < (1.1 if dense else 0.5) else "unrolled"
+    # With sparse sampling tv wins only where it is nearly exact, as for a flat object without noise.
+    return (
+        "tv" if _error_ratio(frame[-8 * CONTEST_SHOTS :], device) < (1.2 if dense else 0.75) else "unrolled"
+    )
 
 
 def _error_ratio(frame: GroupFrame, device: torch.device) -> float:
