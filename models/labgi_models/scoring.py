@@ -21,7 +21,7 @@ def score(estimate: ArrayLike, truth: ArrayLike) -> Score:
     ours, theirs = np.asarray(estimate, np.float64), np.asarray(truth, np.float64)
     error = ours - theirs
     ssim = structural_similarity(ours, theirs, data_range=1.0) if min(ours.shape) >= 7 else np.nan
-    psnr = -10 * np.log10(max(np.mean(error**2), 1e-12))
+    psnr = -10 * np.log10(max(float(np.mean(error**2)), 1e-12))
     return Score(float(psnr), float(ssim), float(np.abs(error).mean()))
 
 
@@ -31,7 +31,7 @@ def fitted(estimate: ArrayLike, truth: ArrayLike) -> NDArray[np.float64]:
     ours = ours - ours.mean()
     power = float(np.sum(ours**2))
     gain = float(np.sum(ours * theirs)) / power if power else 0.0
-    return gain * ours + float(theirs.mean())
+    return np.asarray(gain * ours + theirs.mean(), np.float64)
 
 
 def mean_score(scores: Iterable[Score]) -> Score:

@@ -142,7 +142,7 @@ class Context(QObject):
             self._forget_run()
             self._enter(RunState.IDLE)
             self.source_changed.emit()
-        if start and self.source is not None and self.state is not RunState.STARTING:
+        if start and self.source is not None and self.state in (RunState.IDLE, RunState.FINISHED):
             self._forget_run()
             self._enter(RunState.STARTING)
             self.tasks.run(self._start_run, self._began, failed=self._failed)

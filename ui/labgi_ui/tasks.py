@@ -39,7 +39,7 @@ class Tasks(QObject):
         self._running: dict[Hashable, _Task] = {}
         self._waiting: dict[Hashable, _Task] = {}
         self._closed = False
-        self._finished.connect(self._deliver, Qt.ConnectionType.QueuedConnection)  # type: ignore[call-arg]
+        self._finished.connect(self._deliver, Qt.ConnectionType.QueuedConnection)
 
     def run(
         self,
