@@ -102,7 +102,10 @@ class Worker:
         if result.motion is not None:
             grain = grain_px(batch.patterns[-32:])
             if plan.settings.uncompensated:
-                unmoved = replace(options, motion="none", estimator="likelihood", lag=result.lag)
+                alike = replace(
+                    options, method=result.method, prior=result.prior or "general", lag=result.lag
+                )
+                unmoved = replace(alike, motion="none", estimator="likelihood")
                 same = batch.rows(slice(shots.trigger.searchsorted(result.first_trigger), None))
                 still = reconstruct_with(unmoved, *same)
         elif plan.window is None and METHODS[options.method].kind == "correlation":
