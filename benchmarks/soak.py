@@ -25,6 +25,7 @@ from labgi.sessions.session import open_session
 
 _STEP_S = 3
 _LAG = 3
+_FULL_SCALE = 4095
 _FAULTS = (
     {"dropped_frames": 0.02},
     {"missed_triggers": 0.02},
@@ -51,8 +52,9 @@ def audit(run: Run, truth: np.ndarray) -> dict[str, int]:
     session = open_session(run.path)
     triggers, buckets = session.triggers, session.buckets
     blocks = (session.frames[first : first + 2048] for first in range(0, len(session), 2048))
-    light = np.concatenate([np.tensordot(block, truth, 2) for block in blocks])
-    judged = np.ones(len(session), bool)
+    seen = [(np.tensordot(block, truth, 2), block[:, truth > 0].max(1)) for block in blocks]
+    light, brightest = map(np.concatenate, zip(*seen, strict=True))
+    judged = brightest < _FULL_SCALE  # a clipped frame shows less light than reached the bucket
     for first, last in run.lagged:
         judged &= (triggers < first) | (triggers > last + _UNSURE_SHOTS)
     light, buckets = light[judged], buckets[judged]
