@@ -18,5 +18,6 @@ def centre_lines(clean: NDArray[Any]) -> NDArray[np.bool_]:
     bright = clean > np.clip(np.maximum((low + high) / 2, low + 0.2), 0.3, 0.75)
     # Continued past the border, or thinning would stop short of it.
     lines = skeletonize(np.pad(bright, _EDGE_PX, mode="edge"))
-    has_dark_neighbour = ndimage.minimum_filter(low, 2 * reach) < 0.5  # an evenly bright field is no fringe
+    # A bright field with only a smudge in it is no fringe.
+    has_dark_neighbour = ndimage.uniform_filter((clean < 0.5).astype(np.float32), 3 * reach) > 0.04
     return np.asarray(lines[_EDGE_PX:-_EDGE_PX, _EDGE_PX:-_EDGE_PX] & has_dark_neighbour)

@@ -1,0 +1,114 @@
+import numpy as np
+import pytest
+from scipy import ndimage
+from scipy.signal import find_peaks
+
+import labgi
+from labgi import LabgiError
+from labgi.files.images import read_image
+from labgi.fringes.denoising import skeleton
+from labgi.fringes.methods import METHODS
+from labgi_models.fringe.protocols import pairs, paper_fringes
+from labgi_models.scoring import fitted, mean_score, score
+from support.fringes import bump, stepped_speckle, subtraction_fringes, truth
+
+PHASE = bump()
+NOISY = subtraction_fringes(PHASE)
+
+
+@pytest.mark.parametrize(
+    ("method", "count", "psnr", "ssim"), [("unet", 20, 32, 0.985), ("fpd-cnn", 4, 27.88, 0.972)]
+)
+def test_the_networks_reach_their_scores_on_the_papers_fringes(method, count, psnr, ssim):
+    mean = mean_score(
+        score(labgi.denoise(noisy, method), clean) for noisy, clean in pairs(paper_fringes, count, 9)
+    )
+    assert mean.psnr > psnr and mean.ssim > ssim
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_every_method_finds_the_fringes_whatever_the_gain_and_type(method):
+    small = NOISY[:96, 40:130]
+    result = labgi.denoise(small, method)
+    assert result.dtype == np.float32 and 0 <= result.min() <= result.max() <= 1
+    expected = truth(PHASE[:96, 40:130])
+    assert score(fitted(result, expected), expected).psnr > score(fitted(small, expected), expected).psnr + 2
+    for same in (small.astype(np.uint16) * 257, small * 1e-12, np.dstack([small] * 3 + [0 * small])):
+        assert np.abs(labgi.denoise(same, method) - result).max() < 2e-3
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("shape", [(1, 1), (1, 9), (2, 3), (33, 5)])
+def test_any_size_comes_back_the_same_size(method, shape):
+    result = labgi.denoise(np.random.default_rng(0).random(shape), method)
+    assert result.shape == shape and np.isfinite(result).all()
+
+
+def test_every_form_of_difference_serves():
+    before, after = stepped_speckle(PHASE, [0], correlation=0.95)[:, 0].astype(float)
+    signed = after - before
+    hot = np.abs(signed)
+    hot[::50, ::50] = 60_000
+    for form in (np.abs(signed), signed, signed**2, np.abs(signed) + 1000, hot):
+        assert score(labgi.denoise(form), truth(PHASE)).psnr > 19
+
+
+def test_a_cosine_about_zero_is_not_taken_for_a_signed_difference():
+    noisy = np.random.default_rng(0).normal(-np.cos(PHASE), 0.2)
+    assert score(labgi.denoise(noisy), truth(PHASE)).psnr > 20
+
+
+@pytest.mark.parametrize("grain", [1.2, 2.5, 4])
+def test_speckle_without_fringes_gets_none(grain):
+    flat = np.full((256, 256), 2.0)
+    for image in (subtraction_fringes(flat, grain), stepped_speckle(flat, [0], grain)[0, 0]):
+        result = labgi.denoise(image)
+        assert result.std() < 0.06 and not skeleton(result).any()
+
+
+@pytest.mark.parametrize(("side", "grain", "fringes"), [(600, 9, 3), (1000, 1.5, 2)])
+def test_coarse_grains_and_broad_fringes_are_binned(side, grain, fringes):
+    phase = bump((side, side + 3), fringes)
+    assert score(labgi.denoise(subtraction_fringes(phase, grain)), truth(phase)).psnr > 19
+
+
+def test_tiles_leave_no_seam():
+    phase = 0.4 * np.arange(160)[:, None] + np.linspace(0, 20, 1600)
+    error = labgi.denoise(subtraction_fringes(phase, 1.5)) - truth(phase)
+    steps = np.abs(np.diff(error, axis=1)).mean(0)
+    assert steps[1000:1050].max() < 3 * np.median(steps) and error[:, 1000:1050].std() < 1.5 * error.std()
+
+
+@pytest.mark.parametrize(
+    ("image", "method", "message"),
+    [
+        (np.full((9, 9), np.nan), "unet", "NaN or infinity in 81 pixels"),
+        (np.ones((5, 9, 9)), "unet", "one image"),
+        (np.ones((0, 9)), "unet", "one image"),
+        ("picture.png", "unet", "real numbers"),
+        (np.ones((9, 9), complex), "unet", "real numbers"),
+        (NOISY, "median", "Choose from unet, fpd-cnn, wff, ced"),
+    ],
+)
+def test_bad_input_says_what_is_wrong(image, method, message):
+    with pytest.raises(LabgiError, match=message):
+        labgi.denoise(image, method)
+
+
+@pytest.mark.parametrize(
+    ("name", "line", "width_px"),
+    [
+        ("Corre40", np.s_[45:125, 117], (1.2, 4)),
+        ("im11.tif", np.s_[30:165, 210], (3, 8)),
+        ("double1.bmp", np.s_[230:415, 450], (3, 8)),
+    ],
+)
+def test_real_fringes_are_all_there_at_full_contrast(shared_data, name, line, width_px):
+    """The fringes are counted on the noisy picture, blurred along them."""
+    noisy = read_image(shared_data / "fringes" / name)
+    blurred = ndimage.gaussian_filter(noisy.astype(float), width_px)[line]
+    valleys = find_peaks(-blurred, prominence=0.12 * blurred.mean())[0]
+    clean = labgi.denoise(noisy)[line]
+    found = find_peaks(-clean, prominence=0.25)[0]
+    assert len(valleys) >= 3 and found == pytest.approx(valleys, abs=5)
+    assert clean[found].max() < 0.2 and clean.max() > 0.9
