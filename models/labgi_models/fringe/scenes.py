@@ -79,10 +79,11 @@ def _subtracted(phase: Tensor, light: Tensor, grain_px: float, generator: Genera
     frames = torch.cat(speckle_frames(phase, grain_px, correlation, generator)) * light
     level = _log_uniform(generator, 15, 110)
     before, after = exposed(frames, level, level * _log_uniform(generator, 0.01, 0.12), generator)
+    difference: Tensor = after - before
     form = uniform(generator)
     if form < 0.2:
-        return (after - before).square()
-    return (after - before).clamp(min=0) if form < 0.27 else (after - before).abs()
+        return difference.square()
+    return difference.clamp(min=0) if form < 0.27 else difference.abs()
 
 
 def _averaged(fringes: Tensor, light: Tensor, grain_px: float, generator: Generator) -> Tensor:

@@ -19,5 +19,5 @@ def centre_lines(clean: NDArray[Any]) -> NDArray[np.bool_]:
     # Continued past the border, or thinning would stop short of it.
     lines = skeletonize(np.pad(bright, _EDGE_PX, mode="edge"))
     # A bright field with only a smudge in it is no fringe.
-    has_dark_neighbour = ndimage.uniform_filter((clean < 0.5).astype(np.float32), 3 * reach) > 0.04
-    return np.asarray(lines[_EDGE_PX:-_EDGE_PX, _EDGE_PX:-_EDGE_PX] & has_dark_neighbour)
+    dark_share = ndimage.uniform_filter((clean < 0.5).astype(np.float32), 3 * reach, mode="constant")
+    return np.asarray(lines[_EDGE_PX:-_EDGE_PX, _EDGE_PX:-_EDGE_PX] & (dark_share > 0.04))

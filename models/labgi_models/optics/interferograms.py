@@ -48,7 +48,8 @@ def random_surface(shape: tuple[int, int], generator: torch.Generator) -> Tensor
 
     def quadratic() -> Tensor:
         a, b, c, d, e = torch.randn(5, generator=generator).tolist()
-        return (a * y + b) * y + (c * x + d) * x + e * y * x
+        values: Tensor = (a * y + b) * y + (c * x + d) * x + e * y * x
+        return values
 
     surface = quadratic() * uniform(generator, 0, 0.6)
     for _ in range(int(uniform(generator, 1, 5))):
