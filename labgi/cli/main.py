@@ -1,5 +1,6 @@
 """The `labgi` command."""
 
+import io
 import sys
 from importlib import import_module
 
@@ -27,6 +28,8 @@ def _window_by_default(context: typer.Context) -> None:
 
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. An expected failure prints one message and exits with status 1."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a pipe on Windows has no λ or σ
     try:
         with translated():
             app(arguments, prog_name="labgi")

@@ -91,5 +91,5 @@ def _built(name: str, path: Path, _sha256: str, device: torch.device) -> nn.Modu
             network = kind(**weights.card.settings)
     except (TypeError, IndexError) as error:
         raise LabgiError(f"{path} has settings that {name} does not take. Train it again.") from error
-    network = weights.fill(network.to_empty(device=device))
+    network = weights.fill(network.to_empty(device="cpu"))
     return network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload, no-any-return]

@@ -3,6 +3,8 @@ import pytest
 import torch
 
 import labgi
+from labgi.fringes import denoising, phase
+from labgi.fringes.methods import METHODS as FRINGE_METHODS
 from labgi.ghost import reconstruction
 from labgi.ghost.methods import METHODS
 from labgi_models.ghost import systems
@@ -56,3 +58,31 @@ def test_the_pretend_gpu_catches_a_stray_tensor():
 def test_cuda_agrees_with_the_cpu(data, options):
     results = (labgi.reconstruct(*data[:2], **options, device=device) for device in ("cpu", "cuda"))
     assert similarity(*(result.values for result in results)) > 0.995
+
+
+ANGLE = np.hypot(*np.indices((64, 80))) / 2 + np.random.default_rng(0).normal(0, 0.5, (64, 80))
+FRINGE_WORK = {
+    **{m: lambda m=m, **where: labgi.denoise(1 + np.cos(ANGLE), m, **where) for m in FRINGE_METHODS},
+    "filter": lambda **where: np.cos(labgi.filter_phase(np.angle(np.exp(1j * ANGLE)), **where)),
+    "steps": lambda **where: np.cos(
+        labgi.phase_from_steps([2 + np.cos(ANGLE + 1.4 * n) for n in range(4)], **where).phase_rad
+    ),
+    "carrier": lambda **where: np.cos(
+        labgi.phase_from_carrier(2 + np.cos(ANGLE + np.arange(80)), **where).phase_rad
+    ),
+}
+
+
+@pytest.mark.parametrize("name", FRINGE_WORK)
+def test_no_fringe_tensor_is_left_on_the_wrong_device(monkeypatch, name):
+    expected = FRINGE_WORK[name](device="cpu")
+    for module in (denoising, phase):
+        monkeypatch.setattr(module, "torch_device", lambda name: DEVICE)
+    with PretendGpu():
+        assert similarity(FRINGE_WORK[name](), expected) > 0.999
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("name", FRINGE_WORK)
+def test_cuda_agrees_with_the_cpu_on_fringes(name):
+    assert similarity(*(FRINGE_WORK[name](device=device) for device in ("cpu", "cuda"))) > 0.995

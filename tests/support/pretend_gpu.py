@@ -7,7 +7,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map
 
-DEVICE = torch.device("meta")
+DEVICE = torch.device("meta", 1)
 CPU = torch.device("cpu")
 
 
