@@ -39,11 +39,18 @@ class Spectrum:
         values, count = values.double().clamp_min(0), len(vectors)
         return cls(vectors, values * count / values.sum().clamp_min(1e-300), count - projected_out)
 
+    @property
+    def _complete(self) -> bool:
+        return self.vectors.shape[0] == self.vectors.shape[1]
+
     def log_bayes_factors(self, buckets: Tensor) -> Tensor:
         """(B, ratios): "an image and noise" against "noise alone", for centred buckets (B, N)."""
         total = buckets.double().square().sum(1, keepdim=True).clamp_min(1e-300)
         gains = self.values[:, None] / NOISE_RATIOS.to(total.device)
-        left = 1 - (buckets @ self.vectors).double().square() @ (gains / (1 + gains)) / total
+        along = (buckets @ self.vectors).double().square()
+        # With a complete basis nothing lies outside it, and the difference would be rounding alone.
+        outside = 0 if self._complete else (total - along.sum(1, keepdim=True)).clamp_min(0)
+        left = (along @ (1 / (1 + gains)) + outside) / total
         return -0.5 * (self.freedom * left.clamp_min(1e-7).log() + gains.log1p().sum(0))
 
     def noise_ratio(self, buckets: Tensor) -> Tensor:
@@ -55,8 +62,7 @@ class Spectrum:
         rows, vectors = buckets.double(), self.vectors.double()
         along = rows @ vectors
         inside = (along / (self.values + ratio)) @ vectors.T
-        complete = vectors.shape[0] == vectors.shape[1]
-        return (inside if complete else inside + (rows - along @ vectors.T) / ratio).float()
+        return (inside if self._complete else inside + (rows - along @ vectors.T) / ratio).float()
 
     @classmethod
     def predict(cls, scaled: Tensor, buckets: Tensor, others: Tensor) -> Tensor:
