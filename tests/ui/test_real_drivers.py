@@ -24,13 +24,14 @@ def test_real_harvesters_and_real_nidaqmx_reach_the_window(window, until, ni, vi
     weights[:, :50] = 1 / 255e4
     wire_up(ni, weights, monkeypatch.setattr)
     context = choose(window, until, on_viky(ni), tmp_path, start=True)
-    until(lambda: context.pipeline.correlation and context.pipeline.correlation.span.count > 100)
+    until(lambda: context.pipeline.correlation and context.pipeline.correlation.span.count > 250)
     window.stop_action.trigger()
     until(lambda: window.start_action.isEnabled() and context.pipeline.settled)
     view = window.panels["Ghost image"]
     shots = context.source.ring.newest(10_000)
     np.testing.assert_allclose(shots.channels["bucket"], (shots.channels["frame"] * weights).sum((1, 2)))
     until(lambda: np.array_equal(view.reference.values, shots.channels["frame"][-1]))
+    until(lambda: view.shown_image is context.pipeline.image)
     assert view.correlation.values.shape == view.reconstruction.values.shape == (100, 100)
     assert "SIMULATED" not in window.source_label.text() and not ni.tasks
 
