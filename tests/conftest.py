@@ -1,4 +1,6 @@
+import errno
 import os
+from collections import Counter
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -38,3 +40,25 @@ def cli(capsys):
         return SimpleNamespace(status=stop.value.code or 0, out=printed.out, err=printed.err)
 
     return run
+
+
+@pytest.fixture
+def sharing_violations(monkeypatch):
+    """Makes each renaming fail that many times first, as on Windows while another program holds the file."""
+
+    def begin(count):
+        failures = Counter()
+
+        def held(move):
+            def attempt(source, target):
+                failures[target] += 1
+                if failures[target] % (count + 1):
+                    raise PermissionError(errno.EACCES, "The file is being used by another process")
+                return move(source, target)
+
+            return attempt
+
+        for name in ("replace", "rename"):
+            monkeypatch.setattr(Path, name, held(getattr(Path, name)))
+
+    return begin

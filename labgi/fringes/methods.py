@@ -17,6 +17,8 @@ from labgi_models.fringe.scale import at_best_scale
 from labgi_models.fringe.tiling import FADE_PX, tiled
 from labgi_models.fringe.unet import FringeUNet
 from labgi_models.fringe.wff import wff
+from labgi_models.hardware import mixed_precision
+from labgi_models.inference import for_inference, replayed
 from labgi_models.weights import load_weights, shipped
 
 
@@ -29,7 +31,7 @@ class Method:
     squared: bool = False  # whether live ESPI gives it (I₁ − I₂)² instead of |I₁ − I₂|
 
 
-def _run_unet(image: Tensor, network: FringeUNet) -> Tensor:
+def _run_unet(image: Tensor, network: nn.Module) -> Tensor:
     def run(small: Tensor) -> Tensor:
         height, width = small.shape[-2:]
         padded = F.pad(small, (0, -width % 4, 0, -height % 4), mode="replicate")
@@ -38,8 +40,10 @@ def _run_unet(image: Tensor, network: FringeUNet) -> Tensor:
     return at_best_scale(run, image)
 
 
-def _run_fpd_cnn(image: Tensor, network: FpdCnn) -> Tensor:
-    return tiled(lambda tile: network(tile[None])[0], image, 512, network.reach_px + FADE_PX // 2)
+def _run_fpd_cnn(image: Tensor, network: nn.Module) -> Tensor:
+    reach_px = next(part.reach_px for part in network.modules() if isinstance(part, FpdCnn))
+    with mixed_precision(image.device):
+        return tiled(lambda tile: network(tile[None])[0], image, 512, reach_px + FADE_PX // 2)
 
 
 METHODS = {
@@ -86,10 +90,4 @@ def network_for(name: str, weights: Path, device: torch.device) -> nn.Module:
 def _built(name: str, path: Path, _sha256: str, device: torch.device) -> nn.Module:
     weights, kind = load_weights(path), METHODS[name].network
     assert kind is not None
-    try:
-        with torch.device("meta"):  # no time spent on, and no random numbers drawn for, first values
-            network = kind(**weights.card.settings)
-    except (TypeError, IndexError) as error:
-        raise LabgiError(f"{path} has settings that {name} does not take. Train it again.") from error
-    network = weights.fill(network.to_empty(device="cpu"))
-    return network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload, no-any-return]
+    return replayed(for_inference(weights.build(kind, weights.card.settings), device), device)

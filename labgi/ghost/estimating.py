@@ -12,10 +12,11 @@ from labgi.ghost.methods import METHODS, PRIORS
 from labgi.ghost.options import Options
 from labgi_models.ghost.correlation import correlate
 from labgi_models.ghost.frames import GroupFrame
-from labgi_models.ghost.networks import Trained, load_trained, run_network
+from labgi_models.ghost.networks import Trained, load_trained, run_network, unrolled_problem
 from labgi_models.weights import shipped
 
 DENSE = 0.4  # shots over pixels, from which tv catches up with the network
+NOISY = 0.9  # modes that the data fix over shots, below which noise is the limit
 CONTEST_SHOTS = 256
 HELD_OUT = 48
 
@@ -30,11 +31,13 @@ def choose_method(mended: Mended, options: Options, device: torch.device) -> str
     if mended.structured and len(frame) >= frame.pixels:
         return "bayes"
     dense = len(frame) >= DENSE * frame.pixels
-    if min(frame.shape) < 16 or (dense and (mended.structured or len(frame) > min(4096, 2 * frame.pixels))):
+    if min(frame.shape) < 16 or (dense and (mended.structured or len(frame) >= min(4097, frame.pixels))):
         return "tv"
     if mended.structured or len(frame) < CONTEST_SHOTS:
         return "unrolled"
     # With sparse sampling tv wins only where it is nearly exact, as for a flat object without noise.
+    if not dense and float(unrolled_problem(frame, None).determined) < NOISY * len(frame):
+        return "unrolled"
     return (
         "tv" if _error_ratio(frame[-8 * CONTEST_SHOTS :], device) < (1.2 if dense else 0.75) else "unrolled"
     )

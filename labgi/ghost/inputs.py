@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from labgi.errors import LabgiError
+from labgi_models.cuda import staging, uploaded
 from labgi_models.ghost.frames import GroupFrame, as_run
 
 MAX_SHOTS = 20_000_000
@@ -27,7 +28,7 @@ class Inputs:
 
 def check(patterns: Any, buckets: ArrayLike, triggers: ArrayLike | None, device: torch.device) -> Inputs:
     """Refuse what no method can use, naming the cause."""
-    stack = as_stack(patterns, "patterns")
+    stack = checked_stack(patterns, "patterns")
     values = np.squeeze(_real(buckets, "buckets")).astype(np.float64)
     if values.ndim > 1:
         raise LabgiError(
@@ -58,7 +59,7 @@ def check(patterns: Any, buckets: ArrayLike, triggers: ArrayLike | None, device:
     return Inputs(frame, _triggers(triggers, count), pattern_unit, bucket_unit)
 
 
-def as_stack(frames: Any, what: str) -> Any:
+def checked_stack(frames: Any, what: str) -> Any:
     """An array, or a lazy one, of shape (N, H, W) and within the limits."""
     if not isinstance(getattr(frames, "dtype", None), np.dtype) or frames.dtype.kind not in "buif":
         frames = _real(frames, what)
@@ -82,7 +83,7 @@ def as_frame(stack: Any, buckets: Tensor, what: str) -> tuple[GroupFrame, float]
     def convert(numbers: Tensor, unit: float) -> Tensor:
         rows = as_run(numbers)
         raw = np.asarray(stack[rows if isinstance(rows, slice) else rows.numpy()])
-        block = torch.empty(raw.shape)
+        block = staging(raw.shape, buckets.device)
         np.multiply(
             raw,
             (np.float64 if raw.itemsize > 4 else np.float32)(1 / unit),
@@ -94,7 +95,7 @@ def as_frame(stack: Any, buckets: Tensor, what: str) -> tuple[GroupFrame, float]
             raise LabgiError(
                 f"The {what} hold NaN or infinite values, first at shot {int(shot)}. Leave it out."
             )
-        return block.to(buckets.device)
+        return uploaded(block, buckets.device)
 
     unit = _variation(stack, what)
     frame = GroupFrame(lambda n: convert(n, unit), torch.arange(count), buckets[None], (height, width))

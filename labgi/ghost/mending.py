@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from labgi.errors import LabgiError
-from labgi.ghost.inputs import Inputs, as_frame, as_stack
+from labgi.ghost.inputs import Inputs, as_frame, checked_stack
 from labgi.ghost.options import Options
 from labgi_models.ghost.evidence import is_structured, judge
 from labgi_models.ghost.frames import GroupFrame
@@ -17,7 +17,7 @@ from labgi_models.motion.correlations import from_frames, from_images
 from labgi_models.motion.kinds import Motion
 from labgi_models.motion.merging import merge
 from labgi_models.motion.polishing import polish
-from labgi_models.motion.search import Finding, find_motion
+from labgi_models.motion.search import Outcome, find_motion
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,12 +116,12 @@ def _about_lag(stretches: list[Stretch]) -> list[str]:
 
 def _from_object_arm(
     frames: Any, inputs: Inputs, rows: Tensor, times: Tensor, centre: tuple[float, float] | None
-) -> Finding:
+) -> Outcome:
     if frames is None:
         raise LabgiError(
             "The estimator 'frames' needs the frames of a camera in the object arm. Use 'likelihood'."
         )
-    stack = as_stack(frames, "object frames")
+    stack = checked_stack(frames, "object frames")
     if stack.shape[0] != len(inputs.frame):
         raise LabgiError(f"There are {len(inputs.frame)} patterns but {stack.shape[0]} object frames.")
     arm = as_frame(stack, inputs.frame.buckets[0], "object frames")[0]

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -13,6 +14,7 @@ from safetensors.torch import save
 from torch import Tensor, nn
 
 from labgi_models.errors import ModelError
+from labgi_models.patience import patiently
 
 SHIPPED = Path(__file__).parent / "trained"
 FORMAT_VERSION = 1
@@ -62,6 +64,18 @@ class Weights:
     tensors: dict[str, Tensor]
     sha256: str
 
+    def build(self, kind: type[Network], settings: Mapping[str, Any]) -> Network:
+        """A network of this kind, with these weights."""
+        try:
+            with torch.random.fork_rng(devices=[]):  # its first values must not use up the caller's seed
+                network = kind(**settings)
+        except (TypeError, IndexError, ValueError, RuntimeError) as error:
+            raise ModelError(
+                f"The weights of {self.card.recipe!r} have settings that a {kind.__name__} network does not "
+                f"take ({error}). Train them again."
+            ) from error
+        return self.fill(network)
+
     def fill(self, network: Network) -> Network:
         """Load the tensors into a network, and ready it for inference."""
         try:
@@ -87,7 +101,7 @@ def save_weights(path: Path, network: nn.Module, card: Card) -> None:
     }
     partial = path.with_suffix(".partial")
     partial.write_bytes(save(tensors, {"labgi": json.dumps(asdict(card))}))
-    partial.replace(path)
+    patiently(lambda: partial.replace(path))
     path.with_suffix(".md").write_text(card.markdown(), encoding="utf-8")
 
 

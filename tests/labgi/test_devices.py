@@ -7,7 +7,10 @@ from labgi.fringes import denoising, phase
 from labgi.fringes.methods import METHODS as FRINGE_METHODS
 from labgi.ghost import reconstruction
 from labgi.ghost.methods import METHODS
+from labgi_models import cuda
+from labgi_models.fringe.fpd_cnn import FpdCnn
 from labgi_models.ghost import systems
+from labgi_models.inference import for_inference
 from support.ghost import measurement, similarity
 from support.pretend_gpu import DEVICE, PretendGpu
 
@@ -86,3 +89,31 @@ def test_no_fringe_tensor_is_left_on_the_wrong_device(monkeypatch, name):
 @pytest.mark.parametrize("name", FRINGE_WORK)
 def test_cuda_agrees_with_the_cpu_on_fringes(name):
     assert similarity(*(FRINGE_WORK[name](device=device) for device in ("cpu", "cuda"))) > 0.995
+
+
+def test_folding_batch_normalisation_changes_no_result():
+    torch.manual_seed(0)
+    network, images = FpdCnn(stages=2, depth=4, width=8), torch.rand(2, 1, 20, 20)
+    network(3 * images + 1)  # so that its statistics are not the initial ones
+    expected = network.eval()(images)
+    folded = for_inference(network, torch.device("cpu"))
+    assert not any(isinstance(layer, torch.nn.BatchNorm2d) for layer in folded.modules())
+    assert torch.allclose(folded(images), expected, atol=1e-4)
+
+
+@pytest.mark.cuda
+def test_a_replayed_network_answers_each_new_input():
+    network = torch.nn.Conv2d(2, 3, 3).cuda()
+    replayed = cuda.Replayed(network)
+    inputs = [torch.rand(1, 2, side, 9, device="cuda") for side in [8] * 5 + [12] * 5 + [8] * 2]
+    with torch.inference_mode():
+        results = [replayed(each) for each in inputs[:4]]
+    results += [replayed(each) for each in inputs[4:]]
+    assert all(torch.allclose(r, network(each), atol=1e-3) for r, each in zip(results, inputs, strict=True))
+
+
+@pytest.mark.cuda
+def test_blocks_that_are_uploaded_while_the_gpu_works_arrive_whole():
+    device = torch.device("cuda")
+    sums = [cuda.uploaded(cuda.staging((2048, 2048), device).fill_(n), device).mean() for n in range(40)]
+    assert torch.stack(sums).tolist() == pytest.approx(range(40))

@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
-from scipy import io, linalg
+from scipy import io, linalg, ndimage
 from skimage import io as pictures
 
 import labgi
+from labgi.ghost import estimating
 from labgi.ghost.follower import Follower
 from labgi.ghost.methods import METHODS, PRIORS
 from labgi.ghost.options import Options
@@ -250,3 +251,13 @@ def test_auto_takes_tv_only_where_it_is_better():
     assert labgi.reconstruct(*measurement(100, truth=box)[:2]).method == "unrolled"
     exact = labgi.reconstruct(*measurement(400, truth=box, noise=0)[:2])
     assert (exact.method, score(exact.image, box).psnr > 40) == ("tv", True)
+
+
+def test_auto_holds_no_contest_where_noise_or_full_sampling_decides(monkeypatch):
+    monkeypatch.delattr(estimating, "_error_ratio")
+    assert labgi.reconstruct(*measurement(400, (20, 20), noise=0)[:2]).method == "tv"
+    patterns, _, truth = measurement(600, (48, 48))
+    patterns = ndimage.gaussian_filter(patterns, 1.5, axes=(1, 2))
+    light = (patterns * truth).sum((1, 2))
+    buckets = np.random.default_rng(0).normal(light, 0.1 * light.std())
+    assert labgi.reconstruct(patterns, buckets).method == "unrolled"

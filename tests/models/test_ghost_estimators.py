@@ -2,11 +2,13 @@ import numpy as np
 import pytest
 import torch
 
-from labgi_models.ghost.bayes import least_squares, problem_for
+from labgi_models.ghost.bayes import bayes, least_squares, problem_for
 from labgi_models.ghost.correlation import CorrelationSums, correlate
 from labgi_models.ghost.gfnn import GFNN
 from labgi_models.ghost.priors import stationary_prior
-from labgi_models.ghost.systems import Iterative, ModeSpace, ShotSpace, project
+from labgi_models.ghost.projection import RECENT, project
+from labgi_models.ghost.systems import Iterative, ModeSpace, ShotSpace
+from labgi_models.products import inner, outer
 from support.ghost import frame_of, measurement
 
 
@@ -89,3 +91,27 @@ def test_the_first_layer_of_gfnn_is_a_convolution_over_the_folded_products():
     assert torch.allclose(
         network.first_layer(problem_for(frame_of(patterns, buckets), None)), expected, atol=1e-4
     )
+
+
+@pytest.mark.parametrize("shape", [(3, 5), (257, 300), (700, 90), (2100, 20)])
+def test_the_fast_products_match_numpy(shape):
+    values = np.random.default_rng(0).normal(size=shape[::-1]).T  # its rows are not contiguous
+    rows = torch.tensor(values, dtype=torch.float32)
+    assert np.allclose(outer(rows), values @ values.T, atol=1e-3)
+    assert np.allclose(inner(rows.expand(2, -1, -1), rows[1:])[1], values @ values[1:].T, atol=1e-3)
+
+
+def test_repeated_patterns_share_their_work_and_nothing_else():
+    patterns, buckets, _ = measurement(60, (8, 12))
+    prior = stationary_prior((8, 12))
+    first = project(frame_of(patterns, buckets), prior)
+    assert project(frame_of(patterns.copy(), -buckets), prior) is first
+    changed = patterns.copy()
+    changed[31, 2, 3] += 0.01
+    for other in (changed, patterns[::-1].copy(), patterns.reshape(60, 12, 8)):
+        assert project(frame_of(other, buckets), prior) is not first
+
+    bayes(frame_of(patterns, buckets))
+    again = bayes(frame_of(patterns, buckets[::-1].copy()))
+    RECENT.clear()
+    assert torch.equal(again, bayes(frame_of(patterns, buckets[::-1].copy())))

@@ -52,6 +52,15 @@ def test_an_interrupted_run_resumes_to_the_same_weights(tmp_path, monkeypatch):
         loop.train(regression(), replace(CPU, seed=1), tmp_path)
 
 
+def test_a_run_outlasts_files_that_other_programs_hold(tmp_path, sharing_violations, monkeypatch):
+    def locked(*_):
+        raise PermissionError
+
+    sharing_violations(2)
+    monkeypatch.setattr(loop, "_write_curve", locked)
+    assert load_weights(loop.train(regression(), CPU, tmp_path)).card.steps == 60
+
+
 @pytest.fixture
 def pictures(tmp_path):
     (tmp_path / "pictures").mkdir()

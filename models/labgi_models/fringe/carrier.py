@@ -48,9 +48,7 @@ def sideband(image: Tensor, carrier: tuple[float, float]) -> Tensor:
     height, width = image.shape
     frequency = math.hypot(*carrier)
     period = 2 * math.pi / frequency
-    shape = tuple(
-        next_fast_len(side + round(3 * period)) for side in image.shape
-    )  # so that edges do not meet
+    shape = tuple(next_fast_len(side + round(3 * period)) for side in image.shape)  # keeps the edges apart
     # The background goes first, or the image's edge would be a step.
     factor = max(1, int(period / 4))
     small = gaussian_blur(F.avg_pool2d(image[None], factor, ceil_mode=True), 0.8 * period / factor)

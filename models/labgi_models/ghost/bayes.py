@@ -8,11 +8,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from labgi_models.ghost.frames import GroupFrame
-from labgi_models.ghost.likelihood import Spectrum
 from labgi_models.ghost.priors import Prior, stationary_prior
-from labgi_models.ghost.systems import ShotSpace, System, measure, per_mode, project, working_frame
+from labgi_models.ghost.projection import SUBSET, Projection
+from labgi_models.ghost.systems import ShotSpace, System, measure, per_mode, working_grid
 
-SUBSET = 512  # shots that choose the noise level, or its starting value
 LEAST_NOISE = 1e-7  # of the signal's variance: float32's rounding
 LIKELY_NOISE = 3e-3
 SMOOTHING = 3.0  # a band's neighbours count as this many modes in setting its gain
@@ -29,15 +28,14 @@ class Problem:
 
     @classmethod
     def of(cls, frame: GroupFrame, prior: Prior) -> Self:
-        """From a frame on the prior's grid."""
+        """The problem of a frame, on the prior's grid."""
         prior = prior.to(frame.buckets.device)
         system = measure(frame, prior)
-        if isinstance(system, ShotSpace) and len(frame) <= SUBSET:
-            return cls.judged(prior, system, Spectrum.of_gram(system.gram(prior.variances)), system.buckets)
-        part = frame.spread(SUBSET)
-        subset = ShotSpace(project(part, prior), part.buckets)
-        rough = cls.judged(prior, system, Spectrum.of_gram(subset.gram(prior.variances)), subset.buckets)
-        return rough._checked_on_all_shots()
+        if not isinstance(system, ShotSpace):
+            part = frame.spread(SUBSET)
+            return cls.judged(system, Projection(part, prior), part.buckets)._checked_on_all_shots()
+        problem = cls.judged(system, system.projection, system.buckets)
+        return problem if len(frame) <= SUBSET else problem._checked_on_all_shots()
 
     def _checked_on_all_shots(self) -> Self:
         """A subset can take noise for fine detail, which all the shots together would then amplify."""
@@ -57,9 +55,10 @@ class Problem:
         return problem
 
     @classmethod
-    def judged(cls, prior: Prior, system: System, spectrum: Spectrum, buckets: Tensor) -> Self:
-        """With the noise level that the spectrum of some of its shots gives their buckets."""
-        ratio = spectrum.noise_ratio(buckets)
+    def judged(cls, system: System, projection: Projection, buckets: Tensor) -> Self:
+        """With the noise level that the spectrum of a projection's subset gives its buckets."""
+        prior, spectrum, buckets = projection.prior, projection.spectrum, buckets[:, projection.subset]
+        ratio = spectrum.noise_ratio((buckets - buckets.mean(1, keepdim=True)).float())
         determined = spectrum.determined(ratio) * system.count / buckets.shape[1]
         return cls(prior, system, ratio, determined.clamp(1e-3, len(prior.variances)))
 
@@ -119,8 +118,7 @@ def problem_for(
     frame: GroupFrame, stored: Prior | None, pixels_per_shot: int = 32, least: int = 128**2
 ) -> Problem:
     """The problem on a stored prior's own grid, or under the stationary prior on a grid to suit the shots."""
-    work = frame.on_grid(stored.shape) if stored else working_frame(frame, pixels_per_shot, least)
-    return Problem.of(work, stored or stationary_prior(work.shape))
+    return Problem.of(frame, stored or stationary_prior(working_grid(frame, pixels_per_shot, least)))
 
 
 def bayes(frame: GroupFrame, stored: Prior | None = None) -> Tensor:
@@ -131,10 +129,9 @@ def bayes(frame: GroupFrame, stored: Prior | None = None) -> Tensor:
 
 def least_squares(frame: GroupFrame) -> Tensor:
     """The images (B, H, W) that fit the buckets best, and of those the ones of least norm."""
-    work = working_frame(frame, 1, frame.pixels)
-    prior = stationary_prior(work.shape).to(frame.buckets.device)
-    system = measure(work, prior)
+    prior = stationary_prior(working_grid(frame, 1, frame.pixels)).to(frame.buckets.device)
+    system = measure(frame, prior)
     # Two steps, so that the ridge which keeps the factor stable leaves no bias.
     step = system.step(torch.ones_like(prior.variances), 1e-5 * float(system.power.sum()))
-    first = step(prior.variances.new_zeros(len(frame.buckets), work.pixels))
+    first = step(prior.variances.new_zeros(len(frame.buckets), len(prior.variances)))
     return frame.enlarge(prior.synthesise(first + step(first)))

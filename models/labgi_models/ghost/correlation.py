@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 
 from labgi_models.errors import ModelError
-from labgi_models.ghost.frames import RESIDENT_VALUES, GroupFrame
+from labgi_models.ghost.frames import BLOCK_VALUES, RESIDENT_VALUES, GroupFrame
 from labgi_models.threads import limit_torch
 
-BLOCK_VALUES = 1 << 20  # stays in the processor's cache
+FEWEST_SHOTS = 16  # in a block; its float64 sums cost as much as this many shots
 MOST_THREADS = 8  # more only wait for the disk
 
 
@@ -38,9 +38,9 @@ class CorrelationSums:
         """
         flat, signal = patterns.flatten(1).float(), torch.atleast_2d(buckets).double()
         # Products in float32 would cancel unless both factors are centred, so restore the means in float64.
-        middle = flat[:8].mean(0)
-        flat = flat - middle
-        total = flat.sum(1).double() + middle.double().sum()
+        middle = flat[0].double()
+        flat = flat - flat[0]
+        total = flat.sum(1).double() + middle.sum()
         inverse = torch.where(total > 0, 1 / total, 0)
         over_total = [inverse[None], signal * inverse] if for_ngi else []
         weights = torch.cat([torch.stack([torch.ones_like(total), total]), signal, *over_total])
@@ -49,9 +49,8 @@ class CorrelationSums:
         varying[0] = 1
         scale = varying.abs().amax(1, keepdim=True).clamp_min(1e-300)
         products = ((varying / scale).float() @ flat).double().mul_(scale)
-        plain = products[0].clone()
-        products[0] = 0
-        products.addcmul_(means, plain + len(flat) * middle.double())
+        products[0].add_(middle, alpha=len(flat))
+        products[1:].addcmul_(means[1:], products[0])
         images = products.unflatten(1, patterns.shape[1:])
         return cls(weights.sum(1), weights @ total, images, (total <= 0).sum(), buckets.shape[:-1])
 
@@ -111,7 +110,7 @@ def correlate(frame: GroupFrame, kind: str) -> Tensor:
 
 
 def _summed(frame: GroupFrame, kind: str, abandoned: threading.Event | None = None) -> CorrelationSums:
-    blocks = frame.blocks(BLOCK_VALUES)
+    blocks = frame.blocks(max(BLOCK_VALUES, min(FEWEST_SHOTS * frame.pixels, 6 * BLOCK_VALUES)))
     sums = CorrelationSums.of(*next(blocks), for_ngi=kind == "ngi")
     for block in blocks:
         if abandoned is not None and abandoned.is_set():

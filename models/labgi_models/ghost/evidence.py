@@ -1,11 +1,12 @@
 """Is there an image in these buckets, and which way up? Both answers are Bayes factors."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from labgi_models.ghost.frames import GroupFrame
+from labgi_models.ghost.frames import GroupFrame, resamplers
 from labgi_models.ghost.likelihood import Spectrum
 from labgi_models.ghost.priors import Prior, stationary_prior
 
@@ -26,9 +27,11 @@ class Verdict(NamedTuple):
 
 def _coarse_modes(frame: GroupFrame, count: int) -> tuple[Tensor, Tensor]:
     """The patterns' coarsest cosine modes (N, M), the first being their total; and the prior's amplitudes."""
-    work = frame.within(128**2)
-    prior = stationary_prior(work.shape).to(frame.buckets.device)
-    return work.gather(lambda patterns: prior.analyse(patterns, count)), prior.variances[:count].sqrt()
+    prior = stationary_prior(frame.grid_within(128**2)).to(frame.buckets.device)
+    if prior.shape != frame.shape:  # enlarging a few cosines is cheaper than shrinking each pattern
+        rows, columns = resamplers(prior.shape, frame.shape, frame.buckets.device)
+        prior = replace(prior, rows=prior.rows @ rows.T, columns=prior.columns @ columns.T)
+    return frame.gather(lambda patterns: prior.analyse(patterns, count)), prior.variances[:count].sqrt()
 
 
 def coarse_features(frame: GroupFrame, count: int) -> Tensor:

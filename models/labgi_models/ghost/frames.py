@@ -9,7 +9,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-BLOCK_VALUES = 1 << 22
+from labgi_models.products import inner
+
+BLOCK_VALUES = 1 << 20  # stays in the processor's cache
 RESIDENT_VALUES = 1 << 25
 
 
@@ -75,37 +77,47 @@ class GroupFrame:
 
     def spread(self, count: int) -> Self:
         """At most `count` shots, evenly spread over the run."""
-        return self if len(self) <= count else self[torch.arange(count) * len(self) // count]
+        return self if len(self) <= count else self[self.spread_rows(count)]
+
+    def spread_rows(self, count: int) -> Tensor:
+        """The rows of those shots."""
+        count = min(count, len(self))
+        return torch.arange(count) * len(self) // count
 
     def on_grid(self, shape: tuple[int, int]) -> Self:
         """The same measurement, of an image of this shape that `enlarge` brings to the patterns' shape."""
         if shape == self.shape:
             return self
-        rows, columns = _resamplers(shape, self.shape, self.buckets.device)
+        rows, columns = resamplers(shape, self.shape, self.buckets.device)
         size = max(1, BLOCK_VALUES // self.pixels)
 
         def read(numbers: Tensor) -> Tensor:
-            return torch.cat([rows.T @ (self.read(part) @ columns) for part in numbers.split(size)])
+            return torch.cat([rows.T @ inner(self.read(part), columns.T) for part in numbers.split(size)])
 
         return replace(self, read=read, shape=shape)
 
     def within(self, pixels: int) -> Self:
         """On a grid of about `pixels` at most."""
+        return self.on_grid(self.grid_within(pixels))
+
+    def grid_within(self, pixels: int) -> tuple[int, int]:
+        """The shape of that grid."""
         scale = min(1.0, (pixels / self.pixels) ** 0.5)
         short = max(1, round(min(self.shape) * scale))
         long = min(max(self.shape), max(1, pixels // short))
-        return self.on_grid((short, long) if self.shape[0] < self.shape[1] else (long, short))
+        return (short, long) if self.shape[0] < self.shape[1] else (long, short)
 
     def enlarge(self, images: Tensor) -> Tensor:
         """Images on a working grid, resampled to the patterns' shape."""
         shape = (images.shape[-2], images.shape[-1])
         if shape == self.shape:
             return images
-        rows, columns = _resamplers(shape, self.shape, images.device)
+        rows, columns = resamplers(shape, self.shape, images.device)
         return rows @ images @ columns.T
 
 
-def _resamplers(old: tuple[int, int], new: tuple[int, int], device: torch.device) -> list[Tensor]:
+def resamplers(old: tuple[int, int], new: tuple[int, int], device: torch.device) -> list[Tensor]:
+    """The matrices that take the rows, and the columns, of an image to a new shape."""
     return [_resampler(a, b).to(device) for a, b in zip(old, new, strict=True)]
 
 

@@ -6,6 +6,8 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from labgi_models.products import outer
+
 # Noise variance over signal variance in one bucket.
 NOISE_RATIOS = torch.logspace(-5, 4, 37, dtype=torch.float64)
 
@@ -23,8 +25,8 @@ class Spectrum:
         """From ΦK^½ (N, M)."""
         count, modes = scaled.shape
         if count <= modes:
-            return cls.of_gram(scaled @ scaled.T, projected_out)
-        values, turn = torch.linalg.eigh(scaled.T @ scaled)
+            return cls.of_gram(outer(scaled), projected_out)
+        values, turn = torch.linalg.eigh(outer(scaled.T))
         vectors = scaled @ (turn * torch.where(values > 1e-6 * values[-1], values.rsqrt(), 0))
         return cls._scaled(values, vectors, projected_out)
 

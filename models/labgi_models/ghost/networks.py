@@ -14,7 +14,9 @@ from labgi_models.ghost.correlation import correlate
 from labgi_models.ghost.frames import GroupFrame
 from labgi_models.ghost.gfnn import GFNN
 from labgi_models.ghost.priors import Prior, StoredCovariance
+from labgi_models.ghost.unet import Levels, UNet
 from labgi_models.ghost.unrolled import Unrolled
+from labgi_models.inference import for_inference, replayed
 from labgi_models.weights import load_weights, shipped
 
 SIDE = 64  # the paper's image size, on which its networks and the stored priors work
@@ -51,9 +53,13 @@ def _build(path: Path, sha256: str, device: torch.device) -> Trained:
     prior = settings.pop("prior", None)
     if weights.card.architecture not in ARCHITECTURES or prior not in ("general", *STORED_PRIORS):
         raise ModelError(f"{path} holds the network {weights.card.recipe!r}, which is not for ghost imaging.")
-    network = weights.fill(ARCHITECTURES[weights.card.architecture](**settings))
+    network = weights.build(ARCHITECTURES[weights.card.architecture], settings)
     stored = network.prior() if isinstance(network, StoredCovariance) else stored_prior(prior)
-    network = network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    network = for_inference(network, device)
+    # Only the convolutions can be a graph: the data steps between them read results back.
+    for name, part in list(network.named_children()):
+        if isinstance(part, UNet | Levels):
+            setattr(network, name, replayed(part, device))
     return Trained(weights.card.architecture, network, stored and stored.to(device), sha256)
 
 
@@ -67,14 +73,18 @@ def stored_prior(name: str) -> Prior | None:
 def run_network(frame: GroupFrame, trained: Trained) -> Tensor:
     """The images (B, H, W) that a network makes of a frame."""
     if trained.architecture == "unrolled":
-        problem = problem_for(frame, trained.stored, pixels_per_shot=8, least=SIDE**2)
-        return frame.enlarge(_solved(problem, trained.network))
+        return frame.enlarge(_solved(unrolled_problem(frame, trained.stored), trained.network))
     work = frame.on_grid((SIDE, SIDE))
     if trained.architecture == "gfnn":
         groups = torch.arange(len(work)).tensor_split(-(-len(work) // GFNN_SHOTS))
         each = [_solved(problem_for(work[shots], trained.stored), trained.network) for shots in groups]
         return frame.enlarge(torch.stack(each).mean(0))
     return frame.enlarge(trained.network(correlate(work, "gi"))[-1])
+
+
+def unrolled_problem(frame: GroupFrame, stored: Prior | None) -> Problem:
+    """The problem on the grid at which `unrolled` works."""
+    return problem_for(frame, stored, pixels_per_shot=8, least=SIDE**2)
 
 
 def _solved(problem: Problem, network: nn.Module) -> Tensor:

@@ -4,10 +4,12 @@ import math
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import pairwise
-from typing import Any, Self
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+
+from labgi_models.products import inner
 
 KNEE = 3.0  # half-periods across the field, above which the power of sharp edges falls as k⁻³
 MEAN_BOOST = 8.0  # transmission is positive, so its mean is larger than a neighbouring mode
@@ -37,12 +39,11 @@ class Prior:
 
     def analyse(self, images: Tensor, count: int | None = None) -> Tensor:
         """Images (B, H, W) to coefficients (B, M); the first `count` alone cost much less."""
-        rows, columns, order = self.rows, self.columns, self.order
+        rows, columns, order = self.rows, self.columns, self.order[:count]
+        row, column = order // len(columns), order % len(columns)
         if count:
-            row, column = order[:count] // len(columns), order[:count] % len(columns)
             rows, columns = rows[: int(row.max()) + 1], columns[: int(column.max()) + 1]
-            order = row * len(columns) + column
-        modes = (rows @ (images @ columns.T)).flatten(1).index_select(1, order)
+        modes = inner(inner(images, columns).mT, rows).flatten(1).index_select(1, column * len(rows) + row)
         return modes if self.rotation is None else _turn(modes, self.rotation)
 
     def synthesise(self, modes: Tensor) -> Tensor:
@@ -51,11 +52,18 @@ class Prior:
         grid = torch.zeros_like(modes).index_copy(1, self.order, modes).view(-1, *self.shape)
         return self.rows.T @ (grid @ self.columns)
 
-    def to(self, device: torch.device) -> Self:
+    def to(self, device: torch.device) -> "Prior":
         """The same prior on a device."""
-        tensors: dict[str, Any] = {name: getattr(self, name) for name in self.__slots__}
-        tensors |= {name: value.to(device) for name, value in tensors.items() if isinstance(value, Tensor)}
-        return type(self)(**tensors)
+        return self if self.variances.device == device else _moved(self, device)
+
+
+@lru_cache(maxsize=16)
+def _moved(prior: Prior, device: torch.device) -> Prior:
+    values = {name: getattr(prior, name) for name in prior.__slots__}
+    tensors: dict[str, Any] = {
+        name: each.to(device) for name, each in values.items() if isinstance(each, Tensor)
+    }
+    return replace(prior, **tensors)
 
 
 def _turn(modes: Tensor, rotation: Tensor) -> Tensor:

@@ -9,12 +9,15 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from labgi_models.ghost.frames import GroupFrame
+from labgi_models.ghost.frames import BLOCK_VALUES, GroupFrame
 from labgi_models.ghost.priors import Prior
+from labgi_models.ghost.projection import Projection, project
+from labgi_models.products import outer
 
 DIRECT_LIMIT = 4096  # the largest matrix that is factorised
 MAX_VALUES = 1 << 29  # of patterns held at once
 
+STREAMED_SHOTS = 4096
 PROBES = 48
 
 Step = Callable[[Tensor], Tensor]  # coefficients c (B, M) -> KΦᵀ(ΦKΦᵀ + σ²)⁻¹(y − Φc)
@@ -40,30 +43,24 @@ class System(Protocol):
         """Factorise once, for many corrections towards the data."""
 
     def fitter(self, variances: Tensor, bands: tuple[slice, ...]) -> Callable[[Tensor, float], Fit]:
-        """Prepare for fits with a gain on each band's variances, and a noise."""
+        """Prepare for fits with a noise, and a gain on all the variances or on each of the prior's bands."""
 
     def gain(self, modes: Tensor) -> Tensor:
         """(B,): the factor on each image that fits its buckets best."""
 
 
 def measure(frame: GroupFrame, prior: Prior) -> System:
-    """The system of a frame that lies on the prior's grid."""
-    if len(frame) > frame.pixels and frame.pixels <= DIRECT_LIMIT:
-        return ModeSpace(frame, prior)
+    """The system of a frame, on the prior's grid."""
+    if len(prior.variances) < len(frame) and len(prior.variances) <= DIRECT_LIMIT:
+        return ModeSpace(frame.on_grid(prior.shape), prior)
     solver = ShotSpace if len(frame) <= DIRECT_LIMIT else Iterative
     return solver(project(frame, prior), frame.buckets)
 
 
-def project(frame: GroupFrame, prior: Prior) -> Tensor:
-    """Φ (N, M): the centred patterns in the prior's basis."""
-    features = frame.gather(prior.analyse)
-    return features.sub_(features.mean(0))
-
-
-def working_frame(frame: GroupFrame, pixels_per_shot: int, least: int) -> GroupFrame:
-    """The frame on a grid that is no finer than its shots can fill, or than memory can hold."""
+def working_grid(frame: GroupFrame, pixels_per_shot: int, least: int) -> tuple[int, int]:
+    """A grid that is no finer than the frame's shots can fill, or than memory can hold."""
     wanted = max(least, pixels_per_shot * len(frame))
-    return frame.within(min(wanted, max(DIRECT_LIMIT, MAX_VALUES // len(frame))))
+    return frame.grid_within(min(wanted, max(DIRECT_LIMIT, MAX_VALUES // len(frame))))
 
 
 def per_mode(gains: Tensor, variances: Tensor, bands: tuple[slice, ...]) -> Tensor:
@@ -90,15 +87,6 @@ def _solve(factor: Tensor, rows: Tensor) -> Tensor:
     return solved.T.float()
 
 
-def _outer(rows: Tensor) -> Tensor:
-    """rows @ rows.T. A large one is symmetric in blocks, which saves almost half of the work."""
-    if len(rows) < 1024:
-        return rows @ rows.T
-    upper, lower = rows.tensor_split(2)
-    corner = lower @ upper.T
-    return torch.cat([torch.cat([_outer(upper), corner.T], 1), torch.cat([corner, _outer(lower)], 1)])
-
-
 def _centred(buckets: Tensor) -> Tensor:
     return (buckets - buckets.mean(1, keepdim=True)).float()
 
@@ -110,9 +98,9 @@ def _band_sums(values: Tensor, bands: tuple[slice, ...]) -> Tensor:
 class _InMemory:
     """The systems that hold Φ."""
 
-    def __init__(self, features: Tensor, buckets: Tensor) -> None:
-        self.features, self.buckets, self.count = features, _centred(buckets), len(features)
-        self.power = torch.stack([part.square().sum(0) for part in features.split(256)]).sum(0) / self.count
+    def __init__(self, projection: Projection, buckets: Tensor) -> None:
+        self.projection, self.features, self.power = projection, projection.features, projection.power
+        self.buckets, self.count = _centred(buckets), len(self.features)
 
     def gain(self, modes: Tensor) -> Tensor:
         predicted = modes @ self.features.T
@@ -122,32 +110,18 @@ class _InMemory:
 class ShotSpace(_InMemory):
     """Fewer shots than pixels: factorise the N × N covariance of the buckets."""
 
-    def __init__(self, features: Tensor, buckets: Tensor) -> None:
-        super().__init__(features, buckets)
-        self._grams: dict[float, Tensor] = {}
-
-    def _band_gram(self, variances: Tensor, band: slice) -> Tensor:
-        return _outer(self.features[:, band] * variances[band].sqrt())
-
-    def gram(self, variances: Tensor) -> Tensor:
-        """ΦKΦᵀ, which is kept: it costs more than all that follows, and does not depend on the buckets."""
-        key = float(variances.double().sum())
-        if key not in self._grams:
-            self._grams[key] = self._band_gram(variances, slice(None))
-        return self._grams[key]
-
     def step(self, variances: Tensor, noise: float) -> Step:
-        factor = factorise(self.gram(variances), noise)
+        factor = factorise(self.projection.gram(variances), noise)
         return lambda modes: (
             _solve(factor, self.buckets - modes @ self.features.T) @ self.features * variances
         )
 
     def shot_weights(self, variances: Tensor, noise: float) -> Tensor:
         """(ΦKΦᵀ + σ²)⁻¹y: the buckets, less what the shots have in common."""
-        return _solve(factorise(self.gram(variances), noise), self.buckets)
+        return _solve(factorise(self.projection.gram(variances), noise), self.buckets)
 
     def fitter(self, variances: Tensor, bands: tuple[slice, ...]) -> Callable[[Tensor, float], Fit]:
-        parts = [self._band_gram(variances, band) for band in bands] if bands[1:] else [self.gram(variances)]
+        parts = list(self.projection.band_grams()) if bands[1:] else [self.projection.gram(variances)]
         # Random signs estimate the traces that would otherwise need the whole inverse.
         signs = torch.randint(2, (self.count, PROBES), generator=torch.Generator().manual_seed(0)) * 2.0 - 1
 
@@ -178,15 +152,15 @@ class ModeSpace:
         middle = frame[:64].gather(prior.analyse).mean(0)
         normal = middle.new_zeros(frame.pixels, frame.pixels, dtype=torch.float64)
         self._projected = normal.new_zeros(len(self.buckets), frame.pixels)
-        total, done = normal.new_zeros(frame.pixels), 0
-        for patterns, _ in frame.blocks(1 << 24):
-            features = prior.analyse(patterns).sub_(middle)
-            normal += _outer(features.T)
-            self._projected += self.buckets[:, done : done + len(features)] @ features
+        total = normal.new_zeros(frame.pixels)
+        for start in range(0, self.count, STREAMED_SHOTS):
+            shots = slice(start, start + STREAMED_SHOTS)
+            features = frame[shots].gather(prior.analyse).sub_(middle)
+            normal += outer(features.T)
+            self._projected += self.buckets[:, shots] @ features
             total += features.sum(0)
-            done += len(features)
-        self._normal = normal.addr_(total, total, alpha=-1 / done)
-        self.power = (normal.diagonal() / done).float().clamp_min(0)
+        self._normal = normal.addr_(total, total, alpha=-1 / self.count)
+        self.power = (normal.diagonal() / self.count).float().clamp_min(0)
 
     def gain(self, modes: Tensor) -> Tensor:
         power = (modes.double() @ self._normal * modes).sum(1).clamp_min(1e-30)
@@ -233,15 +207,18 @@ class Iterative(_InMemory):
     def step(self, variances: Tensor, noise: float) -> Step:
         signal, level = self._seen(variances, noise)
         root, scale = variances.sqrt(), 1 / (signal + noise)
-        if (
-            level > 4 * noise
-        ):  # undersampled: scaling the modes would disturb the part that only the prior fixes
+        if level > 4 * noise:  # undersampled: scaling would disturb the part that only the prior fixes
             scale = torch.ones_like(scale)
 
         last: list[Tensor] = []
+        block_values = BLOCK_VALUES if root.device.type == "cpu" else MAX_VALUES
 
         def times_matrix(vectors: Tensor) -> Tensor:
-            return (vectors * root) @ self.features.T @ self.features * root + noise * vectors
+            # In blocks that stay in the processor's cache, so that Φ crosses from memory only once.
+            scaled, product = vectors * root, torch.zeros_like(vectors)
+            for block in self.features.split(max(1, block_values // len(root))):
+                product.addmm_(scaled @ block.T, block)
+            return product * root + noise * vectors
 
         def solve(modes: Tensor) -> Tensor:
             residual = (self.buckets - modes @ self.features.T) @ self.features * root

@@ -8,7 +8,7 @@ from labgi_models.ghost.correlation import correlate
 from labgi_models.ghost.frames import GroupFrame
 from labgi_models.ghost.priors import stationary_prior
 from labgi_models.motion.kinds import Rotation
-from labgi_models.motion.search import Finding
+from labgi_models.motion.search import Outcome
 from labgi_models.optics.warp import image_centre
 
 GROUP_SHOTS = 100  # the paper's GF; a turn of more than 180° in this time is ambiguous
@@ -32,7 +32,7 @@ def _rings(images: Tensor, centre: tuple[float, float]) -> Tensor:
     return spectra
 
 
-def _from_pairs(rings: Tensor, times: Tensor, apart: int, centre: tuple[float, float]) -> Finding:
+def _from_pairs(rings: Tensor, times: Tensor, apart: int, centre: tuple[float, float]) -> Outcome:
     """Eq. 9: the angle of each pair's greatest correlation, over the time between them."""
     correlation = torch.fft.irfft((rings[apart:] * rings[:-apart].conj()).sum(1), 10 * ANGLES)
     degrees = (correlation.argmax(1).cpu() * (36 / ANGLES) + 180) % 360 - 180
@@ -41,22 +41,22 @@ def _from_pairs(rings: Tensor, times: Tensor, apart: int, centre: tuple[float, f
     # The median, since a pair now and then peaks at an unrelated angle.
     error = 1.86 * float((speeds - speed).abs().mean()) / (len(speeds) - 1) ** 0.5
     if abs(speed) <= 2 * error:
-        return Finding(None, f"The correlation finds no motion: {speed:.2g} ± {error:.2g}° a shot.")
-    return Finding(Rotation(speed, centre, error))
+        return Outcome(None, f"The correlation finds no motion: {speed:.2g} ± {error:.2g}° a shot.")
+    return Outcome(Rotation(speed, centre, error))
 
 
-def from_images(frame: GroupFrame, times: Tensor, centre: tuple[float, float] | None) -> Finding:
+def from_images(frame: GroupFrame, times: Tensor, centre: tuple[float, float] | None) -> Outcome:
     """Eq. 6: correlate the ghost images of successive group frames."""
     size, centre = min(GROUP_SHOTS, len(frame) // 3), centre or image_centre(frame.shape)
     if size < 8:
-        return Finding(None, f"{len(frame)} shots are too few to make three images to compare.")
+        return Outcome(None, f"{len(frame)} shots are too few to make three images to compare.")
     groups = [slice(start, start + size) for start in range(0, len(frame) - size + 1, size)][:MAX_GROUPS]
     images = torch.cat([correlate(frame[group], "dgi")[:1] for group in groups])
     middles = torch.stack([times[group].double().mean() for group in groups])
     return _from_pairs(_rings(images, centre), middles, 1, centre)
 
 
-def from_frames(object_arm: GroupFrame, times: Tensor, centre: tuple[float, float] | None) -> Finding:
+def from_frames(object_arm: GroupFrame, times: Tensor, centre: tuple[float, float] | None) -> Outcome:
     """Eq. 8 and 9, on the frames of a camera that sees the lit object.
 
     On the images SᵢIᵢ, as printed, they give 0° whatever the object does: two such frames of one pattern
@@ -64,6 +64,6 @@ def from_frames(object_arm: GroupFrame, times: Tensor, centre: tuple[float, floa
     """
     part, centre = object_arm[: GROUP_SHOTS * MAX_GROUPS], centre or image_centre(object_arm.shape)
     if len(part) < 8:
-        return Finding(None, f"{len(part)} shots are too few to compare.")
+        return Outcome(None, f"{len(part)} shots are too few to compare.")
     rings = part.gather(lambda frames: _rings(frames, centre))
     return _from_pairs(rings, times[: len(part)].double(), min(GROUP_SHOTS, len(part) // 3), centre)

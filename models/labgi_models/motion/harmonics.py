@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
+import scipy
 import torch
-from scipy import special
 from torch import Tensor
 
 from labgi_models.ghost.priors import edge_spectrum
@@ -47,11 +47,11 @@ def _bessel_modes() -> tuple[Tensor, Tensor, Tensor]:
     """Each Fourier–Bessel mode's order, fineness and radial profile."""
     top = MAX_HALF_PERIODS * math.pi * DISC
     modes = sorted(
-        (z, m) for m in range(int(top)) for z in special.jn_zeros(m, int((top - m) / 3) + 1) if z < top
+        (z, m) for m in range(int(top)) for z in scipy.special.jn_zeros(m, int((top - m) / 3) + 1) if z < top
     )
     zeros, orders = np.array(modes).T
-    profiles = special.jv(orders, zeros * np.linspace(0, 1, TABLE)[:, None]) / np.abs(
-        special.jv(orders + 1, zeros)
+    profiles = scipy.special.jv(orders, zeros * np.linspace(0, 1, TABLE)[:, None]) / np.abs(
+        scipy.special.jv(orders + 1, zeros)
     )
     half_periods = torch.tensor(zeros / (math.pi * DISC)).float()
     # A complex mode stands for the orders m and −m.

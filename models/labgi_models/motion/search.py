@@ -24,7 +24,7 @@ FAR_DEGREES = 60
 
 
 @dataclass(frozen=True, slots=True)
-class Finding:
+class Outcome:
     """A motion; or none, and the reason as a sentence."""
 
     motion: Motion | None
@@ -38,13 +38,13 @@ def find_motion(
     kind: str,
     centre: tuple[float, float] | None = None,
     guess: Motion | None = None,
-) -> Finding:
+) -> Outcome:
     """The `rotation` or `translation` in a frame whose shots were taken at `times`, from 0.
 
     A `centre` is taken as known. A `guess` is followed, which is much quicker than a blind search.
     """
     if len(frame) < FEWEST_SHOTS:
-        return Finding(None, f"{len(frame)} shots are too few to find a motion; it takes {FEWEST_SHOTS}.")
+        return Outcome(None, f"{len(frame)} shots are too few to find a motion; it takes {FEWEST_SHOTS}.")
     kept = _thinned(len(frame))
     path = (Turning if kind == "rotation" else Sliding)(frame[kept], times[kept])
     still = path.still(centre) if isinstance(path, Turning) else torch.zeros(2, dtype=torch.float64)
@@ -145,7 +145,7 @@ def _freed(
 
 def _settle(
     path: Path, still: Tensor, point: Tensor, shots: int, free_centre: bool, following: bool
-) -> Finding:
+) -> Outcome:
     """Refine a rough motion on ever more shots, then judge it against standing still."""
     total = len(path.times)
     while True:
@@ -163,13 +163,13 @@ def _settle(
     at_rest = max(float(path.scores(rests, total, fineness, noise).max()) for noise in ratios)
     blur = float((peak.errors / path.scales(total))[path.speeds].max())
     if max(peak.score, at_rest) < 2 * DECISIVE:
-        return Finding(None, "The buckets hold too little of an image to show a motion.")
+        return Outcome(None, "The buckets hold too little of an image to show a motion.")
     if peak.score > at_rest + DECISIVE + 2 * (len(free) - 1) and blur < 2:
-        return Finding(path.motion(peak.point, peak.errors))
+        return Outcome(path.motion(peak.point, peak.errors))
     resting = _peak(path, still, total, fineness, ratio, path.speeds, 1)
     if float((resting.errors / path.scales(total)).max()) < 1:
-        return Finding(None, "The object is still.", still=True)
-    return Finding(None, "The data do not fix the motion: the object may be symmetric, or the shots too few.")
+        return Outcome(None, "The object is still.", still=True)
+    return Outcome(None, "The data do not fix the motion: the object may be symmetric, or the shots too few.")
 
 
 def later(motion: Motion, shots: float) -> Motion:

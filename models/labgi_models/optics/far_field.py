@@ -1,7 +1,7 @@
 """The speckle that a phase mask makes in the focal plane of a lens."""
 
 import numpy as np
-import scipy.fft
+import scipy
 from numpy.typing import NDArray
 
 _PHASORS = np.exp(2j * np.pi * np.arange(256) / 255).astype(np.complex64)

@@ -7,11 +7,11 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
-from labgi_models.ghost.bayes import SUBSET, Problem
+from labgi_models.ghost.bayes import Problem
 from labgi_models.ghost.frames import GroupFrame
-from labgi_models.ghost.likelihood import Spectrum
 from labgi_models.ghost.priors import Prior, stationary_prior
-from labgi_models.ghost.systems import ShotSpace, project
+from labgi_models.ghost.projection import Projection
+from labgi_models.ghost.systems import ShotSpace
 from labgi_models.optics.speckle import beam_profile, speckle
 from labgi_models.training.recipe import Job
 
@@ -29,22 +29,15 @@ class Conditions:
     snr_db: tuple[float, float] = (8.0, 45.0)
 
 
-class _Bench(ShotSpace):
+class _Bench:
     """One set of patterns, for batch after batch of buckets."""
 
     def __init__(self, patterns: Tensor, prior: Prior) -> None:
-        self.prior = prior
-        frame = GroupFrame.of(patterns, patterns.new_zeros(len(patterns)))
-        super().__init__(project(frame, prior), frame.buckets)
-        self.patterns = patterns
-        self._subset = frame.spread(SUBSET).numbers
-        features = self.features[self._subset]
-        self._spectrum = Spectrum.of((features - features.mean(0)) * prior.variances.sqrt())
+        self.patterns, self.prior = patterns, prior
+        self._projection = Projection(GroupFrame.of(patterns, patterns.new_zeros(len(patterns))), prior)
 
     def problem(self, buckets: Tensor) -> Problem:
-        """The problem of these buckets. It holds until the next call."""
-        self.buckets, subset = buckets - buckets.mean(1, True), buckets[:, self._subset]
-        return Problem.judged(self.prior, self, self._spectrum, subset - subset.mean(1, True))
+        return Problem.judged(ShotSpace(self._projection, buckets), self._projection, buckets)
 
 
 class Benches:

@@ -4,7 +4,7 @@ import csv
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
@@ -13,6 +13,8 @@ from rich.progress import Progress
 from torch import distributed, nn
 
 from labgi_models.errors import ModelError
+from labgi_models.inference import placed
+from labgi_models.patience import patiently
 from labgi_models.training.optimisers import Optimiser
 from labgi_models.training.recipe import Job, Recipe
 from labgi_models.weights import Card, load_weights, save_weights, shipped
@@ -44,7 +46,7 @@ def train(
     with _joined(job) as job:
         torch.manual_seed(job.seed)
         lesson = recipe.prepare(job)
-        network = lesson.network.to(job.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        network = placed(lesson.network, job.device)
         optimiser = Optimiser(network, recipe) if steps else None
         run = {"seed": job.seed, "images": str(job.images or ""), "speckle": job.speckle is not None}
         history = _History()
@@ -68,11 +70,12 @@ def train(
             if optimiser and losses:
                 history.curve.append({"step": history.step, "loss": sum(losses) / len(losses), **scores})
                 state = {"network": network.state_dict(), "optimiser": optimiser.state()}
-                torch.save(
-                    {**state, "history": asdict(history), "run": run}, checkpoint.with_suffix(".partial")
-                )
-                checkpoint.with_suffix(".partial").replace(checkpoint)
-                _write_curve(output.with_suffix(".csv"), history.curve)
+                partial = checkpoint.with_suffix(".partial")
+                torch.save({**state, "history": asdict(history), "run": run}, partial)
+                patiently(lambda: partial.replace(checkpoint))
+                # Excel locks a curve for as long as it shows it. The next checkpoint writes it whole.
+                with suppress(PermissionError):
+                    _write_curve(output.with_suffix(".csv"), history.curve)
             save_weights(output, network, _card(recipe, job, history, scores))
             return scores
 

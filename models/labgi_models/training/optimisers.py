@@ -29,7 +29,9 @@ class Optimiser:
         self._parts: list[torch.optim.Optimizer] = [torch.optim.Adam(rest, betas=(0.9, 0.99), fused=True)]
         if self._hidden:
             matrices = [matrix for _, matrix in self._hidden]
-            self._parts.append(torch.optim.Muon(matrices, weight_decay=0.02, adjust_lr_fn="match_rms_adamw"))
+            self._parts.append(
+                torch.optim.Muon(matrices, weight_decay=recipe.weight_decay, adjust_lr_fn="match_rms_adamw")
+            )
 
     def step(self, step: int, steps: int) -> None:
         """Apply and clear the gradients. The rate is flat until the decay, so a run can be lengthened."""

@@ -49,5 +49,6 @@ class Recipe:
     learning_rate: float = 2e-3
     optimiser: Literal["muon", "adam"] = "muon"
     decay: float = 0.5  # the last share of the steps, over which the rate falls to zero
+    weight_decay: float = 0.02  # of Muon's filters; a long run needs more, or they grow
     start_from: str = ""  # shipped weights to begin with
     takes_user_data: bool = False
