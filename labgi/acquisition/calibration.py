@@ -6,9 +6,9 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
 from pydantic import TypeAdapter
-from scipy import ndimage
 
 from labgi.acquisition.registration import Registration
 from labgi.acquisition.shots import BUCKET, FRAME, MONITOR, OBJECT_FRAME, PATTERN, Shots
@@ -141,5 +141,5 @@ class Calibration:
 
     @cached_property
     def _neighbours(self) -> NDArray[np.int32]:
-        nearest = ndimage.distance_transform_edt(self.hot, return_distances=False, return_indices=True)
+        nearest = scipy.ndimage.distance_transform_edt(self.hot, return_distances=False, return_indices=True)
         return np.asarray(nearest[:, self.hot])

@@ -189,8 +189,7 @@ class Acquisition:
             )
             channels |= self._sequencer.channels()
         info = _describe(self.rig, devices, channels, progress.started_unix_s)
-        shot_bytes = 16 + sum(channel.nbytes for channel in channels.values())
-        ring = Ring(channels, int(np.clip(self.rig.timing.ring_mb * 2**20 // shot_bytes, *_RING_SHOTS)))
+        ring = Ring(channels, int(np.clip(self.rig.timing.ring_mb * 2**20 // info.shot_bytes, *_RING_SHOTS)))
         if self.rig.kind == "ghost":
             self.measurement(ring.newest(0))  # refuses regions that do not fit, before any shot is taken
         self._info, self._ring, progress.ring = info, ring, ring

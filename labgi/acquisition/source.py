@@ -67,6 +67,11 @@ class SourceInfo:
     settings: Mapping[str, Any] = field(default_factory=dict)  # the rig, and each device as read back
     started_unix_s: float = 0.0  # the moment at which `Shots.time_s` is 0
 
+    @property
+    def shot_bytes(self) -> int:
+        """The size of one shot, with its trigger number and time."""
+        return 16 + sum(channel.nbytes for channel in self.channels.values())
+
 
 class Source(Protocol):
     """`info` and `ring` exist once `start` has returned. Each start makes new ones, which outlive the run."""

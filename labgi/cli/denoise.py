@@ -26,9 +26,10 @@ def denoise(
 ) -> None:
     """Remove the speckle from fringe images."""
     from labgi.compute import torch_device
-    from labgi.files.images import check_image_output, read_image, write_image
+    from labgi.files.images import check_image_output, read_image
     from labgi.fringes import denoising
     from labgi.fringes.phase_files import looks_wrapped
+    from labgi.fringes.saving import save_fringes, skeleton_path
 
     jobs = _jobs(images, output, kind)
     inputs = {source.resolve() for source in jobs}
@@ -36,8 +37,7 @@ def denoise(
     torch_device(device)
 
     def denoise_file(source: Path, target: Path) -> None:
-        targets = [target, target.with_name(f"{target.stem}-skeleton.png")][: 1 + skeleton]
-        for each in targets:
+        for each in [target, skeleton_path(target)][: 1 + skeleton]:
             if each.resolve() in inputs:
                 raise LabgiError(f"The result would replace the input {each}. Choose another output.")
             check_image_output(each, overwrite)
@@ -45,11 +45,8 @@ def denoise(
         if looks_wrapped(noisy):
             print(f"{source} looks like a wrapped phase map: use `labgi phase --wrapped`.", file=sys.stderr)
         clean = denoising.denoise(noisy, method, weights, device)
-        metadata = {"input": source.name, **record}
-        write_image(target, clean, clean, metadata, overwrite, label="Fringes (0 to 1)")
-        for each in targets[1:]:
-            lines = denoising.skeleton(clean)
-            write_image(each, lines, lines, metadata, overwrite)
+        lines = denoising.skeleton(clean) if skeleton else None
+        save_fringes(target, clean, lines, {"input": source.name, **record}, overwrite)
 
     failures = []
     with progress_bar("Denoising") as show:
@@ -70,30 +67,17 @@ def denoise(
 
 def _jobs(images: list[Path], output: Path, kind: str) -> dict[Path, Path]:
     """Where each picture's result goes."""
-    from labgi.files.images import READ_SUFFIXES, WRITE_SUFFIXES, list_images
+    from labgi.files.destinations import destinations
+    from labgi.files.images import READ_SUFFIXES, list_images
 
     sources = list(
         dict.fromkeys(p for path in images for p in (list_images(path) if path.is_dir() else [path]))
     )
     if not sources:
         raise LabgiError(f"There are no pictures in {images[0]}. Give PNG, TIFF, BMP, JPEG or NPY files.")
-    is_single = len(images) == 1 and not images[0].is_dir()
-    if not output.is_dir() and (
-        output.suffix.lower() in (*WRITE_SUFFIXES, *READ_SUFFIXES) or (is_single and output.suffix)
-    ):
-        if len(sources) > 1:
-            raise LabgiError(
-                f"{len(sources)} pictures do not fit in the one file {output}. Give -o a folder."
-            )
-        return {sources[0]: output}
-    suffix = "." + kind.lower().lstrip(".")
-    if suffix not in WRITE_SUFFIXES:
-        raise LabgiError(f"There is no format {kind!r}. Choose png, tif, npy, pdf or svg.")
     stems = {path: path.stem if path.suffix.lower() in READ_SUFFIXES else path.name for path in sources}
     counts = Counter(stem.lower() for stem in stems.values())
     # a.png and a.tif would both become a.png.
     names = {path: stem if counts[stem.lower()] == 1 else path.name for path, stem in stems.items()}
-    name, count = Counter(name.lower() for name in names.values()).most_common(1)[0]
-    if count > 1:
-        raise LabgiError(f"{count} inputs are called {name}. Denoise each folder into its own output folder.")
-    return {path: output / (name + suffix) for path, name in names.items()}
+    one_file = len(images) == 1 and not images[0].is_dir() and bool(output.suffix)
+    return destinations(names, output, kind, one_file)

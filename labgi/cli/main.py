@@ -1,5 +1,7 @@
 """The `labgi` command."""
 
+import atexit
+import gc
 import io
 import sys
 from importlib import import_module
@@ -30,6 +32,9 @@ def main(arguments: list[str] | None = None) -> None:
     """Run a command. An expected failure prints one message and exits with status 1."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a pipe on Windows has no λ or σ
+    # Sweeping the objects that torch loads, as they come and again at exit, takes a third of a short command.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
     try:
         with translated():
             app(arguments, prog_name="labgi")

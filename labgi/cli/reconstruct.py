@@ -56,7 +56,7 @@ def reconstruct(
     overwrite: Overwrite = False,
 ) -> None:
     """Make ghost images from sessions, or from another set-up's files."""
-    from labgi.files.batch import Job, outputs_for
+    from labgi.files.batch import ImageJob, outputs_for
     from labgi.files.choices import ImportOptions, parse_pair, parse_range, parse_region, parse_shape
     from labgi.files.output import check_output, to_json
     from labgi.ghost.options import Options
@@ -66,7 +66,7 @@ def reconstruct(
     pivot = parse_pair(centre) if centre else None
     velocity = parse_pair(pixels_per_shot) if pixels_per_shot else None
     moving = _motion(motion, degrees_per_shot, velocity, pivot)
-    job = Job(
+    job = ImageJob(
         reading=ImportOptions(
             patterns=patterns,
             variable=variable,

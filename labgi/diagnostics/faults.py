@@ -43,7 +43,7 @@ class Fault(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Finding:
+class Symptom:
     fault: Fault
     advice: str
 
@@ -51,7 +51,7 @@ class Finding:
         return f"{self.fault}. {self.advice}"
 
 
-def name_faults(survey: Survey) -> list[Finding]:
+def name_faults(survey: Survey) -> list[Symptom]:
     if blocked := list(_blocked(survey)):
         return blocked
     findings = [*_saturation(survey), *_speckle(survey), *_timing(survey)]
@@ -60,7 +60,7 @@ def name_faults(survey: Survey) -> list[Finding]:
     return findings
 
 
-def _blocked(survey: Survey) -> Iterator[Finding]:
+def _blocked(survey: Survey) -> Iterator[Symptom]:
     levels = survey.levels
     bucket = levels.get(BUCKET) or levels.get(OBJECT_FRAME)
     reference_dark = FRAME in levels and levels[FRAME].dark
@@ -69,29 +69,29 @@ def _blocked(survey: Survey) -> Iterator[Finding]:
     unanswered = link is not None and (not link.has_signal or survey.brightness < link.brightness / 4)
     bucket_dark = bucket is not None and bucket.dark and (unanswered or reference_dark)
     if reference_dark and (bucket_dark or bucket is None):
-        yield Finding(Fault.BLOCKED, "No light arrives. Check the laser and its shutter.")
+        yield Symptom(Fault.BLOCKED, "No light arrives. Check the laser and its shutter.")
     elif reference_dark:
-        yield Finding(Fault.BLOCKED, "The reference camera is dark. Clear its arm, or lengthen the exposure.")
+        yield Symptom(Fault.BLOCKED, "The reference camera is dark. Clear its arm, or lengthen the exposure.")
     elif bucket_dark:
-        yield Finding(
+        yield Symptom(
             Fault.BLOCKED, "The bucket sees only noise. Clear the object arm, and check its detector."
         )
 
 
-def _saturation(survey: Survey) -> Iterator[Finding]:
+def _saturation(survey: Survey) -> Iterator[Symptom]:
     for name, level in survey.levels.items():
         if name == BUCKET and level.clipped:
             advice = "Lower the detector's gain, or widen the input's range."
-            yield Finding(Fault.SATURATED, f"The bucket clips in {level.clipped:.1%} of shots. {advice}")
+            yield Symptom(Fault.SATURATED, f"The bucket clips in {level.clipped:.1%} of shots. {advice}")
         elif name != BUCKET and level.clipped > MOST_CLIPPED:
             camera = "camera" if survey.info.kind == "espi" else _CAMERAS[name]
             advice = (
                 "Lower its exposure or gain, or dim the laser, until the mean is under 1/7 of full scale."
             )
-            yield Finding(Fault.SATURATED, f"{level.clipped:.1%} of the {camera}'s pixels clip. {advice}")
+            yield Symptom(Fault.SATURATED, f"{level.clipped:.1%} of the {camera}'s pixels clip. {advice}")
 
 
-def _speckle(survey: Survey) -> Iterator[Finding]:
+def _speckle(survey: Survey) -> Iterator[Symptom]:
     if (speckle := survey.speckle) is None:
         return
     espi = survey.info.kind == "espi"
@@ -99,13 +99,13 @@ def _speckle(survey: Survey) -> Iterator[Finding]:
         cure = (
             "Close the lens's aperture" if espi else "Make the spot on the diffuser smaller, or move it away"
         )
-        yield Finding(Fault.FINE_GRAIN, f"It is {speckle.grain_px:.1f} px wide. {cure}, to reach 2 to 4 px.")
+        yield Symptom(Fault.FINE_GRAIN, f"It is {speckle.grain_px:.1f} px wide. {cure}, to reach 2 to 4 px.")
     if espi:
         return
     if speckle.successive > _STOPPED:
-        yield Finding(Fault.STOPPED, "Every frame has the same speckle. Start the diffuser's motor.")
+        yield Symptom(Fault.STOPPED, "Every frame has the same speckle. Start the diffuser's motor.")
     elif speckle.successive > MOST_SUCCESSIVE:
-        yield Finding(
+        yield Symptom(
             Fault.SLOW, "Each frame largely repeats the last. Turn the diffuser faster, or lower rate_hz."
         )
     # Clipping and grains finer than a pixel lower the contrast too.
@@ -113,13 +113,13 @@ def _speckle(survey: Survey) -> Iterator[Finding]:
     if speckle.contrast < LEAST_CONTRAST and not explained:
         others = "add a polariser" + (" and take dark frames" if survey.calibration.dark is None else "")
         advice = f"Shorten the exposure or slow the diffuser. If that does not help, {others}."
-        yield Finding(Fault.SMEARED, f"Its contrast is {speckle.contrast:.2f}. {advice}")
+        yield Symptom(Fault.SMEARED, f"Its contrast is {speckle.contrast:.2f}. {advice}")
 
 
-def _timing(survey: Survey) -> Iterator[Finding]:
+def _timing(survey: Survey) -> Iterator[Symptom]:
     if survey.drift > MOST_DRIFT:
         advice = "Let the laser warm up, and check the coupling and the room's light."
-        yield Finding(Fault.DRIFT, f"The power changes by {survey.drift:.0%} RMS. {advice}")
+        yield Symptom(Fault.DRIFT, f"The power changes by {survey.drift:.0%} RMS. {advice}")
     link = survey.link
     if link is not None and link.has_signal and link.lag != (survey.calibration.lag or 0):
         side = "late" if link.lag > 0 else "early"
@@ -129,38 +129,38 @@ def _timing(survey: Survey) -> Iterator[Finding]:
         if survey.info.patterns and survey.info.patterns["kind"] in ("hadamard", "fourier"):
             state = "out of step with its patterns"  # a basis shows that there is a lag, but not how long
         advice = "Check the trigger's edge and the detector's bandwidth, or calibrate the lag."
-        yield Finding(Fault.LAG, f"The bucket is {state}. {advice}")
+        yield Symptom(Fault.LAG, f"The bucket is {state}. {advice}")
     if survey.carry_over > MOST_CARRIED:
         advice = "Raise settle_ms, or calibrate the settle time."
-        yield Finding(
+        yield Symptom(
             Fault.UNSETTLED, f"{survey.carry_over:.0%} of each pattern lingers into the next. {advice}"
         )
     if survey.lost > MOST_LOST:
         advice = "Lower rate_hz or the camera's region, and check its cable."
-        yield Finding(Fault.LOSING, f"{survey.lost:.1%} of triggers give no shot. {advice}")
+        yield Symptom(Fault.LOSING, f"{survey.lost:.1%} of triggers give no shot. {advice}")
 
 
-def _arms(survey: Survey) -> Iterator[Finding]:
+def _arms(survey: Survey) -> Iterator[Symptom]:
     if (arms := survey.arms) is None:
         if survey.arms_compared and survey.link is not None:
             advice = "Aim both at the same part of the beam, at equal distances from the splitter."
-            yield Finding(Fault.UNRELATED, f"The two cameras show no common speckle. {advice}")
+            yield Symptom(Fault.UNRELATED, f"The two cameras show no common speckle. {advice}")
         return
     left, register = arms.registration, "Register the arms to correct it."
     if left.mirrored:
-        yield Finding(Fault.MIRRORED, f"The image is mirrored, and any rotation reversed. {register}")
+        yield Symptom(Fault.MIRRORED, f"The image is mirrored, and any rotation reversed. {register}")
     if abs(left.scale - 1) > _SCALE_ERROR:
-        yield Finding(
+        yield Symptom(
             Fault.MAGNIFIED, f"The object arm's speckle is {left.scale:.2f} times as large. {register}"
         )
     # Mirrored top to bottom is mirrored left to right and turned by 180°.
     turn = abs((left.degrees + 90) % 180 - 90 if left.mirrored else left.degrees)
     if turn > _TURN_DEG:
-        yield Finding(Fault.TURNED, f"The cameras are turned by {turn:.0f}° to each other. {register}")
+        yield Symptom(Fault.TURNED, f"The cameras are turned by {turn:.0f}° to each other. {register}")
     if arms.height < LEAST_PEAK or peak_in_grains(survey) > WIDEST_PEAK:
         advice = "Move one camera along the beam until the peak is highest: both paths must be equally long."
         peak = f"The correlation peak is {arms.height:.2f} high and {arms.width_px:.1f} px wide."
-        yield Finding(Fault.DEFOCUSED, f"{peak} {advice}")
+        yield Symptom(Fault.DEFOCUSED, f"{peak} {advice}")
 
 
 def peak_in_grains(survey: Survey) -> float:

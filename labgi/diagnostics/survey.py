@@ -45,7 +45,7 @@ class Survey:
 
 
 def shots_within(info: SourceInfo, most: int, budget_bytes: int = _BUDGET_BYTES) -> int:
-    return max(2, min(most, budget_bytes // sum(channel.nbytes for channel in info.channels.values())))
+    return max(2, min(most, budget_bytes // info.shot_bytes))
 
 
 def survey(source: Source, link: Link | None = None) -> Survey:

@@ -1,6 +1,5 @@
 """From a file to a saved ghost image, for one input or many."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,7 +10,8 @@ from numpy.typing import NDArray
 from labgi.acquisition.calibration import Region
 from labgi.errors import LabgiError, translated
 from labgi.files.choices import ImportOptions
-from labgi.files.images import WRITE_SUFFIXES, check_image_output, write_image
+from labgi.files.destinations import destinations
+from labgi.files.images import check_image_output, write_image
 from labgi.files.measurement import read_measurement
 from labgi.files.output import plain
 from labgi.files.stacks import Stack
@@ -19,7 +19,7 @@ from labgi.ghost.options import Options
 
 
 @dataclass(frozen=True, kw_only=True)
-class Job:
+class ImageJob:
     """What is done to each input."""
 
     reading: ImportOptions
@@ -64,21 +64,12 @@ class Job:
 def outputs_for(inputs: Sequence[Path], output: Path, kind: str) -> dict[Path, Path]:
     """One input may name its file. Several go to a folder, each under a name of its own."""
     inputs = list(dict.fromkeys(inputs))
-    if not output.is_dir() and (output.suffix.lower() in WRITE_SUFFIXES or len(inputs) == 1):
-        if len(inputs) > 1:
-            raise LabgiError(f"{len(inputs)} images do not fit in the one file {output}. Give -o a folder.")
-        return {inputs[0]: output}
-    suffix = f".{kind.lower().lstrip('.')}"
-    if suffix not in WRITE_SUFFIXES:
-        raise LabgiError(f"There is no format {kind!r}. Choose png, tif, npy, pdf or svg.")
     paths = [path.resolve() for path in inputs]
     for names in (
         [p.stem for p in paths],
         [p.name for p in paths],
         [f"{p.parent.name}_{p.name}" for p in paths],
     ):
-        if max(Counter(name.lower() for name in names).values()) == 1:
-            return {path: output / (name + suffix) for path, name in zip(inputs, names, strict=True)}
-    raise LabgiError(
-        "Some inputs have the same name and folder name. Reconstruct them into separate folders."
-    )
+        if len({name.lower() for name in names}) == len(names):
+            break
+    return destinations(dict(zip(inputs, names, strict=True)), output, kind, one_file=len(inputs) == 1)

@@ -77,9 +77,7 @@ def tiff_frames(path: Path) -> dict[str, Stored]:
         frames = []
         with reading(path, "a TIFF stack"), tifffile.TiffFile(path) as tiff:
             for number in range(len(offsets))[key[0]]:
-                tiff.filehandle.seek(
-                    offsets[number]
-                )  # without this, each read would walk the pages before it
+                tiff.filehandle.seek(offsets[number])  # or each read would walk the pages before it
                 each = tifffile.TiffPage(tiff, number)
                 if each.shape != page.shape:
                     raise LabgiError(f"{path}: page {number + 1} has another size than page 1. Remove it.")

@@ -5,7 +5,7 @@ import json
 import os
 import secrets
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, is_dataclass
 from enum import Enum
 from math import isfinite
@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from labgi.errors import LabgiError
+from labgi_models.patience import patiently
 
 
 def check_output(path: Path, overwrite: bool = False, suffixes: Sequence[str] = ()) -> None:
@@ -37,14 +38,22 @@ def new_file(path: Path, overwrite: bool = False) -> Iterator[Path]:
         yield partial
         with partial.open("r+b") as file:
             os.fsync(file.fileno())
-        if not overwrite:
-            path.touch(exist_ok=False)  # another program may have taken the name meanwhile
-        partial.replace(path)
+        with ExitStack() as on_failure:
+            if not overwrite:
+                path.touch(exist_ok=False)  # another program may have taken the name meanwhile
+                on_failure.callback(path.unlink)
+            patiently(lambda: partial.replace(path))
+            on_failure.pop_all()
+    except PermissionError as error:
+        raise LabgiError(
+            f"{path} could not be written: {error.strerror}. Close any program that has it open, or choose "
+            "another place."
+        ) from error
     except OSError as error:
         raise LabgiError(f"{path} could not be written: {error.strerror or error}.") from error
     finally:
         if partial.exists():
-            partial.unlink()
+            patiently(partial.unlink)
 
 
 def plain(value: Any) -> Any:

@@ -19,6 +19,7 @@ from labgi.files.stored import Stored
 HEAD_LINES = 1000  # of titles and instrument settings
 MAX_COLUMNS = 65_536
 
+_LINE = re.compile(r"(?!\Z)(.*)\n?")
 _NUMBER = re.compile(r"[-+]?(?:\d[\d.,]*|[.,]\d+)(?:[eE][-+]?\d+)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _NO_VALUE = re.compile(r"[-+]?(nan|inf(inity)?)|n/?a|null|none|#[a-z/0]+[!?]?", re.IGNORECASE)
@@ -42,7 +43,7 @@ def text_columns(path: Path) -> dict[str, Stored]:
 def table_columns(text: str, where: str, separator: str | None = None) -> dict[str, Stored]:
     """Each column of numbers by its name. A bad cell is a fault of its column, which names the line."""
     text = text.replace("−", "-")
-    head = [line.rstrip("\n") for line in islice(io.StringIO(text[:20_000_000]), HEAD_LINES + 200)]
+    head = [line[1] for line in islice(_LINE.finditer(text, 0, 20_000_000), HEAD_LINES + 200)]
     # The layout is judged where titles have surely ended.
     with_digits = [line for line in head if any(map(str.isdigit, line)) and not _COMMENT.match(line)]
     sample = with_digits[len(with_digits) // 2 :][-200:]
@@ -156,9 +157,7 @@ def _body(text: str, separator: str, decimal: str, width: int, skipped: int, whe
         if line is None:
             raise
         raise _too_wide(where, int(line[1]) + skipped) from error
-    if not isinstance(
-        table.index, pd.RangeIndex
-    ):  # pandas took the surplus cells of the first row for an index
+    if not isinstance(table.index, pd.RangeIndex):  # pandas took the first row's surplus cells for one
         raise _too_wide(where, skipped + 1)
     table.index += skipped + 1
     surplus = pd.to_numeric(table.pop(width), errors="coerce").dropna()

@@ -48,7 +48,6 @@ class Meter:
         self._source, self._ring, self._sums, self._worker = source, source.ring, sums, worker
         self._began = time.monotonic()
         self._counts = deque([(0.0, self._ring.written, 0)], maxlen=_RATE_SAMPLES)
-        self._status = source.status
         self._scored: tuple[LiveImage | None, Score | None] = (None, None)
         self.newest = Metrics()
         self.history: deque[Metrics] = deque(maxlen=_HISTORY_S)  # one a second, while the run lasts

@@ -88,7 +88,7 @@ class RunningSums:
         self._summing = _what_is_summed(plan)
 
     def _add(self, shots: Shots, plan: Plan) -> None:
-        began = time.monotonic()
+        began = time.perf_counter()
         waited_s = float(self._ring.newest(1, ()).time_s[-1] - shots.time_s[-1])
         patterns, buckets = self._source.measurement(shots)
         if self._source.calibration is not plan.calibration:
@@ -107,7 +107,7 @@ class RunningSums:
                 reference=patterns[-1].copy(),
                 triggers=triggers,
                 buckets=self._trace[1],
-                latency_s=waited_s + time.monotonic() - began,
+                latency_s=waited_s + time.perf_counter() - began,
             )
             self.problem = ""
 

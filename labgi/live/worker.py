@@ -56,7 +56,7 @@ class Worker:
         return self._done[:2] != (self._planner.plan.request, self._ring.closed)
 
     def _step(self) -> float:
-        plan, began = self._planner.plan, time.monotonic()
+        plan, began = self._planner.plan, time.perf_counter()
         if self._ring.closed and not self._ended:
             self._ended = True
             return _LAST_IMAGE_DELAY_S if self.newest else 0
@@ -77,7 +77,7 @@ class Worker:
             self.newest, self.problem = image, ""
             self.images += enough
             self._done = self._attempt
-        return max(0.002, _PERIOD_S - (time.monotonic() - began))
+        return max(0.002, _PERIOD_S - (time.perf_counter() - began))
 
     def _unwanted(self, plan: Plan) -> bool:
         return self.stage.closing.is_set() or plan.request != self._planner.plan.request
@@ -117,7 +117,7 @@ class Worker:
             span=Span(result.first_trigger, result.last_trigger, result.shots, float(shots.time_s[-1])),
             options=options,
             trust=trust,
-            latency_s=time.monotonic() - began,
+            latency_s=time.perf_counter() - began,
             rate_hz=triggers / duration_s if duration_s > 0 else self._source.info.rate_hz,
             uncompensated=still,
             grain_px=grain,
@@ -126,10 +126,10 @@ class Worker:
     def _probe_lag(self, batch: Batch, plan: Plan) -> None:
         """Where the image itself is made at a given lag, a search of a few shots watches for a slip."""
         request, at = self._probed
-        due = request != plan.request or self._ended or time.monotonic() > at + _ASSESS_EVERY_S
+        due = request != plan.request or self._ended or time.perf_counter() > at + _ASSESS_EVERY_S
         if (rows := batch.lag_probe) is None or not (due or batch.basis):
             return
-        self._probed = (plan.request, time.monotonic())
+        self._probed = (plan.request, time.perf_counter())
         with suppress(LabgiError):  # these few shots may be unusable where the whole is not
             result = reconstruct_with(Options("dgi", device=plan.settings.options.device), *batch.rows(rows))
             if plan.fixed_lag is not None:
@@ -141,9 +141,9 @@ class Worker:
         """The figures cost as much as a quick image, and cannot be read at 30 a second."""
         if self._assessed is not None and not self._ended:
             trust, had_signal, at = self._assessed
-            if had_signal == result.has_signal and time.monotonic() < at + _ASSESS_EVERY_S:
+            if had_signal == result.has_signal and time.perf_counter() < at + _ASSESS_EVERY_S:
                 return trust
-        self._assessed = (result.trust, result.has_signal, time.monotonic())
+        self._assessed = (result.trust, result.has_signal, time.perf_counter())
         return result.trust
 
     def _from_all_shots(self, result: Reconstruction) -> Reconstruction:

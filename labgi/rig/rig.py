@@ -109,12 +109,24 @@ class Rig:
         if self.patterns is not None:
             names = [each.name for each in dataclasses.fields(self.patterns) if each.name != "stack"]
             tables["patterns"] = _plain({name: getattr(self.patterns, name) for name in names})
-        others = ["regions"] + ["stepping", "espi"] * (self.kind == "espi")
+        others = ["regions", *(["stepping", "espi"] if self.kind == "espi" else ["live"])]
         others += ["simulator", "faults"] * self.simulated
         return tables | {name: _plain(getattr(self, name)) for name in others}
 
-    def to_toml(self) -> str:
-        return tomlkit.dumps(self.document)
+    def to_toml(self, folder: Path) -> str:
+        """The text of a rig file for `folder`. In another folder than its own, its paths are made whole."""
+        paths = {
+            f"{role}.{each.name}": path
+            for role, choice in self.devices.items()
+            for each in dataclasses.fields(choice.settings)
+            if isinstance(path := getattr(choice.settings, each.name), Path)
+        }
+        if file := self.document.get("patterns", {}).get("file"):
+            paths["patterns.file"] = self.folder / file
+        if Path(self.simulator.object).suffix:
+            paths["simulator.object"] = self.folder / self.simulator.object
+        moved = {key: str(path) for key, path in paths.items() if folder.absolute() != self.folder}
+        return tomlkit.dumps(self.changed(moved).document)
 
 
 def _plain(settings: object) -> dict[str, Any]:

@@ -2,12 +2,10 @@
 
 import json
 import os
-import time
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-T = TypeVar("T")
+from labgi_models.patience import patiently
 
 
 def write_json(path: Path, content: object) -> None:
@@ -16,12 +14,12 @@ def write_json(path: Path, content: object) -> None:
         file.write(json.dumps(content, indent=1))
         file.flush()
         os.fsync(file.fileno())
-    _patiently(lambda: partial.replace(path))
+    patiently(lambda: partial.replace(path))
     sync_folder(path.parent)
 
 
 def read_json(path: Path) -> Any:
-    return json.loads(_patiently(path.read_bytes))
+    return json.loads(patiently(path.read_bytes))
 
 
 def sync_folder(folder: Path) -> None:
@@ -32,13 +30,3 @@ def sync_folder(folder: Path) -> None:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
-
-
-def _patiently(action: Callable[[], T]) -> T:
-    """On Windows, a reader or a virus scanner holding a file blocks its replacement for a moment."""
-    for _ in range(50):
-        try:
-            return action()
-        except PermissionError:
-            time.sleep(0.02)
-    return action()

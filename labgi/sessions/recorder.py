@@ -37,7 +37,7 @@ class Recorder:
         self.path, self.notes = path, notes
         self.error: str | None = None
         self.keeps_awake: bool | None = None  # known once the thread has asked the system
-        self._source, self._ring = source, source.ring
+        self._source, self._ring, self._info = source, source.ring, source.info
         self._end: int | None = None
         with translated():
             if not minutes_of_disk(path.parent, 1):
@@ -54,11 +54,11 @@ class Recorder:
 
     @property
     def nbytes(self) -> int:
-        return self.shots * self._writer.shot_bytes
+        return self.shots * self._info.shot_bytes
 
     @property
     def minutes_left(self) -> float:
-        return minutes_of_disk(self.path, self._writer.shot_bytes * self._writer.record.source.rate_hz)
+        return minutes_of_disk(self.path, self._info.shot_bytes * self._info.rate_hz)
 
     def stop(self) -> None:
         """End the session with the shots taken so far. The source runs on. Returns at once."""
@@ -93,7 +93,7 @@ class Recorder:
             self._source.stop(self.error)
 
     def _record(self) -> None:
-        block = max(1, min(CHUNK_BYTES // self._writer.shot_bytes, self._ring.capacity // 8))
+        block = max(1, min(CHUNK_BYTES // self._info.shot_bytes, self._ring.capacity // 8))
         with self._ring.reader("recorder", self._first_position()) as reader:
             committed = time.monotonic()
             while not reader.finished and (self._end is None or reader.position < self._end):

@@ -105,7 +105,7 @@ class Replay:
         growing = self.recording.state == "recording"
         if first == self.end and not growing:
             raise LabgiError(f"That range holds none of the {len(self.recording):,} shots. Choose another.")
-        shot_bytes = 16 + sum(channel.nbytes for channel in self.info.channels.values())
+        shot_bytes = self.info.shot_bytes
         capacity = max(8, min(RING_BYTES // shot_bytes, 2**20 if growing else self.end - first))
         self.ring = Ring(self.info.channels, capacity)
         self.status, self.position, self._target = Status(RunState.RUNNING), first, first

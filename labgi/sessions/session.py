@@ -83,7 +83,7 @@ class Session:
 
     @property
     def buckets(self) -> NDArray[np.float64]:
-        """The raw readings of the detector, or the sums of the object camera's bucket region."""
+        """The raw readings of the detector, or the sums of a camera's bucket region."""
         if BUCKET in self._arrays:
             return self.channels[BUCKET][:]
         return self._buckets(Calibration(bucket_region=self.calibration.bucket_region), range(len(self)))
@@ -181,10 +181,9 @@ class Session:
         return self._derived(needed, lambda shots: calibration.patterns(shots, self.lookup))
 
     def _buckets(self, calibration: Calibration, rows: range) -> NDArray[np.float64]:
+        needed = {next(name for name in (BUCKET, OBJECT_FRAME, FRAME) if name in self._arrays)}
         # The laser monitor corrects only computed patterns, and reading the frames to say so would be slow.
-        needed = {BUCKET if BUCKET in self._arrays else OBJECT_FRAME} | (
-            set() if FRAME in self._arrays else {MONITOR}
-        )
+        needed |= set() if FRAME in self._arrays else {MONITOR}
         return self._derived(needed, calibration.buckets).part(rows)[:]
 
     def _derived(self, channels: set[str], derive: Callable[[Shots], NDArray[Any]]) -> Stack:

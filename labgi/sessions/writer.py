@@ -19,6 +19,7 @@ from labgi.sessions.chunks import Appender, write_array
 from labgi.sessions.durable import sync_folder
 from labgi.sessions.layout import PATTERN_STACK, TIME, TRIGGER, Record, StoredCalibration, write_record
 from labgi_models.optics.patterns import PatternSequence
+from labgi_models.patience import patiently
 
 
 def check_new_session(path: Path) -> None:
@@ -63,7 +64,7 @@ class SessionWriter:
             self.calibrate(calibration)
             self.commit()
             check_new_session(path)
-            self.path.rename(path)
+            patiently(lambda: self.path.rename(path))
         except BaseException:
             shutil.rmtree(self.path, ignore_errors=True)
             raise
@@ -71,10 +72,6 @@ class SessionWriter:
         sync_folder(path.parent)
         for name, appender in self._arrays.items():
             appender.array = replace(appender.array, folder=path / name)
-
-    @property
-    def shot_bytes(self) -> int:
-        return sum(appender.array.row_bytes for appender in self._arrays.values())
 
     def append(self, shots: Shots) -> None:
         columns = {TRIGGER: shots.trigger, TIME: shots.time_s, **shots.channels}

@@ -22,7 +22,7 @@ def no_real_devices(monkeypatch):
 
 
 def saved(rig, tmp_path):
-    (tmp_path / "bench.toml").write_text(rig.to_toml())
+    (tmp_path / "bench.toml").write_text(rig.to_toml(tmp_path))
     return tmp_path / "bench.toml"
 
 

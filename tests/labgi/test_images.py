@@ -117,3 +117,20 @@ def test_a_name_taken_during_the_work_is_not_overwritten(tmp_path):
 def test_text_in_a_table_is_never_a_formula(tmp_path):
     write_csv(tmp_path / "a.csv", ["name", "lag"], [["=1+1", -1]])
     assert list(csv.reader((tmp_path / "a.csv").read_text().splitlines()))[1] == ["'=1+1", "-1"]
+
+
+def test_a_file_that_a_reader_holds_for_a_moment_is_replaced(tmp_path, sharing_violations):
+    (tmp_path / "a.csv").write_text("old")
+    sharing_violations(3)
+    write_csv(tmp_path / "a.csv", ["new"], [], overwrite=True)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["new\n"]
+
+
+@pytest.mark.parametrize("old", [[], ["old"]])
+def test_a_file_that_stays_held_is_left_as_it_was(tmp_path, sharing_violations, old):
+    for text in old:
+        (tmp_path / "a.csv").write_text(text)
+    sharing_violations(1000)
+    with pytest.raises(LabgiError, match="Close any program that has it open"):
+        write_csv(tmp_path / "a.csv", ["new"], [], overwrite=bool(old))
+    assert [file.read_text() for file in tmp_path.iterdir()] == old

@@ -16,8 +16,10 @@ from hypothesis import strategies as st
 
 from labgi import LabgiError, open_session
 from labgi.acquisition.calibration import Calibration, Region
+from labgi.acquisition.run import Acquisition
 from labgi.acquisition.source import FinishReason
 from labgi.files.measurement import load_measurement
+from labgi.rig import load_rig
 from labgi.sessions import recorder as recording
 from labgi.sessions.recorder import Recorder
 from labgi.sessions.writer import SessionWriter
@@ -232,3 +234,42 @@ def test_a_long_run_is_summed_in_stretches_with_the_same_result(monkeypatch):
     patterns, buckets = np.random.default_rng(0).random((100, 4, 5)), np.sin(np.arange(100))
     image = correlation.correlate(GroupFrame.of(torch.from_numpy(patterns), torch.from_numpy(buckets)), "gi")
     np.testing.assert_allclose(image[0], np.tensordot(buckets - buckets.mean(), patterns, 1) / 100, atol=1e-6)
+
+
+def test_a_recording_waits_out_sharing_violations(tmp_path, sharing_violations):
+    sharing_violations(1)
+    source = CountingSource()
+    source.emit(100)
+    source.stop()
+    recorder = Recorder(source, tmp_path / "run.labgi")
+    assert recorder.wait(30) and recorder.error is None
+    session = open_session(recorder.path)
+    assert (len(session), session.state) == (100, "stopped")
+    assert_whole(session)
+
+
+SIMULATED = {"driver": "simulated"}
+BENCHES = {
+    "one camera for both arms": (
+        "simulated",
+        {"bucket": None, "regions.reference": [0, 0, 16, 16], "regions.bucket": [0, 16, 16, 16]},
+    ),
+    "two cameras": ("simulated", {"bucket": None, "object_camera": SIMULATED}),
+    "a camera, a detector and a monitor": ("simulated", {"bucket.monitor": True}),
+    "an SLM, a detector and a monitor": ("simulated-slm", {"bucket.monitor": True}),
+    "an SLM and a camera behind the object": ("simulated-slm", {"bucket": None, "object_camera": SIMULATED}),
+}
+
+
+@pytest.mark.parametrize("bench", BENCHES)
+def test_a_session_of_any_bench_gives_the_measurement_that_was_live(tmp_path, cli, bench):
+    name, changes = BENCHES[bench]
+    shape = "patterns.shape" if name == "simulated-slm" else "simulator.shape"
+    source = Acquisition(load_rig(name).changed({shape: [16, 16], **changes}))
+    source.start(40)
+    recorder = Recorder(source, tmp_path / "run.labgi")
+    assert recorder.wait(60) and source.wait(10)
+    patterns, buckets = source.measurement(source.ring.newest(40))
+    found = load_measurement(recorder.path)
+    assert np.array_equal(found.patterns, patterns) and np.array_equal(found.buckets, buckets)
+    assert cli("export", recorder.path, "-o", tmp_path / "run.h5").status == 0

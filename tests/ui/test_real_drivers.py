@@ -13,7 +13,7 @@ from support.wires import OBJECT
 
 
 def choose(window, until, rig, tmp_path, start):
-    (tmp_path / "bench.toml").write_text(rig.to_toml())
+    (tmp_path / "bench.toml").write_text(rig.to_toml(tmp_path))
     load_rig(window, str(tmp_path / "bench.toml"), start=start)
     until(lambda: window.context.running if start else window.context.source)
     return window.context

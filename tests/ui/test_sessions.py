@@ -165,3 +165,15 @@ def test_exports(window, session_path, image_of, until, tmp_path):
         assert json.loads(tiff.pages[0].description).items() >= {"simulated": True, "shots": 400}.items()
         np.testing.assert_array_equal(file["patterns"], PATTERNS)
     assert "shots_per_s" in next(csv.reader((tmp_path / "a.csv").read_text().splitlines()))
+
+
+def test_a_session_of_a_turning_object_replays_with_its_motion_undone(window, cli, until, tmp_path):
+    assert cli("record", "--rig", "simulated-rotating", "--shots", 30, "-o", tmp_path / "a.labgi").status == 0
+    window.open_path(tmp_path / "a.labgi")
+    until(lambda: window.context.source_name == "a.labgi")
+    settings = window.context.settings
+    assert (settings.options.motion, settings.accumulate, settings.shots_per_image) == (
+        "rotation",
+        False,
+        600,
+    )

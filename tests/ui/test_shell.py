@@ -13,7 +13,7 @@ from labgi.rig import load_rig
 
 def test_the_layout_and_recent_files_are_remembered(open_window, until, tmp_path):
     rig = tmp_path / "mine & yours.toml"
-    rig.write_text(load_rig("simulated").to_toml())
+    rig.write_text(load_rig("simulated").to_toml(tmp_path))
     first = open_window()
     first.addDockWidget(Qt.DockWidgetArea.LeftDockWidgetArea, first.workspace.docks["Trust"])
     first.workspace.docks["Metrics"].close()
@@ -99,7 +99,7 @@ def test_device_settings_are_checked_applied_read_back_and_saved(
 def test_a_wrong_rig_file_leaves_the_run_alone(window, run_rig, until, tmp_path):
     source, path = run_rig(), tmp_path / "rig.toml"
     for wrong, told in (("[timming]", "timing"), ('[live]\nmethod = "magic"', "magic")):
-        path.write_text(f"{load_rig('simulated').to_toml()}\n{wrong}")
+        path.write_text(f"{load_rig('simulated').to_toml(tmp_path)}\n{wrong}")
         window.open_path(path)
         until(lambda told=told: told in window.banner.text.text())
     assert window.context.source is source

@@ -15,7 +15,9 @@ SLM = '[slm]\ndriver = "simulated"\n[bucket]\ndriver = "simulated"\n'
 def test_every_shipped_rig_loads_and_survives_saving(name):
     rig = load_rig(name)
     assert rig.simulated == name.startswith("simulated")
-    assert json.dumps(parse_rig(rig.to_toml(), folder=rig.folder).tables()) == json.dumps(rig.tables())
+    assert json.dumps(parse_rig(rig.to_toml(rig.folder), folder=rig.folder).tables()) == json.dumps(
+        rig.tables()
+    )
 
 
 @pytest.mark.parametrize(
@@ -71,3 +73,14 @@ def test_a_rig_that_is_not_there_is_named(tmp_path):
         load_rig("simualted")
     with pytest.raises(LabgiError, match="There is no rig file"):
         load_rig(tmp_path / "rig.toml")
+
+
+def test_a_rig_saved_in_another_folder_still_finds_its_files(tmp_path):
+    stack = np.random.default_rng(0).integers(0, 256, (5, 8, 8), np.uint8)
+    np.save(tmp_path / "mine.npy", stack)
+    text = SLM + '[patterns]\nfile = "mine.npy"\n[camera]\ndriver = "genicam"\nproducer = "maker.cti"'
+    rig, elsewhere = parse_rig(text, folder=tmp_path), tmp_path / "elsewhere"
+    saved = parse_rig(rig.to_toml(elsewhere), folder=elsewhere)
+    np.testing.assert_array_equal(saved.patterns.levels(range(5)), stack)
+    assert saved.devices["camera"].settings.producer == tmp_path / "maker.cti"
+    assert '"mine.npy"' in rig.to_toml(tmp_path)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tifffile
 from PIL import Image
+from PyQt6.QtWidgets import QFileDialog
 
 import labgi
 from labgi_ui.fringes.geometry_form import GeometryForm
@@ -148,3 +149,22 @@ def test_live_stepping_calibrates_the_piezo_and_measures_the_plate(window, panel
     page.save(tmp_path / "live.npy")
     until((tmp_path / "live.npy.json").exists)
     assert json.loads((tmp_path / "live.npy.json").read_text())["simulated"] is True
+
+
+def test_an_slm_steps_the_phase_as_a_piezo_does(panel, run_rig, until):
+    source = run_rig("simulated-espi", {**STILL, "piezo": None, "slm.driver": "simulated"})
+    page = panel.phase
+    panel.pages.setCurrentWidget(page)
+    panel.live.step(4)
+    until(lambda: page.result)
+    load(source, load_fringes=2)
+    until(lambda: page.result and error_rad(page.result.phase_rad, source.truth(source.ring.written)) < 0.1)
+
+
+def test_the_save_dialog_adds_the_suffix(panel, until, saved, monkeypatch):
+    monkeypatch.setattr(QFileDialog, "exec", lambda dialog: True)
+    path = saved("load 1.5 N.png", subtraction_fringes(PHASE))
+    panel.fringes.open([path])
+    until(lambda: panel.fringes.result)
+    panel.fringes.save_button.click()
+    until(path.with_name("load 1_5 N-clean.tif").exists)

@@ -8,7 +8,7 @@ from functools import partial
 from PyQt6.QtCore import QObject, pyqtSignal
 
 from labgi.diagnostics.diagnosis import newest_link
-from labgi.diagnostics.faults import Fault, Finding, name_faults
+from labgi.diagnostics.faults import Fault, Symptom, name_faults
 from labgi.diagnostics.link import Link
 from labgi.diagnostics.survey import Survey, survey
 from labgi_ui.context import Context
@@ -31,7 +31,7 @@ class Watch(QObject):
 
     def _forget(self) -> None:
         self.survey: Survey | None = None
-        self.findings: list[Finding] = []
+        self.findings: list[Symptom] = []
         self._link: Link | None = None
         self._since_s: dict[Fault, float] = {}
         self._told: set[Fault] = set()

@@ -9,16 +9,18 @@ import numpy as np
 from numpy.typing import NDArray
 from PyQt6.QtWidgets import QVBoxLayout, QWidget
 
-from labgi.files.images import read_image, write_image
+from labgi.files.images import read_image
 from labgi.fringes.arrays import check_same_size
 from labgi.fringes.denoising import denoise, provenance, skeleton
 from labgi.fringes.methods import METHODS
 from labgi.fringes.phase_files import looks_wrapped
+from labgi.fringes.saving import save_fringes
 from labgi_models.scoring import score
 from labgi_ui.context import Context
-from labgi_ui.fringes.controls import button, check_box, choose_files, choose_output, row
 from labgi_ui.fringes.pair import ImagePair
 from labgi_ui.widgets.choices import narrow_combo
+from labgi_ui.widgets.dialogs import IMAGE_FILTERS, choose_files, choose_output
+from labgi_ui.widgets.rows import button, check_box, row
 from labgi_ui.widgets.text import Text
 
 Image = NDArray[Any]
@@ -163,15 +165,10 @@ class DenoisePage(QWidget):
     def save(self, path: Path, overwrite: bool = False, result: Denoised | None = None) -> None:
         saved = result or self.result
         assert saved is not None
-
-        def work() -> None:
-            write_image(path, saved.clean, saved.clean, saved.record, overwrite, label="Fringes (0 to 1)")
-            if saved.lines is not None:
-                write_image(
-                    path.with_name(f"{path.stem}-skeleton.png"), saved.lines, saved.lines, saved.record
-                )
-
-        self.context.tasks.run(work, lambda _: self.context.inform(f"Saved {path}."))
+        self.context.tasks.run(
+            lambda: save_fringes(path, saved.clean, saved.lines, saved.record, overwrite),
+            lambda _: self.context.inform(f"Saved {path}."),
+        )
 
     def _file_changed(self) -> None:
         self._truth = None  # it belonged to the last picture
@@ -192,5 +189,5 @@ class DenoisePage(QWidget):
     def _choose_output(self) -> None:
         result = self.result  # a live picture moves on while the dialog is open
         source = self.path or Path("fringes")
-        if chosen := choose_output(self, source.with_name(f"{source.stem}-clean")):
-            self.save(*chosen, result)
+        if path := choose_output(self, "Save", IMAGE_FILTERS, source.with_name(f"{source.stem}-clean")):
+            self.save(path, path.exists(), result)

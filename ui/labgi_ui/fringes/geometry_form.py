@@ -8,7 +8,7 @@ from PyQt6.QtWidgets import QLineEdit, QWidget
 
 from labgi.errors import LabgiError
 from labgi.fringes.geometry import Geometry, geometry_if_given
-from labgi_ui.fringes.controls import check_box, row
+from labgi_ui.widgets.rows import check_box, row
 from labgi_ui.widgets.text import plain_tip
 
 _FIELDS = {

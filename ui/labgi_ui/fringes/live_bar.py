@@ -11,10 +11,10 @@ from labgi.errors import LabgiError
 from labgi.fringes.live import DECORRELATED, Cycle, live_phase, newest_cycle, speckle_correlation, step_gain
 from labgi.fringes.methods import METHODS
 from labgi_ui.context import Context
-from labgi_ui.fringes.controls import button, counter, row
 from labgi_ui.fringes.denoise_page import DenoisePage
 from labgi_ui.fringes.phase_page import PhasePage
 from labgi_ui.widgets.choices import narrow_combo
+from labgi_ui.widgets.rows import button, counter, row
 
 REFERENCE_KEY = "F8"
 _STEP_COUNTS = {1, 3, 4, 5, 8}

@@ -16,9 +16,10 @@ from labgi.fringes.geometry import Geometry
 from labgi.fringes.phase import PhaseMap, WrappedPhase
 from labgi.fringes.phase_files import measured_values, parse_steps, phase_from_files, save_phase_map
 from labgi_ui.context import Context
-from labgi_ui.fringes.controls import button, check_box, choose_files, choose_output, row
 from labgi_ui.fringes.geometry_form import GeometryForm
 from labgi_ui.fringes.pair import ImagePair
+from labgi_ui.widgets.dialogs import IMAGE_FILTERS, choose_files, choose_output
+from labgi_ui.widgets.rows import button, check_box, row
 from labgi_ui.widgets.text import Text, plain_tip
 
 _MASK_PEN = pg.mkPen("#3fd2ff", width=2)
@@ -245,5 +246,5 @@ class PhasePage(QWidget):
     def _choose_output(self) -> None:
         save = self._saver()
         source = self.frames[0] if self.frames else Path("live")
-        if chosen := choose_output(self, source.with_name(f"{source.stem}-phase")):
-            save(*chosen)
+        if path := choose_output(self, "Save", IMAGE_FILTERS, source.with_name(f"{source.stem}-phase")):
+            save(path, True)

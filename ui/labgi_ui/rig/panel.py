@@ -132,7 +132,7 @@ class RigPanel(Panel):
 
             def save() -> None:
                 with new_file(Path(name), overwrite=True) as partial:  # the dialog has asked
-                    partial.write_text(rig.to_toml(), encoding="utf-8")
+                    partial.write_text(rig.to_toml(Path(name).parent), encoding="utf-8")
 
             self.context.tasks.run(save, lambda _: self.context.inform(f"Saved {name}."))
 

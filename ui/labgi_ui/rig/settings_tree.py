@@ -15,7 +15,7 @@ from labgi.rig import Rig
 from labgi_ui.theme import DIM
 from labgi_ui.widgets.text import plain_tip
 
-_IN_OTHER_PANELS = ("simulator", "faults", "regions", "stepping")
+_IN_OTHER_PANELS = ("simulator", "faults", "regions", "stepping", "live")
 _UNITS = {"us": "µs", "ms": "ms", "s": "s", "hz": "Hz", "db": "dB", "v": "V", "px": "pixels", "nm": "nm"}
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import astuple, fields
 from pathlib import Path
 
-from PyQt6.QtWidgets import QDoubleSpinBox, QFileDialog, QHBoxLayout, QMessageBox, QProgressBar, QPushButton
+from PyQt6.QtWidgets import QDoubleSpinBox, QHBoxLayout, QMessageBox, QProgressBar, QPushButton
 
 from labgi.errors import LabgiError
 from labgi.files.images import write_image
@@ -16,9 +16,9 @@ from labgi.sessions.replay import Replay
 from labgi.sessions.session import Session, open_session
 from labgi_ui.context import Context
 from labgi_ui.panel import Panel
+from labgi_ui.widgets.dialogs import IMAGE_FILTERS, choose_output
 from labgi_ui.widgets.text import form_layout
 
-_IMAGES = "Float TIFF (*.tif);;PNG (*.png);;NumPy (*.npy);;Figure (*.pdf);;Figure (*.svg)"
 _SESSIONS = "HDF5 (*.h5);;MATLAB (*.mat);;Buckets and times (*.csv)"
 
 
@@ -70,7 +70,7 @@ class ExportPanel(Panel):
         size_um = self.pixel_size.value() * calibration.binning or None
         self._save(
             "Save the image",
-            _IMAGES,
+            IMAGE_FILTERS,
             lambda path: write_image(path, result.values, result.image, record, True, pixel_size_um=size_um),
         )
 
@@ -108,15 +108,8 @@ class ExportPanel(Panel):
         return True
 
     def choose_path(self, title: str, filters: str) -> Path | None:
-        """The dialog adds the suffix itself, so that it asks about the file that would really be replaced."""
-        dialog = QFileDialog(self, title, self.context.preferences.value("exports", ""), filters)
-        dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
-        dialog.filterSelected.connect(lambda chosen: dialog.setDefaultSuffix(_suffix(chosen)))
-        dialog.setDefaultSuffix(_suffix(filters))
-        dialog.selectFile(Path(self.context.source_name).stem + "-export")
-        path = Path(dialog.selectedFiles()[0]) if dialog.exec() else None
-        dialog.deleteLater()
-        return path
+        folder = Path(self.context.preferences.value("exports", ""))
+        return choose_output(self, title, filters, folder / f"{Path(self.context.source_name).stem}-export")
 
     @property
     def _session(self) -> Session | None:
@@ -138,7 +131,3 @@ class ExportPanel(Panel):
         self.actions_by_name["Session"].setEnabled(self._session is not None and done is None)
         self.progress.setVisible(done is not None)
         self.progress.setValue(round(100 * (done or 0)))
-
-
-def _suffix(filters: str) -> str:
-    return filters.partition("*.")[2].partition(")")[0]

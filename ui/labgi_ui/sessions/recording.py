@@ -166,9 +166,8 @@ class RecordingPanel(Panel):
         if bench is None or info is None:
             self.disk.say("")
         elif self.isVisible():
-            shot_bytes = 16 + sum(channel.nbytes for channel in info.channels.values())
             try:
-                minutes = minutes_of_disk(self.folder.path, shot_bytes * info.rate_hz)
+                minutes = minutes_of_disk(self.folder.path, info.shot_bytes * info.rate_hz)
             except OSError:
                 self.disk.say("That folder cannot be reached.", "bad")
             else:

@@ -1,19 +1,10 @@
-"""Small controls and file dialogs that the fringe pages share."""
+"""A row of small controls, each with its tooltip."""
 
 from collections.abc import Callable
-from pathlib import Path
 
-from PyQt6.QtWidgets import QCheckBox, QFileDialog, QHBoxLayout, QLabel, QPushButton, QSpinBox, QWidget
+from PyQt6.QtWidgets import QCheckBox, QHBoxLayout, QLabel, QPushButton, QSpinBox, QWidget
 
 from labgi_ui.widgets.text import plain_tip
-
-_FORMATS = {
-    "Float TIFF (*.tif)": ".tif",
-    "PNG picture (*.png)": ".png",
-    "PDF figure (*.pdf)": ".pdf",
-    "SVG figure (*.svg)": ".svg",
-    "NumPy array (*.npy)": ".npy",
-}
 
 
 def row(*items: QWidget | str) -> QHBoxLayout:
@@ -46,17 +37,3 @@ def counter(low: int, high: int, tip: str, lowest_text: str = "") -> QSpinBox:
     widget.setSpecialValueText(lowest_text)
     widget.setToolTip(plain_tip(tip))
     return widget
-
-
-def choose_files(parent: QWidget, title: str) -> list[Path]:
-    return [Path(name) for name in QFileDialog.getOpenFileNames(parent, title)[0]]
-
-
-def choose_output(parent: QWidget, suggestion: Path) -> tuple[Path, bool] | None:
-    """A file to write, and whether the dialog has asked about replacing that very file."""
-    name, chosen = QFileDialog.getSaveFileName(parent, "Save", str(suggestion), ";;".join(_FORMATS))
-    if not name:
-        return None
-    if Path(name).suffix.lower() in (*_FORMATS.values(), ".tiff"):
-        return Path(name), True
-    return Path(name + _FORMATS.get(chosen, ".tif")), False

@@ -4,7 +4,7 @@ from labgi.acquisition.run import Acquisition
 from labgi.rig import load_rig
 
 
-def free_source(
+def looping_source(
     shape: tuple[int, int] = (128, 128), rate_hz: float = 2500.0, loop_shots: int = 2048
 ) -> Acquisition:
     """The simulated rig, repeating shots that it renders once. Threads and pairing are the real ones."""

@@ -1,0 +1,26 @@
+"""Where the result of each of a command's inputs goes."""
+
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+
+from labgi.errors import LabgiError
+from labgi.files.images import READ_SUFFIXES, WRITE_SUFFIXES
+
+
+def destinations(names: Mapping[Path, str], output: Path, kind: str, one_file: bool) -> dict[Path, Path]:
+    """`output` itself if it names a file, or else each input's name in that folder, in the format `kind`.
+
+    `one_file` takes `output` for a file whatever its suffix.
+    """
+    if not output.is_dir() and (one_file or output.suffix.lower() in (*WRITE_SUFFIXES, *READ_SUFFIXES)):
+        if len(names) > 1:
+            raise LabgiError(f"{len(names)} images do not fit in the one file {output}. Give -o a folder.")
+        return dict.fromkeys(names, output)
+    suffix = f".{kind.lower().lstrip('.')}"
+    if suffix not in WRITE_SUFFIXES:
+        raise LabgiError(f"There is no format {kind!r}. Choose png, tif, npy, pdf or svg.")
+    name, count = Counter(name.lower() for name in names.values()).most_common(1)[0]
+    if count > 1:
+        raise LabgiError(f"{count} inputs are called {name}. Give each folder an output folder of its own.")
+    return {path: output / (name + suffix) for path, name in names.items()}
