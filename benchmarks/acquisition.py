@@ -15,7 +15,7 @@ from labgi.acquisition.run import Acquisition
 from labgi.diagnostics.diagnosis import newest_link
 from labgi.diagnostics.survey import survey
 from labgi.rig import load_rig
-from labgi.simulator.free import free_source
+from labgi.simulator.looping import looping_source
 
 SECONDS = 2.5
 
@@ -49,9 +49,9 @@ def streamed(label: str, source: Acquisition) -> tuple[object, ...]:
 
 
 def runs() -> Iterator[tuple[object, ...]]:
-    yield streamed("free source, 128×128, 2,500 Hz", free_source((128, 128), 2500, 256))
-    yield streamed("free source, 128×128, 20,000 Hz", free_source((128, 128), 20_000, 256))
-    yield streamed("free source, 1024×1024, 200 Hz", free_source((1024, 1024), 200, 4))
+    yield streamed("looping source, 128×128, 2,500 Hz", looping_source((128, 128), 2500, 256))
+    yield streamed("looping source, 128×128, 20,000 Hz", looping_source((128, 128), 20_000, 256))
+    yield streamed("looping source, 1024×1024, 200 Hz", looping_source((1024, 1024), 200, 4))
     yield streamed("simulated, 64×64, 1,000 Hz", paced("simulated", 1000))
     yield streamed("simulated, 64×64, 5,000 Hz", paced("simulated", 5000))
     yield streamed("simulated-rotating, 1,000 Hz", paced("simulated-rotating", 1000))

@@ -19,8 +19,9 @@ import scipy.linalg
 from harvesters.core import Harvester
 from harvesters.util.pfnc import Dictionary
 
-from benchmarks.live import begin, memory_mb, open_window, run_for
+from benchmarks.live import Probe, begin, memory_mb
 from benchmarks.measure import command, seconds, table
+from benchmarks.window import open_window, run_for
 from labgi.acquisition.run import Acquisition
 from labgi.cli.gui import qt_platform
 from labgi.ghost.options import Options
@@ -51,7 +52,8 @@ def simulator_rig() -> Rig:
 
 
 def window_rows(duration_s: float = 6) -> Iterator[list[object]]:
-    with open_window() as (window, probe):
+    with open_window() as window:
+        probe = Probe(window)
         source = Acquisition(simulator_rig())
         begin(window, source, LiveSettings(Options("dgi")))
         for method in ("dgi", "bayes", "tv"):

@@ -1,8 +1,6 @@
-"""Importing tables and stacks, beside the usual one-line readers; and opening a file in the window."""
+"""Importing tables and stacks, beside the usual one-line readers."""
 
-import os
 import tempfile
-import time
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
@@ -12,7 +10,6 @@ import h5py
 import numpy as np
 import pandas as pd
 import tifffile
-import torch  # noqa: F401  (before Qt)
 
 from benchmarks.measure import command, seconds, table
 from labgi import LabgiError
@@ -82,28 +79,6 @@ def absurd(folder: Path) -> Iterator[Row]:
     yield "HDF5 that declares 80 PB", 1e3 * seconds(refuse, 0.1)
 
 
-def window(folder: Path) -> Iterator[Row]:
-    os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
-    from PyQt6.QtCore import QSettings
-    from PyQt6.QtWidgets import QApplication
-
-    from labgi_ui.main_window import MainWindow
-
-    application = QApplication([])
-    shown = MainWindow(QSettings(str(folder / "window.ini"), QSettings.Format.IniFormat))
-    shown.show()
-    patterns = RNG.integers(0, 2, (1024, 32, 32), dtype=np.uint8)
-    np.savez(folder / "small.npz", patterns=patterns, buckets=patterns[:, 8:24, 14:18].sum((1, 2)))
-    began = time.perf_counter()
-    shown.open_path(folder / "small.npz")
-    context = shown.context
-    while context.running or not (context.pipeline and context.pipeline.image and context.pipeline.settled):
-        application.processEvents()
-        time.sleep(0.005)
-    yield "1,024 shots of 32×32", time.perf_counter() - began
-    shown.close()
-
-
 def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -111,7 +86,6 @@ def main() -> None:
         header = ["Stack of 128×128", "labgi (ms)", "Its library, whole (ms)", "Command, dgi (s)", "Peak MB"]
         table("Stacks", header, stacks(folder))
         table("Refusal", ["File", "ms"], absurd(folder))
-        table("From a drop on the window to the final image", ["File", "Seconds"], window(folder))
 
 
 if __name__ == "__main__":

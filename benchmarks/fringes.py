@@ -1,6 +1,5 @@
 """Speed and memory of the fringe denoisers and of phase measurement."""
 
-import os
 import tempfile
 import time
 from functools import partial
@@ -15,10 +14,12 @@ from skimage.restoration import unwrap_phase
 import labgi
 from benchmarks.measure import command, seconds, table
 from labgi.fringes.geometry import Geometry
-from labgi.fringes.methods import METHODS
+from labgi.fringes.methods import METHODS, network_for
 from labgi.fringes.phase import phase_from_steps
+from labgi_models.fringe.levels import levelled
 from labgi_models.fringe.protocols import bench_frames, bench_fringes, pairs, paper_fringes
 from labgi_models.scoring import fitted, score
+from labgi_models.weights import shipped
 
 
 def wff_in_scipy(image, sigma=10, highest=1.3, threshold=3):
@@ -50,6 +51,9 @@ def denoisers():
             large_ms,
             score(fitted(run(noisy), clean), clean).psnr,
         )
+    network = network_for("fpd-cnn", shipped("fpd-cnn"), torch.device("cpu"))
+    image = levelled(torch.tensor(noisy))
+    yield "fpd-cnn in float32", 1000 * seconds(partial(network, image[None, None]), 2), "not run", ""
     start = time.perf_counter()
     result = wff_in_scipy(noisy.astype(float))
     elapsed_ms = 1000 * (time.perf_counter() - start)
@@ -80,42 +84,14 @@ def commands(folder):
     (folder / "many").mkdir()
     for number in range(100):
         Image.fromarray(noisy).save(folder / "many" / f"{number}.png")
-    Image.fromarray(np.tile(noisy, (16, 16))).save(folder / "large.tif")
-    yield "denoise, one 256×256", *command("denoise", folder / "many" / "0.png", "-o", folder / "one.png")
     yield "denoise, 100 of 256×256", *command("denoise", folder / "many", "-o", folder / "clean")
-    yield "denoise, 4096×4096", *command("denoise", folder / "large.tif", "-o", folder / "large-clean.tif")
-
-
-def window(folder):
-    os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
-    from PyQt6.QtCore import QEventLoop, QSettings, QTimer
-
-    from labgi.acquisition.run import Acquisition
-    from labgi.rig import load_rig
-    from labgi_ui.application import prepare_application
-    from labgi_ui.main_window import MainWindow
-
-    _application = prepare_application()
-    shell = MainWindow(QSettings(str(folder / "window.ini"), QSettings.Format.IniFormat))
-    shell.show()
-    page, shown = shell.panels["Fringes"].fringes, set()
-    shell.context.use(Acquisition(load_rig("simulated-espi")), "simulated-espi", start=True)
-    shell.context.ticked.connect(lambda: page.result and shown.add(page.result.record["trigger"]))
-    for duration_s in (2, 4):  # the first run warms up
-        shown.clear()
-        loop = QEventLoop()
-        QTimer.singleShot(1000 * duration_s, loop.quit)
-        loop.exec()
-    shell.close()
-    yield "simulated-espi, 256×256 at 25 Hz, unet", len(shown) / duration_s
 
 
 def main() -> None:
-    table("labgi.denoise, float32", ("method", "256×256 ms", "1024×1024 ms", "fitted PSNR"), denoisers())
+    table("labgi.denoise", ("method", "256×256 ms", "1024×1024 ms", "fitted PSNR"), denoisers())
     table("Four speckle frames to displacement", ("side", "ms", "unwrap_phase alone ms", "error nm"), phase())
     with tempfile.TemporaryDirectory() as folder:
         table("The command line", ("command", "s", "peak MB"), commands(Path(folder)))
-        table("The window", ("run", "clean images a second"), window(Path(folder)))
 
 
 if __name__ == "__main__":

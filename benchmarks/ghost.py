@@ -10,7 +10,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -19,10 +19,11 @@ import torch
 
 import labgi
 from benchmarks.measure import command, peak_memory_mb, seconds, table
-from benchmarks.protocols import Array, Case, bench_objects, cases, test_images
+from benchmarks.protocols import Array, Case, bench_objects, cases, detect, make_patterns, test_images
 from labgi.ghost.estimating import estimate, weights_for
 from labgi.ghost.follower import Follower
 from labgi.ghost.options import Options
+from labgi_models.ghost import projection
 from labgi_models.ghost.frames import GroupFrame
 from labgi_models.hardware import find_device
 from labgi_models.scoring import fitted, score
@@ -37,6 +38,11 @@ def _estimator(method: str, prior: str, patterns: Array, buckets: Array) -> Arra
     frame = GroupFrame.of(torch.from_numpy(patterns).to(device), torch.from_numpy(buckets).to(device))
     with torch.no_grad():
         return estimate(frame, method, weights_for(method, prior, device)).cpu().numpy()
+
+
+def _afresh(work: Callable[[], object], budget_s: float) -> float:
+    """The time of `work` on patterns that it has not seen before."""
+    return seconds(lambda: (projection.RECENT.clear(), work()), budget_s)
 
 
 def peers() -> None:
@@ -57,7 +63,7 @@ def peers() -> None:
             ):
                 calls = [partial(run, *case[:2]) for case in test_set]
                 yield row(
-                    f"`{method}`, {name}", [call() for call in calls], [seconds(call, 1e-9) for call in calls]
+                    f"`{method}`, {name}", [call() for call in calls], [_afresh(call, 1e-9) for call in calls]
                 )
         if python := os.environ.get("LABGI_PEERS_PYTHON"):
             with tempfile.TemporaryDirectory() as folder:
@@ -88,7 +94,7 @@ def batches() -> None:
             ("unrolled", "digits"),
         ):
             serial, batched = (
-                seconds(partial(_estimator, method, prior, patterns, b), 0.6) for b in (buckets[0], buckets)
+                _afresh(partial(_estimator, method, prior, patterns, b), 0.6) for b in (buckets[0], buckets)
             )
             yield method, 1e3 * serial, 1e3 * batched / 128, 128 * serial / batched
 
@@ -101,9 +107,13 @@ def _numpy_dgi(patterns: Array, buckets: Array) -> Array:
     return np.tensordot(buckets - total * buckets.mean() / total.mean(), frames, 1) / len(frames)
 
 
-def _measurement(side: int, shots: int) -> Case:
-    truth = bench_objects(3, side, seed=5)[2]
-    patterns = np.random.default_rng(side).integers(4096, size=(shots, side, side), dtype=np.uint16)
+def _measurement(side: int, shots: int, kind: str) -> Case:
+    """Uniform patterns without noise, which is the slowest case for `auto`; or speckle at 25 dB."""
+    truth, random = bench_objects(3, side, seed=5)[2], np.random.default_rng(side)
+    if kind == "speckle":
+        patterns = make_patterns(kind, shots, side, random).astype(np.uint16)
+        return Case(patterns, detect(np.einsum("nij,ij->n", patterns, truth), 25, random), truth)
+    patterns = random.integers(4096, size=(shots, side, side), dtype=np.uint16)
     return Case(patterns, np.einsum("nij,ij->n", patterns, truth), truth)
 
 
@@ -112,22 +122,27 @@ def sizes() -> None:
     methods = ("dgi", "lsq", "bayes", "tv", "gfnn", "unrolled", "auto")
 
     def rows() -> Iterator[tuple[object, ...]]:
-        for side, shots in SIZES:
-            patterns, buckets, _ = _measurement(side, shots)
+        for side, shots, kind in [(*size, "uniform") for size in SIZES] + [(64, 1280, "speckle")]:
+            patterns, buckets, _ = _measurement(side, shots, kind)
             with peak_memory_mb() as peak:
                 times = [
-                    1e3 * seconds(partial(labgi.reconstruct, patterns, buckets, m), 0.2) for m in methods
+                    1e3 * _afresh(partial(labgi.reconstruct, patterns, buckets, m), 0.2) for m in methods
                 ]
+                times.append(1e3 * seconds(partial(labgi.reconstruct, patterns, -buckets), 0.2))
             with tempfile.TemporaryDirectory() as folder:
                 np.savez(Path(folder, "run.npz"), patterns=patterns, buckets=buckets)
                 shell = command("reconstruct", Path(folder, "run.npz"), "-o", Path(folder, "image.png"))
             baseline = 1e3 * seconds(partial(_numpy_dgi, patterns, buckets), 0.2)
             yield (
-                f"{side}², {shots}",
+                f"{side}², {shots}, {kind}",
                 *(round(t) for t in (baseline, *times, peak[0], 1e3 * shell[0], shell[1])),
             )
 
-    table("ms for one image", ("size, shots", "NumPy DGI", *methods, "peak MB", "command", "its MB"), rows())
+    table(
+        "ms for one image",
+        ("size, shots", "NumPy DGI", *methods, "again", "peak MB", "command", "its MB"),
+        rows(),
+    )
 
 
 def motion() -> None:
@@ -138,7 +153,7 @@ def motion() -> None:
             (case,) = cases(test_images("digits", 1, side), shots, degrees_per_shot=0.15)
             blind = seconds(partial(labgi.reconstruct, *case[:2], "dgi", motion="rotation"), 0.8)
             follower, newest = Follower(Options("auto", motion="rotation")), np.arange(min(shots, 500))
-            tracking = seconds(
+            tracking = _afresh(
                 partial(follower.update, case.patterns[newest], case.buckets[newest], newest), 1.2
             )
             yield f"{side}², {shots}", 1e3 * blind, len(newest) / tracking

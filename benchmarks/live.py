@@ -1,36 +1,28 @@
 """The live pipeline behind the real window, fed by a source that costs next to nothing.
 
-python -m benchmarks.live [--seconds S] [--methods M ...] [--large]. With no screen, Qt draws off screen.
+python -m benchmarks.live [--seconds S] [--methods M ...]. With no screen, Qt draws off screen.
 """
 
 import argparse
-import os
-import tempfile
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Iterator
 
 import numpy as np
 import psutil
 
 from benchmarks.measure import seconds, table
+from benchmarks.window import MainWindow, open_window, run_for, run_until
 from labgi.acquisition.run import Acquisition
-from labgi.cli.gui import qt_platform
 from labgi.ghost.options import Options
 from labgi.live.cores import spare_a_core
 from labgi.live.settings import LiveSettings
 from labgi.live.tally import Tally
 from labgi.rig import load_rig
-from labgi.simulator.free import free_source
+from labgi.simulator.looping import looping_source
 from labgi_models.threads import limit_torch
 
 # isort: split
-from labgi_ui.application import prepare_application
-from labgi_ui.main_window import MainWindow
-
-# isort: split
-from PyQt6.QtCore import QEvent, QEventLoop, QObject, QSettings, Qt, QTimer
+from PyQt6.QtCore import QEvent, QObject, Qt, QTimer
 
 _BEAT_MS = 10
 
@@ -64,38 +56,6 @@ class Probe(QObject):
                 self._painted = shown
                 self.ages_ms.append(1e3 * (time.time() - info.started_unix_s - shown.span.time_s))
         return False
-
-
-@contextmanager
-def open_window() -> Iterator[tuple[MainWindow, Probe]]:
-    if qt_platform() is None:
-        os.environ["QT_QPA_PLATFORM"] = "offscreen"
-    app = prepare_application()
-    with tempfile.TemporaryDirectory() as folder:
-        window = MainWindow(QSettings(str(Path(folder) / "window.ini"), QSettings.Format.IniFormat))
-        window.resize(1366, 768)
-        window.workspace.reset()
-        window.show()
-        try:
-            yield window, Probe(window)
-        finally:
-            window.close()
-            window.context.preferences.sync()
-            app.processEvents()
-
-
-def run_for(duration_s: float) -> None:
-    loop = QEventLoop()
-    QTimer.singleShot(round(1e3 * duration_s), Qt.TimerType.PreciseTimer, loop.quit)
-    loop.exec()
-
-
-def run_until(condition: Callable[[], object], limit_s: float = 60) -> None:
-    deadline = time.monotonic() + limit_s
-    while not condition():
-        if time.monotonic() > deadline:
-            raise TimeoutError("The window did not get there in time.")
-        run_for(0.05)
 
 
 def memory_mb() -> float:
@@ -134,24 +94,22 @@ def watch(window: MainWindow, probe: Probe, duration_s: float) -> list[object]:
     ]
 
 
-def window_rows(duration_s: float, methods: list[str], large: bool) -> Iterator[list[object]]:
-    with open_window() as (window, probe):
+def window_rows(duration_s: float, methods: list[str]) -> Iterator[list[object]]:
+    with open_window() as window:
+        probe = Probe(window)
         context = window.context
-        source = free_source((128, 128), 2500)
+        source = looping_source((128, 128), 2500)
         begin(window, source, LiveSettings(Options("dgi")))
-        run_until(
-            lambda: source.ring.written > source.ring.capacity
-        )  # its pages count as memory once written
+        # The ring's pages count as memory once they are written.
+        run_until(lambda: source.ring.written > source.ring.capacity)
         for method in methods:
             context.change_options(method=method)
             yield [f"128×128, {method}", *watch(window, probe, duration_s)]
-        if not large:
-            return
         context.configure(LiveSettings(Options("tv"), accumulate=False, shots_per_image=2048))
         run_until(lambda: (image := context.pipeline.image) and 2000 < image.span.count <= 2048)
         yield ["128×128, tv, window of 2,048", *watch(window, probe, duration_s)]
         for side, rate_hz, loop in ((32, 20_000, 2048), (512, 150, 128)):
-            begin(window, free_source((side, side), rate_hz, loop), LiveSettings())
+            begin(window, looping_source((side, side), rate_hz, loop), LiveSettings())
             yield [f"{side}×{side}, auto", *watch(window, probe, duration_s)]
         rig = load_rig("simulated-rotating").changed({"timing.rate_hz": 1000, "timing.exposure_us": 800})
         begin(window, Acquisition(rig), LiveSettings().starting_from(rig.live))
@@ -185,9 +143,6 @@ def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=7, help="for each row")
     parser.add_argument("--methods", nargs="*", default=["dgi", "auto", "bayes", "tv"])
-    parser.add_argument(
-        "--large", action="store_true", help="add a long window, 32×32, 512×512 and a turning object"
-    )
     chosen = parser.parse_args(arguments or [])
     table(
         "Running sums on one core, in shots a second",
@@ -206,7 +161,7 @@ def main(arguments: list[str] | None = None) -> None:
     table(
         "The window, live",
         [*header, "Images/s", "Shots an image", "Peak MB: first half, second"],
-        window_rows(chosen.seconds, chosen.methods, chosen.large),
+        window_rows(chosen.seconds, chosen.methods),
     )
 
 

@@ -23,7 +23,7 @@ from labgi.acquisition.shots import Channel, Shots
 from labgi.acquisition.source import FinishReason, SourceInfo
 from labgi.sessions.recorder import Recorder
 from labgi.sessions.writer import SessionWriter
-from labgi.simulator.free import free_source
+from labgi.simulator.looping import looping_source
 
 SHAPE = (128, 128)
 BLOCK = 256
@@ -76,7 +76,7 @@ def recording(folder: Path, seconds: float) -> Iterator[Row]:
     ):
         yield name, round(20_000 / timed(lambda: write(folder / "flat-out", 20_000))), "", ""  # noqa: B023
         shutil.rmtree(folder / "flat-out")
-    source, count, fill = free_source(SHAPE, 2500, loop_shots=256), int(2500 * seconds), 0.0
+    source, count, fill = looping_source(SHAPE, 2500, loop_shots=256), int(2500 * seconds), 0.0
     source.start(count)
     recorder = Recorder(source, folder / "live.labgi")
     while not recorder.wait(0.05):

@@ -14,8 +14,9 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.live import begin, memory_mb, open_window, run_for, run_until
+from benchmarks.live import Probe, begin, memory_mb
 from benchmarks.measure import table
+from benchmarks.window import open_window, run_for, run_until
 from labgi.acquisition.run import Acquisition
 from labgi.acquisition.source import Status
 from labgi.ghost.methods import METHODS
@@ -77,7 +78,8 @@ def soak(duration_s: float, folder: str) -> list[tuple[str, object, bool | None]
     source = Acquisition(load_rig("simulated"))
     healthy, runs, memory, unexpected = source.bench.faults, [], [], []
     steps = zip(itertools.count(), itertools.cycle(METHODS), itertools.cycle(_FAULTS))
-    with open_window() as (window, probe):
+    with open_window() as window:
+        probe = Probe(window)
         context, recording = window.context, window.panels["Recording"]
         context.message.connect(lambda text, _: text.startswith("Unexpected") and unexpected.append(text))
         recording.folder.edit.setText(folder)
