@@ -57,7 +57,7 @@ def ghost(window: MainWindow, folder: Path) -> Iterator[Row]:
         before = context.pipeline
         window.open_path(path)
         run_until(lambda: context.pipeline not in (None, before))
-        context.change_options(method=method, motion=motion)
+        context.change_options(method=method, motion=motion)  # opening a file resets the motion
         run_until(lambda: not context.running and context.pipeline.settled and context.pipeline.image)
 
     for side, shots, degrees in ((64, 128, 0), (128, 1000, 0), (64, 300, 0.15)):

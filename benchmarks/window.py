@@ -41,7 +41,7 @@ def run_for(duration_s: float) -> None:
     loop.exec()
 
 
-def run_until(condition: Callable[[], object], limit_s: float = 300) -> None:
+def run_until(condition: Callable[[], object], limit_s: float = 60) -> None:
     deadline = time.monotonic() + limit_s
     while not condition():
         if time.monotonic() > deadline:

@@ -68,6 +68,11 @@ class SourceInfo:
     started_unix_s: float = 0.0  # the moment at which `Shots.time_s` is 0
 
     @property
+    def imported(self) -> bool:
+        """Whether the shots are another set-up's files, which say nothing of its clock or its devices."""
+        return not self.exposure_us
+
+    @property
     def shot_bytes(self) -> int:
         """The size of one shot, with its trigger number and time."""
         return 16 + sum(channel.nbytes for channel in self.channels.values())

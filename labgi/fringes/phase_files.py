@@ -96,7 +96,7 @@ def _stack_in(path: Path) -> tuple[tuple[int, ...], Any] | None:
     kind = image_format(path)
     if kind == "tiff":
         (stored,) = tiff_frames(path).values()
-        return (stored.shape, stored.get) if stored.shape[0] > 1 else None
+        return (stored.shape, stored.get) if stored.frames and stored.shape[0] > 1 else None
     if kind == "npy" and (mapped := np.load(path, mmap_mode="r")).ndim == 3:
         # Stepped frames are few, so the shortest axis counts them.
         frames = np.moveaxis(mapped, int(np.argmin(mapped.shape)), 0)

@@ -177,3 +177,17 @@ def test_a_session_of_a_turning_object_replays_with_its_motion_undone(window, cl
         False,
         600,
     )
+
+
+def test_an_import_is_not_surveyed_as_if_it_were_a_bench(window, until, tmp_path):
+    np.savez(tmp_path / "run.npz", patterns=PATTERNS, buckets=BUCKETS)
+    messages = []
+    window.context.message.connect(lambda text, tone: tone != "plain" and messages.append(text))
+    window.open_path(tmp_path / "run.npz")
+    until(lambda: window.context.info)
+    window.panels["Replay"].seek(100)
+    until(lambda: window.context.running and window.context.source.position == 100)
+    window.panels["Align"].watch._forget()  # makes a survey due
+    window.context.tick()
+    until(lambda: not window.context.tasks.busy())
+    assert messages == []

@@ -168,3 +168,13 @@ def test_the_save_dialog_adds_the_suffix(panel, until, saved, monkeypatch):
     until(lambda: panel.fringes.result)
     panel.fringes.save_button.click()
     until(path.with_name("load 1_5 N-clean.tif").exists)
+
+
+def test_plain_grey_tiffs_open_as_pictures_and_as_stepped_frames(window, panel, until, saved):
+    before, after = stepped_speckle(PHASE, [0, 1.6, 3.2, 4.8]).astype(np.uint16)
+    window.open_path(saved("fringes.tif", subtraction_fringes(PHASE)))
+    until(lambda: panel.fringes.result)
+    panel.phase.use_reference([saved(f"before {n}.tif", frame) for n, frame in enumerate(before)])
+    panel.phase.open([saved(f"after {n}.tif", frame) for n, frame in enumerate(after)])
+    until(lambda: panel.phase.result)
+    assert error_rad(panel.phase.result.phase_rad, PHASE) < 0.3

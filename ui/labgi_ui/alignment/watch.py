@@ -42,7 +42,7 @@ class Watch(QObject):
 
     def _tick(self) -> None:
         source, tasks, now_s = self._context.source, self._context.tasks, time.monotonic()
-        if source is None or not self._context.running:
+        if source is None or not self._context.running or source.info.imported:
             return
         survey_s, link_s = _WATCHED if self._watched() else _UNWATCHED
         if now_s - self._surveyed_s > survey_s and not tasks.busy((self, "survey")):
