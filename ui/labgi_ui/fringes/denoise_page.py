@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from PyQt6.QtCore import QSignalBlocker
 from PyQt6.QtWidgets import QVBoxLayout, QWidget
 
 from labgi.files.images import read_image
@@ -104,14 +105,19 @@ class DenoisePage(QWidget):
 
     def open(self, paths: list[Path] | list[None]) -> None:
         """List these files, or None for the camera, and show the first."""
-        known = [self.files.itemData(index) for index in range(self.files.count())]
-        for path in paths:
-            if path not in known:
-                known.append(path)
-                self.files.addItem(path.name if path else "Camera", path)
-        if paths:
+        if not paths:
+            return
+        known, shown = [self.files.itemData(n) for n in range(self.files.count())], self.files.currentIndex()
+        with QSignalBlocker(self.files):  # or each change of the list would start a denoising of its own
+            for path in paths:
+                if path not in known:
+                    known.append(path)
+                    self.files.addItem(path.name if path else "Camera", path)
             self.files.setCurrentIndex(known.index(paths[0]))
+        if self.files.currentIndex() == shown:
             self.update_file()
+        else:
+            self._file_changed()
 
     def use_weights(self, method: str, path: Path) -> None:
         self._weights[method] = path
