@@ -5,10 +5,10 @@ import torch
 from labgi_models.ghost.bayes import bayes, least_squares, problem_for
 from labgi_models.ghost.correlation import CorrelationSums, correlate
 from labgi_models.ghost.gfnn import GFNN
+from labgi_models.ghost.gram import outer
 from labgi_models.ghost.priors import stationary_prior
 from labgi_models.ghost.projection import RECENT, project
 from labgi_models.ghost.systems import Iterative, ModeSpace, ShotSpace
-from labgi_models.products import inner, outer
 from support.ghost import frame_of, measurement
 
 
@@ -93,12 +93,11 @@ def test_the_first_layer_of_gfnn_is_a_convolution_over_the_folded_products():
     )
 
 
-@pytest.mark.parametrize("shape", [(3, 5), (257, 300), (700, 90), (2100, 20)])
-def test_the_fast_products_match_numpy(shape):
+@pytest.mark.parametrize("shape", [(3, 5), (257, 300), (700, 129), (130, 2100)])
+def test_the_blocked_product_matches_numpy(shape):
     values = np.random.default_rng(0).normal(size=shape[::-1]).T  # its rows are not contiguous
     rows = torch.tensor(values, dtype=torch.float32)
     assert np.allclose(outer(rows), values @ values.T, atol=1e-3)
-    assert np.allclose(inner(rows.expand(2, -1, -1), rows[1:])[1], values @ values[1:].T, atol=1e-3)
 
 
 def test_repeated_patterns_share_their_work_and_nothing_else():
@@ -115,3 +114,16 @@ def test_repeated_patterns_share_their_work_and_nothing_else():
     again = bayes(frame_of(patterns, buckets[::-1].copy()))
     RECENT.clear()
     assert torch.equal(again, bayes(frame_of(patterns, buckets[::-1].copy())))
+
+
+def test_onednn_meets_few_shapes_since_it_keeps_memory_for_each(monkeypatch):
+    shapes = set()
+
+    def record(left, right, *_):
+        shapes.add((left.shape, right.shape))
+        return left.new_zeros(len(left), len(right))
+
+    monkeypatch.setattr(torch.ops.mkldnn, "_linear_pointwise", record)
+    for count, width in np.random.default_rng(0).integers(128, (900, 1500), (150, 2)):
+        outer(torch.zeros(count, width))
+    assert 0 < len(shapes) <= 49

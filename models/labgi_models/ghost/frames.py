@@ -9,8 +9,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from labgi_models.products import inner
-
 BLOCK_VALUES = 1 << 20  # stays in the processor's cache
 RESIDENT_VALUES = 1 << 25
 
@@ -92,7 +90,7 @@ class GroupFrame:
         size = max(1, BLOCK_VALUES // self.pixels)
 
         def read(numbers: Tensor) -> Tensor:
-            return torch.cat([rows.T @ inner(self.read(part), columns.T) for part in numbers.split(size)])
+            return torch.cat([rows.T @ (self.read(part) @ columns) for part in numbers.split(size)])
 
         return replace(self, read=read, shape=shape)
 

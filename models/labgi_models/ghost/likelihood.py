@@ -6,7 +6,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from labgi_models.products import outer
+from labgi_models.ghost.gram import outer
 
 # Noise variance over signal variance in one bucket.
 NOISE_RATIOS = torch.logspace(-5, 4, 37, dtype=torch.float64)

@@ -9,8 +9,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from labgi_models.products import inner
-
 KNEE = 3.0  # half-periods across the field, above which the power of sharp edges falls as k⁻³
 MEAN_BOOST = 8.0  # transmission is positive, so its mean is larger than a neighbouring mode
 
@@ -39,11 +37,12 @@ class Prior:
 
     def analyse(self, images: Tensor, count: int | None = None) -> Tensor:
         """Images (B, H, W) to coefficients (B, M); the first `count` alone cost much less."""
-        rows, columns, order = self.rows, self.columns, self.order[:count]
-        row, column = order // len(columns), order % len(columns)
+        rows, columns, order = self.rows, self.columns, self.order
         if count:
+            row, column = order[:count] // len(columns), order[:count] % len(columns)
             rows, columns = rows[: int(row.max()) + 1], columns[: int(column.max()) + 1]
-        modes = inner(inner(images, columns).mT, rows).flatten(1).index_select(1, column * len(rows) + row)
+            order = row * len(columns) + column
+        modes = (rows @ (images @ columns.T)).flatten(1).index_select(1, order)
         return modes if self.rotation is None else _turn(modes, self.rotation)
 
     def synthesise(self, modes: Tensor) -> Tensor:

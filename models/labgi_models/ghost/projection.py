@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from labgi_models.ghost.frames import RESIDENT_VALUES, GroupFrame
+from labgi_models.ghost.gram import outer
 from labgi_models.ghost.likelihood import Spectrum
 from labgi_models.ghost.priors import Prior
-from labgi_models.products import outer
 
 SUBSET = 512  # shots that choose the noise level, or its starting value
 BAND_SHOTS = 2048  # up to which each band's part of the covariance is kept

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from labgi_models.ghost.frames import BLOCK_VALUES, GroupFrame
+from labgi_models.ghost.gram import outer
 from labgi_models.ghost.priors import Prior
 from labgi_models.ghost.projection import Projection, project
-from labgi_models.products import outer
 
 DIRECT_LIMIT = 4096  # the largest matrix that is factorised
 MAX_VALUES = 1 << 29  # of patterns held at once

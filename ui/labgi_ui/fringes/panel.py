@@ -35,7 +35,7 @@ class FringePanel(Panel):
         self.live.feed(self.pages.currentWidget() or self.fringes)
 
     def open_path(self, path: Path) -> bool:
-        if path.suffix == ".safetensors":
+        if path.suffix.lower() == ".safetensors":
             return self._open_weights(path)
         wants_frames = self.pages.currentWidget() is self.phase and self.isVisible()
         if not (path.is_file() and image_format(path) and (wants_frames or is_one_picture(path))):
