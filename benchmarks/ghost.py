@@ -153,7 +153,7 @@ def motion() -> None:
             (case,) = cases(test_images("digits", 1, side), shots, degrees_per_shot=0.15)
             blind = seconds(partial(labgi.reconstruct, *case[:2], "dgi", motion="rotation"), 0.8)
             follower, newest = Follower(Options("auto", motion="rotation")), np.arange(min(shots, 500))
-            tracking = _afresh(
+            tracking = seconds(
                 partial(follower.update, case.patterns[newest], case.buckets[newest], newest), 1.2
             )
             yield f"{side}², {shots}", 1e3 * blind, len(newest) / tracking

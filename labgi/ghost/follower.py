@@ -14,6 +14,7 @@ from labgi.ghost.methods import METHODS
 from labgi.ghost.options import Options
 from labgi.ghost.reconstruction import reconstruct_with
 from labgi.ghost.result import Reconstruction
+from labgi_models.ghost import projection
 from labgi_models.motion.search import later
 
 BUDGET_S = 0.5
@@ -45,6 +46,7 @@ class Follower:
         result = reconstruct_with(
             self.options, patterns[newest], buckets[newest], triggers, arm, expected, self._choose
         )
+        projection.RECENT.clear()  # the next image has other shots, so these would only hold memory
         # The cost grows about as the square of the shots.
         room = (self._budget_s / (time.perf_counter() - start)) ** 0.5
         if room < 1 or (room > 1.25 and len(triggers) >= self._shots):

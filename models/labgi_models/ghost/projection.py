@@ -1,6 +1,5 @@
 """Patterns in a prior's basis, with all that can be worked out before the buckets are known."""
 
-import threading
 from collections import deque
 from collections.abc import Iterator
 from functools import cached_property
@@ -66,7 +65,6 @@ class Projection:
 
 
 RECENT: deque[tuple[Tensor, Projection]] = deque(maxlen=KEPT)
-_looking = threading.Lock()
 
 
 def project(frame: GroupFrame, prior: Prior) -> Projection:
@@ -75,13 +73,11 @@ def project(frame: GroupFrame, prior: Prior) -> Projection:
     if size > KEPT_VALUES or len(frame) * frame.pixels > RESIDENT_VALUES:
         return Projection(frame, prior)
     mark = _fingerprint(frame)
-    with _looking:
-        known = [each for seen, each in RECENT if each.prior is prior and torch.equal(seen, mark)]
+    known = [each for seen, each in RECENT.copy() if each.prior is prior and torch.equal(seen, mark)]
     if known:
         return known[0]
     projection = Projection(frame, prior)
-    with _looking:
-        RECENT.append((mark, projection))
+    RECENT.append((mark, projection))
     return projection
 
 
