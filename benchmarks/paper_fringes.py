@@ -15,10 +15,19 @@ from benchmarks.measure import seconds, table
 from labgi.fringes.denoising import skeleton
 from labgi_models.fringe.ced import ced
 from labgi_models.fringe.levels import full_scale
-from labgi_models.fringe.protocols import PROTOCOLS, eight_bit, pairs, paper_fringes, paper_speckle
+from labgi_models.fringe.protocols import (
+    PROTOCOLS,
+    eight_bit,
+    exposed,
+    pairs,
+    paper_fringes,
+    paper_speckle,
+    speckle_frames,
+    uneven_beam,
+)
 from labgi_models.fringe.wff import wff
 from labgi_models.hardware import find_device
-from labgi_models.optics.interferograms import ideal_fringes
+from labgi_models.optics.interferograms import ideal_fringes, uniform
 from labgi_models.scoring import fitted, mean_score, score
 from labgi_models.training.fringe_recipes import RECIPES, VALIDATION_SEED
 from labgi_models.training.loop import train
@@ -85,6 +94,20 @@ def table_1(count):
             rows.append((label, *cells, f"{fit.psnr:.2f}", f"{fit.ssim:.3f}"))
         header = ("method", "PSNR", "SSIM", "MAE, 0–255", "s", "fitted PSNR", "fitted SSIM")
         table(f"Fringe Table 1: {count} of {protocol}; the paper's in brackets", header, rows)
+
+
+def without_fringes(count):
+    """Speckle under an uneven beam, as one frame and as a difference, with the same phase everywhere."""
+    generator, flat = torch.Generator().manual_seed(TEST_SEED), torch.ones(256, 256)
+    for grain in (1.2, 2, 3, 3.75, 5, 8):
+        results = []
+        for number in range(count):
+            light = torch.cat(speckle_frames(flat * uniform(generator, 1, 3), grain, 0.95, generator))
+            before, after = exposed(light * uneven_beam(flat.shape, generator), 50, 2, generator)
+            results.append(labgi.denoise(before if number % 2 else (after - before).abs()))
+        smudged = sum(result.min() < 0.6 * np.median(result) for result in results)
+        lined = sum(skeleton(result).any() for result in results)
+        yield grain, float(np.median([result.std() for result in results])), smudged, lined
 
 
 def table_2():
@@ -166,6 +189,8 @@ def ablation(folder, count):
 def main(folder: Path = Path("figures"), count: int = 10, with_ablation: bool = False) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     table_1(count)
+    header = ("grain, px", "median deviation", "with a dark smudge", "with a skeleton line")
+    table(f"unet on {count} images without fringes", header, without_fringes(count))
     table_2()
     for draw in (figure_3, figure_4, figures_6_and_7):
         draw(folder)

@@ -50,6 +50,9 @@ def test_an_interrupted_run_resumes_to_the_same_weights(tmp_path, monkeypatch):
     assert (tmp_path / "toy.csv").read_text().splitlines()[-1].startswith("60,")
     with pytest.raises(ModelError, match="another run"):
         loop.train(regression(), replace(CPU, seed=1), tmp_path)
+    wider = replace(regression(), prepare=lambda job: Lesson(nn.Conv2d(16, 32, 3), None, None))
+    with pytest.raises(ModelError, match="another network"):
+        loop.train(wider, CPU, tmp_path)
 
 
 def test_a_run_outlasts_files_that_other_programs_hold(tmp_path, sharing_violations, monkeypatch):

@@ -69,9 +69,19 @@ def _aperture(shape: Shape, generator: Generator) -> Tensor:
 
 
 def _markings(shape: Shape, generator: Generator) -> Tensor:
-    """Patches of another reflectivity: paint, inlays, labels."""
-    patches = _clouds(shape, _log_uniform(generator, 6, 80), generator) > uniform(generator, 0, 1.5)
-    return 1 + patches * uniform(generator, -0.5, 1.5)
+    """The reflectivity of an object with sharp-edged paint, inlays and engraved lines; 1 where it is bare."""
+    reflectivity = torch.ones(shape)
+    for darkest, brightest, finest_px in ((0.15, 0.7, 40), (1.4, 4, 12), (0.3, 4, 6)):
+        if _chance(generator, 0.6):
+            blots = _clouds(shape, _log_uniform(generator, finest_px, 5 * finest_px), generator)
+            if _chance(generator, 0.6):
+                marked = blots > uniform(generator, 0.5, 1.6)
+            else:
+                marked = blots.abs() < uniform(generator, 0.05, 0.2)
+            if finest_px < 40:  # ornaments come in groups
+                marked &= _clouds(shape, 120, generator) > uniform(generator, -0.5, 0.5)
+            reflectivity[marked] = _log_uniform(generator, darkest, brightest)
+    return reflectivity
 
 
 def _subtracted(phase: Tensor, light: Tensor, grain_px: float, generator: Generator) -> Tensor:
@@ -133,7 +143,8 @@ def real_fringes(shape: Shape, generator: Generator) -> Pair:
     """One of: subtraction speckle, a plain interferogram, or either with no fringes at all."""
     grain = _log_uniform(generator, 1, 5)
     kind = uniform(generator)
-    grains_per_fringe = _log_uniform(generator, 3, 24) if _chance(generator, 0.85) else 60
+    is_dense = _chance(generator, 0.85)
+    grains_per_fringe = _log_uniform(generator, 3, 24) if is_dense else 60
     phase = _phase(shape, min(max(grain * grains_per_fringe, 4.5), 0.3 * shape[0]), generator)
     inside = _aperture(shape, generator)
     beam = uneven_beam(shape, generator, 0.45) if _chance(generator, 0.55) else torch.ones(shape)
@@ -141,15 +152,15 @@ def real_fringes(shape: Shape, generator: Generator) -> Pair:
     light *= 1 + uniform(generator, 0, 0.12) * _clouds(shape, uniform(generator, 30, 100), generator)
     fringes = ideal_fringes(phase)
     clean = fringes * inside
-    if _chance(generator, 0.22):  # no fringes: an even grey, or the object's markings as they are
+    if _chance(generator, 0.22):  # no fringes: an even grey
+        is_dense = False
         phase, fringes = torch.full(shape, uniform(generator, 1, math.pi)), torch.full(shape, 0.5)
         # Even speckle cannot be told from one broad bright fringe, so its grey is near that fringe's.
         clean = inside * (0.85 if kind < 0.67 else 0.5)
-        if _chance(generator, 0.15 if kind < 0.67 else 0.6):
-            markings = _markings(shape, generator)
-            light, clean = light * markings, (clean * markings / markings.mean()).clamp(max=1)
-    elif _chance(generator, 0.06):
-        light *= _markings(shape, generator).sqrt()
+    # Markings stay as they are, with their sharp edges, so that nobody takes them for fringes.
+    if _chance(generator, 0.06 if kind < 0.67 else 0.25 if is_dense else 0.6):
+        markings = _markings(shape, generator)
+        light, clean = light * markings, (clean * markings).clamp(max=1)
     if kind < 0.6:
         image = _subtracted(phase, light, grain, generator)
     elif kind < 0.67:
@@ -158,3 +169,31 @@ def real_fringes(shape: Shape, generator: Generator) -> Pair:
         image = _averaged(fringes, light, grain, generator)
     pair = Pair(_saved(image, grain, generator), clean)
     return _labelled(pair, generator) if _chance(generator, 0.07) else pair
+
+
+def time_averaged_fringes(shape: Shape, generator: Generator) -> Pair:
+    """A vibrating, decorated object over a camera's noise floor. The fringes are |J₀|, brightest at nodes."""
+    mode = random_surface(shape, generator)
+    mode = mode - mode.flatten()[int(uniform(generator, 0, mode.numel()))]  # a node, or a place near one
+    mode *= _log_uniform(generator, 1, 12) * shape[0] / 256 / mode.abs().max()
+    fringes = torch.special.bessel_j0(mode + uniform(generator, 0, 2)).abs()
+    reflectivity = _markings(shape, generator)
+    if _chance(generator, 0.6):
+        reflectivity = (reflectivity * _markings(shape, generator)).clamp(max=4)
+    texture = _clouds(shape, _log_uniform(generator, 3, 12), generator)
+    if _chance(generator, 0.5):  # leaves and petals
+        reflectivity *= 1 - (reflectivity > 1.3) * (texture > 0.5) * uniform(generator, 0.1, 0.6)
+    if _chance(generator, 0.6):  # an outline, with an ornamented rim
+        radius = _radius_squared(shape, 0.4, 1.0, generator).sqrt()
+        rim = radius > 1 - uniform(generator, 0, 0.12)
+        ornament = _log_uniform(generator, 0.3, 1) + (texture > 0.3) * uniform(generator, 0, 1.5)
+        reflectivity = torch.where(rim, ornament, reflectivity) * (radius < 1)
+    floor = uniform(generator, 0, 0.35)
+    signal = reflectivity * (floor + (1 - floor) * fringes) * uneven_beam(shape, generator)
+    signal *= 1 + uniform(generator, 0, 0.15) * _clouds(shape, uniform(generator, 30, 100), generator)
+    grain = _log_uniform(generator, 1, 3)
+    signal *= 1 + _log_uniform(generator, 0.1, 0.5) * _clouds(shape, grain, generator)
+    noise = 1 + uniform(generator, 0.03, 0.15) * torch.randn(shape, generator=generator)
+    image = torch.hypot(signal.clamp(min=0), _log_uniform(generator, 0.05, 0.6) * noise)
+    pair = Pair(_saved(image, grain, generator), (reflectivity * fringes).clamp(max=1))
+    return _labelled(pair, generator) if _chance(generator, 0.15) else pair

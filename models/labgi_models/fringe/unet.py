@@ -1,13 +1,17 @@
 """The default fringe denoiser: a small U-Net that does its work at a quarter of the resolution and below."""
 
+from collections.abc import Sequence
 from itertools import pairwise
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-WIDTHS = (48, 80, 96, 96)  # at 1/4, 1/8, 1/16 and 1/32 of the resolution
-BLOCKS = (1, 2, 2, 2)  # on the way down, and again on the way up
+from labgi_models.errors import ModelError
+from labgi_models.fringe.views import pixel_views, roughness_views
+
+BLOCKS = (1, 2, 2, 2)  # at 1/4, 1/8, 1/16 and 1/32 of the resolution, on the way down and again on the way up
+REACHES_PX = (24.0, 48.0, 96.0, 160.0)  # standard deviations of the context's windows
 
 
 class _Block(nn.Module):
@@ -26,30 +30,71 @@ class _Block(nn.Module):
         return features + change
 
 
-class FringeUNet(nn.Module):
-    """(N, 1, H, W) images of level 1 to fringes in about 0..1. H and W are multiples of 4."""
+class _Context(nn.Module):
+    """Wide averages, weighted by a learnt confidence.
 
-    def __init__(self) -> None:
+    They carry the levels of bright and dark from where the fringes are plain to where they are broad.
+    """
+
+    def __init__(self, width: int, cell_px: int) -> None:
         super().__init__()
+        self.cell_px = cell_px
+        self.gather = nn.Conv2d(width, len(REACHES_PX) * 4 * 5, 1)  # 4 confidences with 4 values each
+        self.apply_to = nn.Conv2d(len(REACHES_PX) * 4 * 4, 2 * width, 1)
+        nn.init.zeros_(self.apply_to.weight)
 
-        def levels() -> nn.ModuleList:
+    def forward(self, features: Tensor) -> Tensor:
+        gathered = self.gather(features).float().unflatten(1, (len(REACHES_PX), 4, 5))
+        confidence = torch.exp(4 * torch.tanh(gathered[:, :, :, 4:] / 2))
+        weighted = torch.cat([gathered[:, :, :, :4] * confidence, confidence], 3)
+        with torch.autocast("cuda" if features.is_cuda else "cpu", enabled=False):
+            down, across = (self._windows(length, weighted) for length in features.shape[-2:])
+            sums = torch.einsum("rih,nrcvhw,rjw->nrcvij", down, weighted, across)
+        means = (sums[:, :, :, :4] / sums[:, :, :, 4:]).flatten(1, 3)
+        gain, offset = self.apply_to(means.contiguous(memory_format=torch.channels_last)).chunk(2, 1)
+        changed: Tensor = features * (1 + gain.tanh()) + offset
+        return changed
+
+    def _windows(self, cells: int, like: Tensor) -> Tensor:
+        places = torch.arange(cells, device=like.device) * self.cell_px
+        spread = torch.stack([(places[:, None] - places) / reach for reach in REACHES_PX])
+        return torch.exp(-spread.square().clamp(max=60) / 2)  # the clamp keeps slow subnormal numbers out
+
+
+class FringeUNet(nn.Module):
+    """(N, 1, H, W) images of level 1 to fringes in about 0..1. H and W are multiples of 4.
+
+    The defaults are the network of a weights file whose card has no settings.
+    """
+
+    def __init__(
+        self, widths: Sequence[int] = (48, 80, 96, 96), roughness: bool = False, context: bool = False
+    ) -> None:
+        super().__init__()
+        if len(widths) != len(BLOCKS) or not all(16 <= width <= 512 for width in widths):
+            raise ModelError(f"The U-Net takes {len(BLOCKS)} widths, each from 16 to 512.")
+
+        def levels(context_from: int) -> nn.ModuleList:
             return nn.ModuleList(
-                nn.Sequential(*(_Block(width) for _ in range(count)))
-                for width, count in zip(WIDTHS, BLOCKS, strict=True)
+                nn.Sequential(
+                    *([_Context(width, 4 << level)] if context and level >= context_from else []),
+                    *(_Block(width) for _ in range(count)),
+                )
+                for level, (width, count) in enumerate(zip(widths, BLOCKS, strict=True))
             )
 
-        steps = list(pairwise(WIDTHS))
-        self.stem = nn.Conv2d(3, WIDTHS[0], 6, stride=4, padding=1)
-        self.encoders, self.decoders = levels(), levels()
+        steps = list(pairwise(widths))
+        self.roughness = roughness
+        self.stem = nn.Conv2d(6 if roughness else 3, widths[0], 6, stride=4, padding=1)
+        self.encoders, self.decoders = levels(context_from=3), levels(context_from=2)
         self.downs = nn.ModuleList(nn.Conv2d(fine, coarse, 2, stride=2) for fine, coarse in steps)
         self.ups = nn.ModuleList(nn.Conv2d(coarse, 4 * fine, 1) for fine, coarse in steps)
-        self.head = nn.Conv2d(WIDTHS[0], 16, 3, padding=1)
+        self.head = nn.Conv2d(widths[0], 16, 3, padding=1)
         nn.init.zeros_(self.head.weight)
         nn.init.zeros_(self.head.bias)  # type: ignore[arg-type]
 
     def forward(self, images: Tensor) -> Tensor:
-        # Speckle multiplies the signal: the logarithm resolves dark fringes, the value itself bright ones.
-        views = [images.clamp(max=6) - 1, 2 * images.sqrt() - 1.8, 0.7 * torch.log(images + 0.02) + 0.4]
+        views = pixel_views(images) + (roughness_views(images) if self.roughness else [])
         features = self.stem(torch.cat(views, 1).contiguous(memory_format=torch.channels_last))
         skips = []
         for level, encoder in enumerate(self.encoders):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import torch
@@ -11,7 +11,7 @@ from torch import Generator, Tensor, nn
 from labgi_models.fringe.fpd_cnn import PAPER_SLOPES, FpdCnn
 from labgi_models.fringe.levels import lit_level
 from labgi_models.fringe.protocols import Pair, Source, bench_fringes, gaussian_fringes, pairs, paper_fringes
-from labgi_models.fringe.scenes import real_fringes
+from labgi_models.fringe.scenes import real_fringes, time_averaged_fringes
 from labgi_models.fringe.unet import FringeUNet
 from labgi_models.hardware import mixed_precision
 from labgi_models.optics.interferograms import uniform
@@ -22,13 +22,17 @@ VALIDATION_SEED = 1
 
 # (side, images) of successive batches. Sides that halve unevenly and sides wider than the receptive field
 # teach the network the borders and the interiors of images of any size.
-_UNET_BATCHES = ((256, 4), (180, 8), (256, 4), (220, 5), (256, 4), (124, 14), (256, 4), (372, 2))
-_UNET_SOURCES: dict[Source, float] = {
-    bench_fringes: 0.42,
-    real_fringes: 0.36,
-    paper_fringes: 0.21,
-    gaussian_fringes: 0.01,
+_UNET_BATCHES = ((256, 6), (180, 10), (256, 6), (236, 7), (256, 6), (124, 14), (256, 6), (404, 3))
+_UNET = {"widths": [32, 80, 96, 96], "roughness": True, "context": True}
+# Each source's share of the images: at first, and from the step _UNET_LATER on.
+_UNET_SOURCES: dict[Source, tuple[float, float]] = {
+    bench_fringes: (0.48, 0.48),
+    real_fringes: (0.37, 0.31),
+    paper_fringes: (0.14, 0.12),
+    gaussian_fringes: (0.01, 0.01),
+    time_averaged_fringes: (0.0, 0.08),
 }
+_UNET_LATER = 16_800
 
 
 def _levelled(pair: Pair) -> Pair:
@@ -62,19 +66,26 @@ def _rms(errors: Tensor) -> Tensor:
     return (errors.square().mean((-2, -1)) + 1e-6).sqrt()
 
 
-def _unet_lesson(job: Job) -> Lesson:
+def _unet_lesson(settings: dict[str, Any], job: Job) -> Lesson:
     sources, shares = list(_UNET_SOURCES), torch.tensor(list(_UNET_SOURCES.values()))
 
-    def loss(network: nn.Module, step: int) -> Tensor:
-        generator = job.generator(step)
-        side, count = _UNET_BATCHES[step % len(_UNET_BATCHES)]
+    @lru_cache(maxsize=len(_UNET_BATCHES))
+    def batch(cycle: int, place: int) -> Pair:
+        generator = job.generator(cycle, place)
+        side, count = _UNET_BATCHES[place]
         examples = []
-        for choice in torch.multinomial(shares, count, True, generator=generator):
+        is_later = 2 * cycle * len(_UNET_BATCHES) >= _UNET_LATER
+        for choice in torch.multinomial(shares[:, int(is_later)], count, True, generator=generator):
             noisy, clean = _levelled(sources[choice]((side, side), generator))
-            if sources[choice] is real_fringes and uniform(generator) < 0.5:
+            if sources[choice] in (real_fringes, time_averaged_fringes) and uniform(generator) < 0.5:
                 noisy *= 2 ** uniform(generator, -1, 0.7)  # a dim or a bright part of a larger image
             examples.append(Pair(noisy, clean))
-        noisy, clean = _batch(examples, job.device)
+        return _batch(examples, job.device)
+
+    def loss(network: nn.Module, step: int) -> Tensor:
+        # Making images takes a third as long as learning from them, so each comes again, turned.
+        cycle, place = divmod(step, len(_UNET_BATCHES))
+        noisy, clean = (images.rot90(cycle % 2, (-2, -1)).contiguous() for images in batch(cycle // 2, place))
         with mixed_precision(job.device):
             errors = network(noisy) - clean
         # The slopes' error keeps the output smooth across the 4×4 blocks that it is made in.
@@ -83,7 +94,7 @@ def _unet_lesson(job: Job) -> Lesson:
         return torch.log(each + 0.05).mean()
 
     named: dict[str, Source] = {"paper": paper_fringes, "bench": bench_fringes, "real": real_fringes}
-    return Lesson(FringeUNet(), loss, _validation(job, named, 16))
+    return Lesson(FringeUNet(**settings), loss, _validation(job, named, 32))
 
 
 def _patch(pair: Pair, side: int, generator: Generator) -> Pair:
@@ -149,12 +160,13 @@ def _short_fpd(name: str, steps: int, **settings: Any) -> Recipe:
 
 RECIPES = (
     Recipe(
-        "fringe-unet", "fringe-unet", {}, _unet_lesson, 24_000,
+        "fringe-unet", "fringe-unet", _UNET, partial(_unet_lesson, _UNET), 48_000,
         "Generated: the fringe paper's model, and simulated ESPI and plain interferograms with grains of "
-        "1 to 5 px, decorrelation, uneven beams, camera noise, apertures, cracks, and no fringes at all.",
-        "Needs about 3 grains and 4.5 px to a fringe. Returns (1 − cos Δφ)/2, so it discards brightness and "
-        "contrast. Fringes as broad as the beam cannot be told from it. Not for wrapped phase maps.",
-        learning_rate=4e-4, decay=0.8,
+        "1 to 5 px, decorrelation, uneven beams, camera noise, apertures, cracks, markings, "
+        "vibration, and no fringes at all.",
+        "Needs about 3 grains and 4.5 px to a fringe. Returns (1 − cos Δφ)/2, so it discards the beam and "
+        "the contrast. Fringes as broad as the beam cannot be told from it. Not for wrapped phase maps.",
+        learning_rate=4e-4, decay=0.85, weight_decay=0.25,
     ),
     _short_fpd("fpd-cnn", 3600),
     Recipe(

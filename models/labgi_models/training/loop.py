@@ -54,7 +54,13 @@ def train(
             saved = torch.load(checkpoint, job.device, weights_only=True)
             if saved["run"] != run:
                 raise ModelError(f"{checkpoint} is of another run ({saved['run']}). Choose another folder.")
-            network.load_state_dict(saved["network"])
+            try:
+                network.load_state_dict(saved["network"])
+            except RuntimeError as error:
+                raise ModelError(
+                    f"{checkpoint} is of another network than the recipe now trains. The weights beside it "
+                    "still work. To train, choose another folder."
+                ) from error
             optimiser.restore(saved["optimiser"])
             history = _History(**saved["history"])
         elif start or recipe.start_from:

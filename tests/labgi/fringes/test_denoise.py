@@ -8,7 +8,7 @@ from labgi import LabgiError
 from labgi.files.images import read_image
 from labgi.fringes.denoising import skeleton
 from labgi.fringes.methods import METHODS
-from labgi_models.fringe.protocols import pairs, paper_fringes
+from labgi_models.fringe.protocols import bench_fringes, pairs, paper_fringes
 from labgi_models.scoring import fitted, mean_score, score
 from support.fringes import bump, stepped_speckle, subtraction_fringes, truth
 
@@ -24,6 +24,11 @@ def test_the_networks_reach_their_scores_on_the_papers_fringes(method, count, ps
         score(labgi.denoise(noisy, method), clean) for noisy, clean in pairs(paper_fringes, count, 9)
     )
     assert mean.psnr > psnr and mean.ssim > ssim
+
+
+def test_unet_reaches_its_scores_on_bench_fringes():
+    mean = mean_score(score(labgi.denoise(noisy), clean) for noisy, clean in pairs(bench_fringes, 200, 9))
+    assert mean.psnr > 26 and mean.ssim > 0.93
 
 
 @pytest.mark.parametrize("method", METHODS)

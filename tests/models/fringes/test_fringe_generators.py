@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from labgi_models.fringe.protocols import bench_frames, pairs, paper_fringes, paper_speckle
-from labgi_models.fringe.scenes import real_fringes
+from labgi_models.fringe.scenes import real_fringes, time_averaged_fringes
 from labgi_models.optics.interferograms import as_phase, interfere, random_surface
 
 
@@ -39,7 +39,7 @@ def test_bench_speckle_comes_back_where_the_phase_is_a_whole_turn():
     assert difference[phase.cos() < -0.95].mean() > 2 * difference[phase.cos() > 0.95].mean()
 
 
-@pytest.mark.parametrize("source", [paper_fringes, real_fringes])
+@pytest.mark.parametrize("source", [paper_fringes, real_fringes, time_averaged_fringes])
 def test_images_are_eight_bit_and_repeat_with_their_seed(source):
     for one, again in zip(pairs(source, 30, 4, (64, 80)), pairs(source, 30, 4, (64, 80)), strict=True):
         assert torch.equal(one.noisy, again.noisy)

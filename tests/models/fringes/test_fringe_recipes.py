@@ -1,12 +1,17 @@
+import zlib
+
 import pytest
 import torch
 
 import labgi
+from labgi.fringes.methods import network_for
 from labgi_models.fringe.protocols import pairs, paper_fringes
+from labgi_models.fringe.unet import FringeUNet
 from labgi_models.scoring import score
 from labgi_models.training.fringe_recipes import RECIPES
 from labgi_models.training.loop import train
 from labgi_models.training.recipe import Job
+from labgi_models.weights import Card, save_weights
 
 NAMED = {recipe.name: recipe for recipe in RECIPES}
 
@@ -32,3 +37,23 @@ def test_the_papers_schedule_is_35_epochs_of_adam():
     seen = []
     recipe.prepare(Job(torch.device("cpu"))).loss(lambda batch: seen.append(batch.shape) or batch, 0)
     assert seen == [(64, 1, 80, 80)]
+
+
+def test_unet_weights_whose_card_has_no_settings_keep_their_meaning(tmp_path):
+    """The expected values are those of the first release's network."""
+    network, path = FringeUNet(), tmp_path / "mine.safetensors"
+    for name, values in network.state_dict().items():
+        waves = torch.sin(torch.arange(values.numel()).double() ** 1.5 + zlib.crc32(name.encode()) % 7)
+        values.copy_((waves / values[0].numel() ** 0.5 / 2).view(values.shape))
+    save_weights(path, network, Card("fringe-unet", "fringe-unet", {}, "", ""))
+    opened = network_for("unet", path, torch.device("cpu"))
+    result = opened(torch.arange(1600.0).view(1, 1, 40, 40).sin() + 1)
+    assert result[0, 0, ::13, 7].tolist() == pytest.approx([0.2707, 0.4484, 0.5152, 0.5928], abs=2e-3)
+
+
+@pytest.mark.parametrize("settings", [{"widths": [10**6] * 4}, {"colour": "red"}])
+def test_weights_with_impossible_settings_are_refused(tmp_path, settings):
+    path = tmp_path / "odd.safetensors"
+    save_weights(path, torch.nn.Linear(1, 1), Card("odd", "fringe-unet", settings, "", ""))
+    with pytest.raises(labgi.LabgiError, match="settings that a FringeUNet network does not take"):
+        labgi.denoise(torch.rand(9, 9), weights=path)
