@@ -23,9 +23,9 @@ from benchmarks.protocols import Array, Case, bench_objects, cases, detect, make
 from labgi.ghost.estimating import estimate, weights_for
 from labgi.ghost.follower import Follower
 from labgi.ghost.options import Options
+from labgi_models.compute import find_device
 from labgi_models.ghost import projection
 from labgi_models.ghost.frames import GroupFrame
-from labgi_models.hardware import find_device
 from labgi_models.scoring import fitted, score
 from labgi_models.training.images import data_set, resized
 

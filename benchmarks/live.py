@@ -14,12 +14,11 @@ from benchmarks.measure import seconds, table
 from benchmarks.window import MainWindow, open_window, run_for, run_until
 from labgi.acquisition.run import Acquisition
 from labgi.ghost.options import Options
-from labgi.live.cores import spare_a_core
 from labgi.live.settings import LiveSettings
 from labgi.live.tally import Tally
 from labgi.rig import load_rig
 from labgi.simulator.looping import looping_source
-from labgi_models.threads import limit_torch
+from labgi_models.compute import limit_torch, spare_a_core
 
 # isort: split
 from PyQt6.QtCore import QEvent, QObject, Qt, QTimer

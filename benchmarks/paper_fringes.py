@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 import labgi
 from benchmarks.measure import seconds, table
 from labgi.fringes.denoising import skeleton
+from labgi_models.compute import find_device
 from labgi_models.fringe.ced import ced
 from labgi_models.fringe.levels import full_scale
 from labgi_models.fringe.protocols import (
@@ -26,7 +27,6 @@ from labgi_models.fringe.protocols import (
     uneven_beam,
 )
 from labgi_models.fringe.wff import wff
-from labgi_models.hardware import find_device
 from labgi_models.optics.interferograms import ideal_fringes, uniform
 from labgi_models.scoring import fitted, mean_score, score
 from labgi_models.training.fringe_recipes import RECIPES, VALIDATION_SEED

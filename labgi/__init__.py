@@ -6,7 +6,7 @@ The public names load on first use, so `import labgi` and `labgi --help` do not 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from labgi.errors import LabgiError
+from labgi.data.errors import LabgiError
 
 __version__ = "0.1.0"
 

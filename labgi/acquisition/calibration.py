@@ -12,7 +12,7 @@ from pydantic import TypeAdapter
 
 from labgi.acquisition.registration import Registration
 from labgi.acquisition.shots import BUCKET, FRAME, MONITOR, OBJECT_FRAME, PATTERN, Shots
-from labgi.errors import LabgiError
+from labgi.data.errors import LabgiError
 
 PatternLookup = Callable[[NDArray[np.int64]], NDArray[Any]]
 """From places in an SLM's sequence to the intensity that fell on the object, (N, H, W)."""

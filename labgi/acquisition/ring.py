@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labgi.acquisition.shots import Channel, Shots
-from labgi.errors import LabgiError
+from labgi.data.errors import LabgiError
 
 
 class OverrunError(LabgiError):

@@ -19,7 +19,7 @@ from labgi.acquisition.shots import BUCKET, Channel, Shots
 from labgi.acquisition.source import FinishReason, RunState, SourceInfo, Status
 from labgi.acquisition.streaming import stream
 from labgi.acquisition.wiring import Master, check_roles
-from labgi.errors import LabgiError, translated
+from labgi.data.errors import LabgiError, translated
 from labgi.rig import Rig
 from labgi.simulator.devices import SimulatedDevice
 from labgi_drivers.protocols import CameraInfo, DetectorInfo, Device, ModulatorInfo

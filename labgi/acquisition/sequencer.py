@@ -17,7 +17,7 @@ from labgi.acquisition.open_rig import OpenRig, ShotLostError
 from labgi.acquisition.progress import Progress
 from labgi.acquisition.shots import PATTERN, STEP, STEP_RAD, Channel, Shots
 from labgi.acquisition.source import Gap
-from labgi.errors import LabgiError
+from labgi.data.errors import LabgiError
 from labgi.rig.tables import Stepping
 from labgi_drivers.errors import DataLostError, DeviceError
 from labgi_drivers.protocols import CameraInfo, ModulatorInfo

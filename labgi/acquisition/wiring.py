@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from enum import StrEnum
 
-from labgi.errors import LabgiError
+from labgi.data.errors import LabgiError
 from labgi_drivers.protocols import CameraInfo, DetectorInfo, Timing
 
 SensorInfo = CameraInfo | DetectorInfo

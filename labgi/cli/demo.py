@@ -9,7 +9,7 @@ import typer
 
 from labgi.cli.gui import open_window, qt_platform
 from labgi.cli.terminal import Overwrite, progress_bar
-from labgi.errors import LabgiError
+from labgi.data.errors import LabgiError
 
 _SHADES = " .:-=+*#%@"
 

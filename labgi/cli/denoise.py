@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from labgi.cli.terminal import Overwrite, progress_bar
-from labgi.errors import LabgiError, translated
+from labgi.data.errors import LabgiError, translated
 
 
 def denoise(
@@ -25,16 +25,16 @@ def denoise(
     overwrite: Overwrite = False,
 ) -> None:
     """Remove the speckle from fringe images."""
-    from labgi.compute import torch_device
     from labgi.files.images import check_image_output, read_image
     from labgi.fringes import denoising
     from labgi.fringes.phase_files import looks_wrapped
     from labgi.fringes.saving import save_fringes, skeleton_path
+    from labgi_models.compute import find_device
 
     jobs = _jobs(images, output, kind)
     inputs = {source.resolve() for source in jobs}
     record = denoising.provenance(method, weights)
-    torch_device(device)
+    find_device(device)
 
     def denoise_file(source: Path, target: Path) -> None:
         for each in [target, skeleton_path(target)][: 1 + skeleton]:

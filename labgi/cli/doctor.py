@@ -16,9 +16,9 @@ def doctor(
 
     require_torch()
     from labgi.acquisition.run import Acquisition
+    from labgi.data.errors import LabgiError
     from labgi.doctor.examination import examine
     from labgi.doctor.finding import INDENT, summary
-    from labgi.errors import LabgiError
     from labgi.rig import load_rig
 
     wrapper = textwrap.TextWrapper(

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from labgi.errors import LabgiError
+from labgi.data.errors import LabgiError
 
 
 def gui(

@@ -8,7 +8,7 @@ from importlib import import_module
 
 import typer
 
-from labgi.errors import LabgiError, translated
+from labgi.data.errors import LabgiError, translated
 
 COMMANDS = ("gui", "demo", "record", "reconstruct", "denoise", "phase", "info", "export", "train", "doctor")
 

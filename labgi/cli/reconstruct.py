@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from labgi.cli.terminal import Overwrite, progress_bar
-from labgi.errors import LabgiError
+from labgi.data.errors import LabgiError
 
 if TYPE_CHECKING:
     from labgi_models.motion.kinds import Motion

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from labgi.cli.terminal import progress_bar
-from labgi.errors import LabgiError
+from labgi.data.errors import LabgiError
 
 
 def record(

@@ -26,8 +26,8 @@ def train(
     import numpy as np
     import torch
 
-    from labgi.compute import torch_device
     from labgi.files.measurement import load_measurement
+    from labgi_models.compute import find_device
     from labgi_models.training import loop
     from labgi_models.training.recipe import Job
     from labgi_models.training.recipes import RECIPES, find_recipe
@@ -41,5 +41,5 @@ def train(
         patterns = load_measurement(speckle).patterns
         count = RECORDED_VALUES // (patterns.shape[1] * patterns.shape[2])
         frames = torch.from_numpy(np.array(patterns[:count], np.float32))
-    job = Job(torch_device(device), seed, images=images, speckle=frames)
+    job = Job(find_device(device), seed, images=images, speckle=frames)
     print(loop.train(chosen, job, output, steps, start_from))

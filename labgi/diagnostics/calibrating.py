@@ -13,11 +13,11 @@ from scipy import ndimage
 from labgi.acquisition.calibration import Calibration
 from labgi.acquisition.shots import BUCKET, CLIPPED, FRAME, MONITOR, Shots
 from labgi.acquisition.source import Source, SourceInfo
+from labgi.data.errors import LabgiError
 from labgi.diagnostics import light, slm_response
 from labgi.diagnostics.arms import measure_arms
 from labgi.diagnostics.link import FEWEST_SHOTS, find_link
 from labgi.diagnostics.survey import ARM_SHOTS, paired_frames, shots_within
-from labgi.errors import LabgiError
 
 Parts = Mapping[str, Any]  # fields of a Calibration
 _HOT_SIGMAS = 8.0

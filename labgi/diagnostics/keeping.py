@@ -7,8 +7,8 @@ from typing import Any
 from labgi.acquisition.calibration import Calibration
 from labgi.acquisition.open_rig import FRAME_CHANNELS
 from labgi.acquisition.source import Source, SourceInfo
+from labgi.data.errors import LabgiError
 from labgi.diagnostics.calibrating import PROCEDURES
-from labgi.errors import LabgiError
 from labgi.files.output import plain
 
 _LEVEL_ONLY = ("darks", "offset")  # all that a gain or an exposure can spoil

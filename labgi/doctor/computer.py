@@ -10,8 +10,8 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import TypeVar
 
+from labgi.data.errors import LabgiError
 from labgi.doctor.finding import Finding, Verdict
-from labgi.errors import LabgiError
 from labgi_drivers.errors import DeviceError
 from labgi_drivers.genicam.producers import find_producers, library_errors, list_cameras
 from labgi_drivers.nidaq.session import list_cards

@@ -6,11 +6,11 @@ from threading import Event
 
 from labgi.acquisition.run import Acquisition
 from labgi.acquisition.shots import BUCKET, FRAME, OBJECT_FRAME
+from labgi.data.errors import LabgiError
 from labgi.diagnostics.diagnosis import newest_link
 from labgi.diagnostics.faults import Fault, name_faults
 from labgi.diagnostics.survey import survey
 from labgi.doctor.finding import Finding
-from labgi.errors import LabgiError
 
 SHOTS = {"ghost": 256, "espi": 16}
 LONGEST_S = 15.0

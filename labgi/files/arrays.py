@@ -11,7 +11,7 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from labgi.errors import LabgiError
+from labgi.data.errors import LabgiError
 from labgi.files.limits import check_loadable, reading, sized
 from labgi.files.stored import Key, Stored
 

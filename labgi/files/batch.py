@@ -8,7 +8,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from labgi.acquisition.calibration import Region
-from labgi.errors import LabgiError, translated
+from labgi.data.errors import LabgiError, translated
 from labgi.files.choices import ImportOptions
 from labgi.files.destinations import destinations
 from labgi.files.images import check_image_output, write_image

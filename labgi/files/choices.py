@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from labgi.acquisition.calibration import Region
-from labgi.errors import LabgiError
+from labgi.data.errors import LabgiError
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

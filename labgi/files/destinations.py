@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 
-from labgi.errors import LabgiError
+from labgi.data.errors import LabgiError
 from labgi.files.images import READ_SUFFIXES, WRITE_SUFFIXES
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import tifffile
 
-from labgi.errors import LabgiError
+from labgi.data.errors import LabgiError
 from labgi.files.images import image_format
 from labgi.files.limits import reading
 from labgi.files.roles import MAX_CHANNELS

@@ -10,7 +10,7 @@ import numpy as np
 import tifffile
 from numpy.typing import NDArray
 
-from labgi.errors import LabgiError
+from labgi.data.errors import LabgiError
 from labgi.files.images import grey, list_images, read_image, tiff_pixels
 from labgi.files.limits import check_pixels, reading, sized
 from labgi.files.stored import Key, Stored

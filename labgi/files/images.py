@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps, PngImagePlugin
 
 from labgi import __version__
-from labgi.errors import LabgiError
+from labgi.data.errors import LabgiError
 from labgi.files.limits import check_pixels, reading, sized
 from labgi.files.output import check_output, new_file, to_json
 

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from labgi.errors import LabgiError
+from labgi.data.errors import LabgiError
 from labgi.files.limits import MAX_TABLE_BYTES, check_loadable, reading
 from labgi.files.stored import Key, Stored
 from labgi.files.tables import table_columns

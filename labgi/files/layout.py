@@ -6,7 +6,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from labgi.errors import LabgiError
+from labgi.data.errors import LabgiError
 from labgi.files.choices import ChoiceNeededError, ImportOptions
 from labgi.files.images import grey
 from labgi.files.limits import MAX_SHOTS, check_pixels, sized

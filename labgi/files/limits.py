@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from math import prod
 from pathlib import Path
 
-from labgi.errors import LabgiError
+from labgi.data.errors import LabgiError
 
 MAX_PIXELS = 80_000_000
 MAX_SHOTS = 100_000_000

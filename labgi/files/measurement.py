@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labgi.acquisition.calibration import Calibration, Region
-from labgi.errors import LabgiError, translated
+from labgi.data.errors import LabgiError, translated
 from labgi.files import roles, traces
 from labgi.files.choices import ImportOptions
 from labgi.files.formats import open_arrays

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from labgi.errors import LabgiError
+from labgi.data.errors import LabgiError
 from labgi_models.patience import patiently
 
 

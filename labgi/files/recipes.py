@@ -8,7 +8,7 @@ from typing import Any, get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from labgi.errors import LabgiError
+from labgi.data.errors import LabgiError
 from labgi.files.choices import ChoiceNeededError
 from labgi.files.limits import check_loadable, check_pixels
 from labgi.files.stacks import Stack

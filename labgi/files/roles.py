@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from labgi.errors import LabgiError
+from labgi.data.errors import LabgiError
 from labgi.files.choices import ChoiceNeededError
 from labgi.files.limits import MAX_SHOTS, check_loadable, sized
 from labgi.files.stored import Stored

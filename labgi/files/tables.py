@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from labgi.errors import LabgiError
+from labgi.data.errors import LabgiError
 from labgi.files.limits import MAX_TABLE_BYTES, check_loadable
 from labgi.files.stored import Stored
 

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from labgi.errors import LabgiError
+from labgi.data.errors import LabgiError
 
 Series = NDArray[np.float64]
 _EVIDENCE = 16  # patterns; fewer cannot show a layout

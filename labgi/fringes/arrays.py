@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from labgi.errors import LabgiError
+from labgi.data.errors import LabgiError
 from labgi.files.images import grey
 from labgi.files.limits import check_pixels, sized
 

@@ -6,14 +6,16 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 
-from labgi.compute import torch_device
+from labgi.data.errors import translated
 from labgi.fringes.arrays import picture
 from labgi.fringes.methods import find_method, network_for, weights_file
+from labgi_models.compute import find_device
 from labgi_models.fringe.levels import levelled
 from labgi_models.fringe.thinning import centre_lines
 from labgi_models.weights import load_weights
 
 
+@translated()
 def denoise(
     image: ArrayLike, method: str = "unet", weights: str | Path | None = None, device: str = "auto"
 ) -> NDArray[np.float32]:
@@ -21,7 +23,7 @@ def denoise(
 
     `method` is "unet", "fpd-cnn", "wff" or "ced"; `weights` is a file from `labgi train`.
     """
-    run, path, where = find_method(method).run, weights_file(method, weights), torch_device(device)
+    run, path, where = find_method(method).run, weights_file(method, weights), find_device(device)
     noisy = picture(image)
     if noisy.min() == noisy.max():
         return np.full_like(noisy, 0.5 if noisy.any() else 0.0)

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from labgi.errors import LabgiError
+from labgi.data.errors import LabgiError
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,7 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from labgi.errors import LabgiError, translated
+from labgi.data.errors import LabgiError, translated
+from labgi_models.compute import for_inference, graphed, mixed_precision
 from labgi_models.fringe.ced import ced
 from labgi_models.fringe.fpd_cnn import FpdCnn
 from labgi_models.fringe.levels import full_scale
@@ -17,8 +18,6 @@ from labgi_models.fringe.scale import at_best_scale
 from labgi_models.fringe.tiling import FADE_PX, tiled
 from labgi_models.fringe.unet import FringeUNet
 from labgi_models.fringe.wff import wff
-from labgi_models.hardware import mixed_precision
-from labgi_models.inference import for_inference, replayed
 from labgi_models.weights import load_weights, shipped
 
 
@@ -90,4 +89,4 @@ def network_for(name: str, weights: Path, device: torch.device) -> nn.Module:
 def _built(name: str, path: Path, _sha256: str, device: torch.device) -> nn.Module:
     weights, kind = load_weights(path), METHODS[name].network
     assert kind is not None
-    return replayed(for_inference(weights.build(kind, weights.card.settings), device), device)
+    return graphed(for_inference(weights.build(kind, weights.card.settings), device), device)

@@ -11,10 +11,10 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import ndimage
 from torch import Tensor
 
-from labgi.compute import torch_device
-from labgi.errors import LabgiError, translated
+from labgi.data.errors import LabgiError, translated
 from labgi.fringes.arrays import SMALLEST_PX, check_same_size, picture
 from labgi.fringes.geometry import Geometry
+from labgi_models.compute import find_device
 from labgi_models.fringe.carrier import find_carrier, sideband, turning_back
 from labgi_models.fringe.phase_filter import NOISE_COHERENCE, coherence, filtered_phase, trusted
 from labgi_models.fringe.steps import Radians, demodulated, measured_steps
@@ -87,11 +87,13 @@ class PhaseMap:
         return self.phase_rad * np.float32(geometry.per_radian)
 
 
+@translated()
 def filter_phase(wrapped: ArrayLike, device: str = "auto") -> Map:
     """A wrapped phase in radians, without its noise and with sharp 2π jumps, in −π..π."""
     return phase_from_map(wrapped, device).phase_rad
 
 
+@translated()
 def phase_from_map(wrapped: ArrayLike, device: str = "auto") -> WrappedPhase:
     """Filter a wrapped phase in radians."""
     radians = picture(wrapped, "The phase map", SMALLEST_PX)
@@ -99,7 +101,7 @@ def phase_from_map(wrapped: ArrayLike, device: str = "auto") -> WrappedPhase:
         raise LabgiError(
             "The phase map holds grey levels, not radians. Scale it: levels * (2 * np.pi / 256) for 8 bits."
         )
-    angle = torch.from_numpy(radians).to(torch_device(device))
+    angle = torch.from_numpy(radians).to(find_device(device))
     return _filtered(torch.complex(angle.cos(), angle.sin()))
 
 
@@ -183,7 +185,7 @@ def _stack(frames: Frames, name: str, device: str) -> Tensor:
     named = {f"{name} {number}": frame for number, frame in enumerate(frames, 1)}
     pictures = {label: picture(frame, label.capitalize(), SMALLEST_PX) for label, frame in named.items()}
     check_same_size({label: each.shape for label, each in pictures.items()})
-    stack = torch.from_numpy(np.stack(list(pictures.values()))).to(torch_device(device))
+    stack = torch.from_numpy(np.stack(list(pictures.values()))).to(find_device(device))
     low, high = stack.aminmax()
     if low == high:
         raise LabgiError(f"Every pixel of the {name}s has the same value. Check the light and the exposure.")

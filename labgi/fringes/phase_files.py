@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from labgi.errors import LabgiError
+from labgi.data.errors import LabgiError
 from labgi.files.frames import tiff_frames
 from labgi.files.images import image_format, list_images, read_image, write_image
 from labgi.files.limits import check_loadable, reading

@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from labgi.errors import LabgiError
+from labgi.data.errors import LabgiError
 from labgi.ghost.mending import Mended
 from labgi.ghost.methods import METHODS, PRIORS
 from labgi.ghost.options import Options

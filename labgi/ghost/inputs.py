@@ -8,7 +8,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from labgi.errors import LabgiError
+from labgi.data.errors import LabgiError
 from labgi_models.cuda import staging, uploaded
 from labgi_models.ghost.frames import GroupFrame, as_run
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from labgi.errors import LabgiError
+from labgi.data.errors import LabgiError
 from labgi.ghost.inputs import Inputs, as_frame, checked_stack
 from labgi.ghost.options import Options
 from labgi_models.ghost.evidence import is_structured, judge

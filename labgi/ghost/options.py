@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from numbers import Integral, Real
 from pathlib import Path
 
-from labgi.errors import LabgiError
+from labgi.data.errors import LabgiError
 from labgi.ghost.methods import METHODS, PRIORS
 from labgi_models.motion.kinds import Motion, Rotation, Translation
 

@@ -9,14 +9,14 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
-from labgi.compute import torch_device
-from labgi.errors import translated
+from labgi.data.errors import translated
 from labgi.ghost.estimating import choose_method, estimate, weights_for
 from labgi.ghost.inputs import check
 from labgi.ghost.mending import Expected, Mended, mend
 from labgi.ghost.methods import METHODS
 from labgi.ghost.options import Options
 from labgi.ghost.result import Reconstruction, for_viewing
+from labgi_models.compute import find_device, inference
 from labgi_models.ghost.evidence import prior_fits
 from labgi_models.ghost.systems import DIRECT_LIMIT, MAX_VALUES
 from labgi_models.ghost.trust import assess
@@ -48,7 +48,7 @@ def reconstruct(
 
 
 @translated()
-@torch.no_grad()
+@inference()
 def reconstruct_with(
     options: Options,
     patterns: Any,
@@ -59,7 +59,7 @@ def reconstruct_with(
     choose: Callable[[Mended, Options, torch.device], str] = choose_method,
 ) -> Reconstruction:
     """The same, where a live run says what it has found so far and how `auto` is to choose."""
-    device = torch_device(options.device)
+    device = find_device(options.device)
     inputs = check(patterns, buckets, triggers, device)
     mended = mend(inputs, options, expected or Expected(), object_frames)
     frame, warnings = mended.frame, mended.warnings

@@ -12,7 +12,7 @@ from labgi.live.plan import Plan, Planner, pixels_of
 from labgi.live.results import Correlation, Span
 from labgi.live.stage import Stage
 from labgi.live.tally import Tally
-from labgi_models.threads import limit_torch
+from labgi_models.compute import limit_torch
 
 TRACE_SHOTS = 256
 _PERIOD_S = 0.015

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from labgi.errors import LabgiError
+from labgi.data.errors import LabgiError
 from labgi.ghost.options import Options
 from labgi.rig.tables import Live
 

@@ -4,7 +4,7 @@ import logging
 import threading
 from collections.abc import Callable
 
-from labgi.errors import LabgiError, translated
+from labgi.data.errors import LabgiError, translated
 
 _log = logging.getLogger(__name__)
 

@@ -2,32 +2,30 @@
 
 import math
 import time
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import replace
 
 from labgi.acquisition.shots import OBJECT_FRAME
 from labgi.acquisition.source import Source
+from labgi.data.errors import LabgiError
 from labgi.diagnostics.speckle import grain_px
-from labgi.errors import LabgiError
 from labgi.ghost.follower import BUDGET_S, Follower
 from labgi.ghost.methods import METHODS
 from labgi.ghost.options import Options
 from labgi.ghost.reconstruction import reconstruct_with
 from labgi.ghost.result import Reconstruction, for_viewing
 from labgi.live.batch import SURE_SHOTS, Batch, assemble
-from labgi.live.cores import spare_a_core
-from labgi.live.interruption import InterruptedWorkError, Interruptible
 from labgi.live.plan import Plan, Planner
 from labgi.live.results import LiveImage, Span
 from labgi.live.running_sums import RunningSums
 from labgi.live.settings import FEWEST_SHOTS
 from labgi.live.stage import Stage
+from labgi_models.compute import CancelledError, cancellable, spare_a_core
 from labgi_models.ghost.trust import Trust
 
 _PERIOD_S = 1 / 30
 _ASSESS_EVERY_S = 1.0
 _LAST_IMAGE_DELAY_S = 0.25  # a restart closes the pipeline in this time, and has no use for a last image
-_QUICK_SHOTS = 2048
 
 
 class Worker:
@@ -67,11 +65,10 @@ class Worker:
         batch = assemble(self._source, self._ring, plan, self._ended)
         enough = len(batch.shots) >= (1 if self._ended else FEWEST_SHOTS)
         whole = self._ended or batch.basis is not None  # no shot may be left out to save time
-        long = whole or (plan.window or 0) > _QUICK_SHOTS  # the check slows every operation a little
         try:
-            with Interruptible(lambda: self._unwanted(plan)) if long else nullcontext():
+            with cancellable(lambda: self._unwanted(plan)):
                 image = self._reconstruct(batch, plan, whole, began) if enough else None
-        except InterruptedWorkError:
+        except CancelledError:
             return 0
         if not self._unwanted(plan):
             self.newest, self.problem = image, ""

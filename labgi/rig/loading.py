@@ -3,7 +3,7 @@
 import tomllib
 from pathlib import Path
 
-from labgi.errors import LabgiError, translated
+from labgi.data.errors import LabgiError, translated
 from labgi.rig.rig import Rig
 from labgi.rig.tables import unknown
 

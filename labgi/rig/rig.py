@@ -11,7 +11,7 @@ import tomlkit
 from numpy.typing import NDArray
 from pydantic import TypeAdapter
 
-from labgi.errors import LabgiError, translated
+from labgi.data.errors import LabgiError, translated
 from labgi.rig.tables import Espi, Live, Regions, Role, Stepping, TimingTable, checked, unknown
 from labgi.simulator.devices import SIMULATED
 from labgi.simulator.settings import Faults, Simulation

@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from labgi.acquisition.calibration import Region
-from labgi.errors import LabgiError, translated
+from labgi.data.errors import LabgiError, translated
 
 T = TypeVar("T")
 Role = Literal["camera", "object_camera", "bucket", "clock", "slm", "piezo"]

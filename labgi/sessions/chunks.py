@@ -14,7 +14,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from labgi.errors import LabgiError
+from labgi.data.errors import LabgiError
 from labgi.files.limits import MAX_LOADED_BYTES
 from labgi.sessions.durable import read_json, sync_folder, write_json
 

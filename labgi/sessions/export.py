@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from labgi import __version__
 from labgi.acquisition.shots import FRAME
-from labgi.errors import LabgiError
+from labgi.data.errors import LabgiError
 from labgi.files.output import check_output, new_file, to_json, write_csv
 from labgi.files.stacks import Stack
 from labgi.sessions.session import Session

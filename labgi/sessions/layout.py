@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Field, ValidationError
 
 from labgi.acquisition.source import SourceInfo, Status
-from labgi.errors import LabgiError
+from labgi.data.errors import LabgiError
 from labgi.files.limits import MAX_SHOTS
 from labgi.files.output import plain
 from labgi.sessions.durable import read_json, write_json

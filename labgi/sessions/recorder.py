@@ -11,7 +11,7 @@ from pathlib import Path
 from wakepy import keep
 
 from labgi.acquisition.source import FinishReason, Source
-from labgi.errors import LabgiError, translated
+from labgi.data.errors import LabgiError, translated
 from labgi.sessions.chunks import CHUNK_BYTES
 from labgi.sessions.writer import SessionWriter
 

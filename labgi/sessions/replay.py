@@ -12,7 +12,7 @@ from labgi.acquisition.calibration import Calibration
 from labgi.acquisition.ring import Ring
 from labgi.acquisition.shots import BUCKET, FRAME, Channel, Shots
 from labgi.acquisition.source import FinishReason, RunState, SourceInfo, Status
-from labgi.errors import LabgiError, translated
+from labgi.data.errors import LabgiError, translated
 from labgi.files.measurement import Measurement
 from labgi.sessions.session import Session
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from labgi.acquisition.calibration import Calibration, PatternLookup
 from labgi.acquisition.shots import BUCKET, FRAME, MONITOR, OBJECT_FRAME, PATTERN, Shots
-from labgi.errors import LabgiError, translated
+from labgi.data.errors import LabgiError, translated
 from labgi.files.limits import check_loadable, reading
 from labgi.files.measurement import Measurement, shot_range
 from labgi.files.stacks import BLOCK_BYTES, Stack

@@ -14,7 +14,7 @@ from labgi import __version__
 from labgi.acquisition.calibration import Calibration
 from labgi.acquisition.shots import Channel, Shots
 from labgi.acquisition.source import FinishReason, SourceInfo
-from labgi.errors import LabgiError
+from labgi.data.errors import LabgiError
 from labgi.sessions.chunks import Appender, write_array
 from labgi.sessions.durable import sync_folder
 from labgi.sessions.layout import PATTERN_STACK, TIME, TRIGGER, Record, StoredCalibration, write_record

@@ -18,7 +18,7 @@ from labgi.simulator.devices import SimulatedSensor
 from labgi.simulator.optics import EspiOptics, GhostOptics, Light, Panel
 from labgi.simulator.scene import Scene
 from labgi.simulator.settings import Faults, Simulation
-from labgi_models.threads import limit_torch
+from labgi_models.compute import limit_torch
 
 Signals = dict[str, tuple[NDArray[Any], ...]]  # what each sensor makes of the light, by role
 _PIXELS_AT_ONCE = 2**20

@@ -42,7 +42,7 @@ class _Graph(NamedTuple):
     result: Tensor
 
 
-class Replayed(nn.Module):
+class GraphedNetwork(nn.Module):
     """A network of one CUDA tensor, for inference. A shape that keeps coming is run as a CUDA graph."""
 
     def __init__(self, network: nn.Module) -> None:

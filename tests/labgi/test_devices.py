@@ -8,9 +8,9 @@ from labgi.fringes.methods import METHODS as FRINGE_METHODS
 from labgi.ghost import reconstruction
 from labgi.ghost.methods import METHODS
 from labgi_models import cuda
+from labgi_models.compute import for_inference
 from labgi_models.fringe.fpd_cnn import FpdCnn
 from labgi_models.ghost import systems
-from labgi_models.inference import for_inference
 from support.ghost import measurement, similarity
 from support.pretend_gpu import DEVICE, PretendGpu
 
@@ -104,7 +104,7 @@ def test_folding_batch_normalisation_changes_no_result():
 @pytest.mark.cuda
 def test_a_replayed_network_answers_each_new_input():
     network = torch.nn.Conv2d(2, 3, 3).cuda()
-    replayed = cuda.Replayed(network)
+    replayed = cuda.GraphedNetwork(network)
     inputs = [torch.rand(1, 2, side, 9, device="cuda") for side in [8] * 5 + [12] * 5 + [8] * 2]
     with torch.inference_mode():
         results = [replayed(each) for each in inputs[:4]]

@@ -19,7 +19,7 @@ from labgi.live.motion import read_motion
 from labgi.live.pipeline import Pipeline
 from labgi.live.settings import LiveSettings
 from labgi.rig import load_rig
-from labgi_models.threads import limit_torch
+from labgi_models.compute import limit_torch
 
 PATIENCE_S = 60
 OBJECT = np.zeros((16, 20))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PyQt6.QtCore import QPointF, Qt
 
-from labgi.errors import LabgiError
+from labgi.data.errors import LabgiError
 from labgi_ui.tasks import Tasks
 from labgi_ui.widgets.image_view import ImageView
 

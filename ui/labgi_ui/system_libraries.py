@@ -5,7 +5,7 @@ import shutil
 import subprocess
 from importlib.resources import files
 
-from labgi.errors import LabgiError
+from labgi.data.errors import LabgiError
 
 _IRREGULAR = {"libglib-2.0.so.0": "libglib2.0-0", "libgthread-2.0.so.0": "libglib2.0-0"}
 

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 from PyQt6.QtCore import QObject, Qt, pyqtSignal
 
-from labgi.errors import translated
-from labgi.live.cores import spare_a_core
+from labgi.data.errors import translated
+from labgi_models.compute import spare_a_core
 
 T = TypeVar("T")
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
+from labgi_models.compute import mixed_precision
 from labgi_models.ghost.unet import UNet, root_mean_square
-from labgi_models.hardware import mixed_precision
 
 
 class ImageUNet(nn.Module):

@@ -9,9 +9,9 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from labgi_models.compute import limit_torch
 from labgi_models.errors import ModelError
 from labgi_models.ghost.frames import BLOCK_VALUES, RESIDENT_VALUES, GroupFrame
-from labgi_models.threads import limit_torch
 
 FEWEST_SHOTS = 16  # in a block; its float64 sums cost as much as this many shots
 MOST_THREADS = 8  # more only wait for the disk

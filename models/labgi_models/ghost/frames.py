@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from labgi_models.compute import stop_if_cancelled
+
 BLOCK_VALUES = 1 << 20  # stays in the processor's cache
 RESIDENT_VALUES = 1 << 25
 
@@ -54,6 +56,7 @@ class GroupFrame:
         """Patterns and buckets, some shots at a time."""
         size = max(1, values // self.pixels)
         for start in range(0, len(self), size):
+            stop_if_cancelled()
             yield self.read(self.numbers[start : start + size]), self.buckets[:, start : start + size]
 
     def gather(self, transform: Callable[[Tensor], Tensor] = lambda patterns: patterns) -> Tensor:

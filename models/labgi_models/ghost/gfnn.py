@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from labgi_models.compute import mixed_precision
 from labgi_models.ghost.bayes import Problem
 from labgi_models.ghost.systems import ShotSpace
 from labgi_models.ghost.unet import UNet, root_mean_square
 from labgi_models.ghost.unrolled import lifted
-from labgi_models.hardware import mixed_precision
 
 MIXED_CHANNELS = 4
 

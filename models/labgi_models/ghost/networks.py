@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+from labgi_models.compute import for_inference, graphed
 from labgi_models.errors import ModelError
 from labgi_models.ghost.baselines import DnCNN, ImageUNet
 from labgi_models.ghost.bayes import Problem, problem_for
@@ -16,7 +17,6 @@ from labgi_models.ghost.gfnn import GFNN
 from labgi_models.ghost.priors import Prior, StoredCovariance
 from labgi_models.ghost.unet import Levels, UNet
 from labgi_models.ghost.unrolled import Unrolled
-from labgi_models.inference import for_inference, replayed
 from labgi_models.weights import load_weights, shipped
 
 SIDE = 64  # the paper's image size, on which its networks and the stored priors work
@@ -59,7 +59,7 @@ def _build(path: Path, sha256: str, device: torch.device) -> Trained:
     # Only the convolutions can be a graph: the data steps between them read results back.
     for name, part in list(network.named_children()):
         if isinstance(part, UNet | Levels):
-            setattr(network, name, replayed(part, device))
+            setattr(network, name, graphed(part, device))
     return Trained(weights.card.architecture, network, stored and stored.to(device), sha256)
 
 

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from labgi_models.compute import mixed_precision
 from labgi_models.ghost.bayes import Problem
 from labgi_models.ghost.unet import CELL, Levels, padded, root_mean_square, to_pixels
-from labgi_models.hardware import mixed_precision
 
 
 def lifted(images: Tensor) -> Tensor:

@@ -4,8 +4,8 @@ import argparse
 import sys
 from pathlib import Path
 
+from labgi_models.compute import find_device
 from labgi_models.errors import ModelError
-from labgi_models.hardware import find_device
 from labgi_models.training.loop import train
 from labgi_models.training.recipe import Job
 from labgi_models.training.recipes import find_recipe

@@ -8,12 +8,12 @@ from typing import Any
 import torch
 from torch import Generator, Tensor, nn
 
+from labgi_models.compute import mixed_precision
 from labgi_models.fringe.fpd_cnn import PAPER_SLOPES, FpdCnn
 from labgi_models.fringe.levels import lit_level
 from labgi_models.fringe.protocols import Pair, Source, bench_fringes, gaussian_fringes, pairs, paper_fringes
 from labgi_models.fringe.scenes import real_fringes, time_averaged_fringes
 from labgi_models.fringe.unet import FringeUNet
-from labgi_models.hardware import mixed_precision
 from labgi_models.optics.interferograms import uniform
 from labgi_models.scoring import mean_score, score
 from labgi_models.training.recipe import Job, Lesson, Recipe

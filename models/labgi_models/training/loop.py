@@ -12,8 +12,8 @@ import torch
 from rich.progress import Progress
 from torch import distributed, nn
 
+from labgi_models.compute import placed
 from labgi_models.errors import ModelError
-from labgi_models.inference import placed
 from labgi_models.patience import patiently
 from labgi_models.training.optimisers import Optimiser
 from labgi_models.training.recipe import Job, Recipe

@@ -6,7 +6,7 @@ from typing import Any
 from PyQt6.QtCore import pyqtSignal
 from PyQt6.QtWidgets import QLineEdit, QWidget
 
-from labgi.errors import LabgiError
+from labgi.data.errors import LabgiError
 from labgi.fringes.geometry import Geometry, geometry_if_given
 from labgi_ui.widgets.rows import check_box, row
 from labgi_ui.widgets.text import plain_tip

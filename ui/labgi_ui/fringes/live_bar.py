@@ -7,7 +7,7 @@ from PyQt6.QtWidgets import QWidget
 
 from labgi.acquisition.run import Acquisition
 from labgi.acquisition.shots import FRAME, STEP
-from labgi.errors import LabgiError
+from labgi.data.errors import LabgiError
 from labgi.fringes.live import DECORRELATED, Cycle, live_phase, newest_cycle, speckle_correlation, step_gain
 from labgi.fringes.methods import METHODS
 from labgi_ui.context import Context

@@ -5,7 +5,7 @@ from pathlib import Path
 from PyQt6.QtCore import QTimer
 from PyQt6.QtWidgets import QTabWidget, QVBoxLayout
 
-from labgi.errors import LabgiError
+from labgi.data.errors import LabgiError
 from labgi.files.images import image_format, read_image
 from labgi.fringes.methods import method_of
 from labgi.fringes.phase_files import is_one_picture, looks_wrapped

@@ -11,7 +11,7 @@ from natsort import natsorted
 from PyQt6.QtWidgets import QLineEdit, QVBoxLayout, QWidget
 from skimage.draw import polygon2mask
 
-from labgi.errors import LabgiError
+from labgi.data.errors import LabgiError
 from labgi.fringes.geometry import Geometry
 from labgi.fringes.phase import PhaseMap, WrappedPhase
 from labgi.fringes.phase_files import measured_values, parse_steps, phase_from_files, save_phase_map

@@ -5,10 +5,10 @@ from pathlib import Path
 from PyQt6.QtCore import QSignalBlocker, Qt
 from PyQt6.QtWidgets import QCheckBox, QFileDialog, QHBoxLayout, QToolButton
 
-from labgi.compute import torch_device
 from labgi.ghost.methods import METHODS, PRIORS
 from labgi.ghost.options import MOTIONS
 from labgi.live.settings import FEWEST_SHOTS
+from labgi_models.compute import find_device
 from labgi_models.ghost.networks import load_trained
 from labgi_models.weights import Weights, load_weights
 from labgi_ui.context import Context
@@ -83,7 +83,7 @@ class ReconstructionPanel(Panel):
             self.context.inform(f"Loaded {path.name}, trained on: {weights.card.data}")
 
         def load() -> Weights:
-            load_trained(path, torch_device("cpu"))  # refuses weights that are for something else
+            load_trained(path, find_device("cpu"))  # refuses weights that are for something else
             return load_weights(path)
 
         self.context.tasks.run(load, loaded, key=self)

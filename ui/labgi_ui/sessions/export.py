@@ -6,7 +6,7 @@ from pathlib import Path
 
 from PyQt6.QtWidgets import QDoubleSpinBox, QHBoxLayout, QMessageBox, QProgressBar, QPushButton
 
-from labgi.errors import LabgiError
+from labgi.data.errors import LabgiError
 from labgi.files.images import write_image
 from labgi.files.output import write_csv
 from labgi.files.results import result_record

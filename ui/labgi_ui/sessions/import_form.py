@@ -7,7 +7,7 @@ from typing import Any
 from PyQt6.QtCore import pyqtSignal
 from PyQt6.QtWidgets import QCheckBox, QComboBox, QFileDialog, QLineEdit, QWidget
 
-from labgi.errors import LabgiError
+from labgi.data.errors import LabgiError
 from labgi.files.choices import ChoiceNeededError, ImportOptions, parse_region, parse_shape
 from labgi_ui.sessions.path_field import PathField
 from labgi_ui.widgets.choices import narrow_combo

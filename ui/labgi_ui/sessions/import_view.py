@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PyQt6.QtWidgets import QHBoxLayout, QPushButton, QVBoxLayout
 
-from labgi.errors import LabgiError
+from labgi.data.errors import LabgiError
 from labgi.files.choices import ChoiceNeededError, ImportOptions
 from labgi.files.formats import Role, likely_role
 from labgi.files.limits import sized

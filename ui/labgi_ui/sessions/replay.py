@@ -17,7 +17,7 @@ from PyQt6.QtWidgets import (
 )
 
 from labgi.acquisition.source import RunState
-from labgi.errors import LabgiError
+from labgi.data.errors import LabgiError
 from labgi.files.choices import parse_range, parse_region
 from labgi.files.measurement import shot_range
 from labgi.sessions.layout import is_session
