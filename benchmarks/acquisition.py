@@ -9,13 +9,13 @@ import numpy as np
 import psutil
 import torch
 
+from benchmarks.looping import looping_source
 from benchmarks.measure import seconds, table
-from labgi.acquisition.calibration import Region
 from labgi.acquisition.run import Acquisition
-from labgi.diagnostics.diagnosis import newest_link
+from labgi.data.calibration import Region
+from labgi.diagnostics.diagnosis import newest_signal_check
 from labgi.diagnostics.survey import survey
 from labgi.rig import load_rig
-from labgi.simulator.looping import looping_source
 
 SECONDS = 2.5
 
@@ -65,7 +65,7 @@ def health(name: str, side: int, shots: int) -> tuple[object, ...]:
     source = Acquisition(load_rig(name).changed(changes))
     source.start(shots)
     source.wait(60)
-    costs = [1e3 * seconds(partial(job, source), 0.3) for job in (survey, newest_link)]
+    costs = [1e3 * seconds(partial(job, source), 0.3) for job in (survey, newest_signal_check)]
     block = source.ring.newest(64)
     frames = block.channels["frame"]
     dark = np.zeros((side, side), np.float32)

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 import psutil
 
+from benchmarks.looping import looping_source
 from benchmarks.measure import seconds, table
 from benchmarks.window import MainWindow, open_window, run_for, run_until
 from labgi.acquisition.run import Acquisition
@@ -17,7 +18,6 @@ from labgi.ghost.options import Options
 from labgi.live.settings import LiveSettings
 from labgi.live.tally import Tally
 from labgi.rig import load_rig
-from labgi.simulator.looping import looping_source
 from labgi_models.compute import limit_torch, spare_a_core
 
 # isort: split

@@ -17,13 +17,13 @@ import numpy as np
 import zarr
 
 import labgi
+from benchmarks.looping import looping_source
 from benchmarks.measure import command, peak_memory_mb, table
-from labgi.acquisition.calibration import Calibration
-from labgi.acquisition.shots import Channel, Shots
-from labgi.acquisition.source import FinishReason, SourceInfo
-from labgi.sessions.recorder import Recorder
+from labgi.acquisition.recorder import Recorder
+from labgi.data.calibration import Calibration
+from labgi.data.runs import FinishReason, SourceInfo
+from labgi.data.shots import Channel, Shots
 from labgi.sessions.writer import SessionWriter
-from labgi.simulator.looping import looping_source
 
 SHAPE = (128, 128)
 BLOCK = 256

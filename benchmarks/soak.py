@@ -18,7 +18,7 @@ from benchmarks.live import Probe, begin, memory_mb
 from benchmarks.measure import table
 from benchmarks.window import open_window, run_for, run_until
 from labgi.acquisition.run import Acquisition
-from labgi.acquisition.source import Status
+from labgi.data.runs import Status
 from labgi.ghost.methods import METHODS
 from labgi.live.settings import LiveSettings
 from labgi.rig import load_rig

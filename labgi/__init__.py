@@ -12,7 +12,7 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "labgi.files.images": ("read_image",),
-    "labgi.files.measurement": ("load_measurement",),
+    "labgi.files.importing": ("load_measurement",),
     "labgi.fringes.denoising": ("denoise", "skeleton"),
     "labgi.fringes.geometry": ("Geometry",),
     "labgi.fringes.phase": ("filter_phase", "phase_from_carrier", "phase_from_map", "phase_from_steps"),
@@ -30,7 +30,7 @@ __all__ = [
 
 if TYPE_CHECKING:
     from labgi.files.images import read_image
-    from labgi.files.measurement import load_measurement
+    from labgi.files.importing import load_measurement
     from labgi.fringes.denoising import denoise, skeleton
     from labgi.fringes.geometry import Geometry
     from labgi.fringes.phase import filter_phase, phase_from_carrier, phase_from_map, phase_from_steps

@@ -11,7 +11,7 @@ Rules for every device:
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Any, ClassVar, Generic, Literal, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +21,7 @@ Trigger = Literal["clock", "camera", "software", "free"]
 reference camera's exposure output, a call of `trigger()`, or the device's own timer."""
 
 DeviceKind = Literal["camera", "detector", "clock", "modulator", "output"]
+Settings = TypeVar("Settings")
 
 
 @dataclass(frozen=True, slots=True)
@@ -168,11 +169,47 @@ class AnalogOutput(Device, Protocol):
         """Raises `DeviceError` outside `limits_v`."""
 
 
-@dataclass(frozen=True, slots=True)
-class Driver:
-    """One entry of a table of drivers. A rig file chooses it with `driver = name`."""
+@dataclass(frozen=True)
+class Driver(Generic[Settings]):
+    """One entry of the table of drivers. Use the subclass for its kind of device, which mypy then checks.
 
-    kind: DeviceKind
-    name: str
-    settings: type[Any]  # a frozen dataclass of the rig file's keys; ValueError from it refuses a value
-    create: Callable[[Any], Device]  # from those settings
+    Attributes:
+        settings: A frozen dataclass of the keys that a rig file may give. A ValueError from it refuses them.
+        create: Makes the unopened device from those settings. Usually it is the device's class.
+        simulated: Whether its data is made up. Runs and sessions with such a device are marked as simulated.
+    """
+
+    kind: ClassVar[DeviceKind]
+    settings: type[Settings]
+    create: Callable[[Settings], Device]
+    simulated: bool = False
+
+
+@dataclass(frozen=True)
+class CameraDriver(Driver[Settings]):
+    kind = "camera"
+    create: Callable[[Settings], Camera]
+
+
+@dataclass(frozen=True)
+class DetectorDriver(Driver[Settings]):
+    kind = "detector"
+    create: Callable[[Settings], Detector]
+
+
+@dataclass(frozen=True)
+class ClockDriver(Driver[Settings]):
+    kind = "clock"
+    create: Callable[[Settings], Clock]
+
+
+@dataclass(frozen=True)
+class ModulatorDriver(Driver[Settings]):
+    kind = "modulator"
+    create: Callable[[Settings], Modulator]
+
+
+@dataclass(frozen=True)
+class OutputDriver(Driver[Settings]):
+    kind = "output"
+    create: Callable[[Settings], AnalogOutput]

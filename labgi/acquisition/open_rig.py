@@ -8,11 +8,11 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from labgi.acquisition import shots
 from labgi.acquisition.device_thread import DeviceThread
 from labgi.acquisition.pairing import Columns
-from labgi.acquisition.shots import Channel
 from labgi.acquisition.wiring import Master, SensorInfo, choose_master
+from labgi.data import shots
+from labgi.data.shots import Channel
 from labgi.rig.tables import TimingTable
 from labgi_drivers.errors import DataLostError, DeviceError
 from labgi_drivers.protocols import (

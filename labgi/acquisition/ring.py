@@ -11,8 +11,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from labgi.acquisition.shots import Channel, Shots
 from labgi.data.errors import LabgiError
+from labgi.data.shots import Channel, Shots
 
 
 class OverrunError(LabgiError):

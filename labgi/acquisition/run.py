@@ -5,30 +5,50 @@ import logging
 import threading
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Protocol, Self, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
 
-from labgi.acquisition.calibration import Calibration
 from labgi.acquisition.open_rig import FRAME_CHANNELS, OpenRig
-from labgi.acquisition.progress import Progress
 from labgi.acquisition.ring import Ring
 from labgi.acquisition.sequencer import Probe, Sequencer
-from labgi.acquisition.shots import BUCKET, Channel, Shots
-from labgi.acquisition.source import FinishReason, RunState, SourceInfo, Status
+from labgi.acquisition.shot_writer import ShotWriter
 from labgi.acquisition.streaming import stream
 from labgi.acquisition.wiring import Master, check_roles
+from labgi.data.calibration import Calibration
 from labgi.data.errors import LabgiError, translated
+from labgi.data.runs import FinishReason, RunState, SourceInfo, Status
+from labgi.data.shots import BUCKET, Channel, Shots
 from labgi.rig import Rig
-from labgi.simulator.devices import SimulatedDevice
+from labgi.rig.tables import Patterns
 from labgi_drivers.protocols import CameraInfo, DetectorInfo, Device, ModulatorInfo
-
-if TYPE_CHECKING:
-    from labgi.simulator.bench import Bench
+from labgi_models.optics.patterns import PatternSequence
 
 _log = logging.getLogger(__name__)
 _RING_SHOTS = (8, 2**18)  # fewest and most
+
+
+class SimulatedBench(Protocol):
+    """The optical model that a rig's simulated devices share."""
+
+    def reset(self) -> None:
+        """Return to the first shot, with no device open."""
+
+    def announce(self, trigger: int) -> None:
+        """Give the next pulse its number in the run."""
+
+    def truth(self, trigger: int) -> NDArray[np.float32]:
+        """The object (H, W) at that trigger."""
+
+
+@runtime_checkable
+class BenchDevice(Protocol):
+    """A device that takes its light from a `SimulatedBench`. The first of a rig's makes it for them all."""
+
+    def new_bench(self, rig: Rig, sequence: PatternSequence | None) -> SimulatedBench: ...
+
+    def connect(self, bench: Any, role: str) -> None: ...
 
 
 class Acquisition:
@@ -39,20 +59,17 @@ class Acquisition:
 
     def __init__(self, rig: Rig, devices: Mapping[str, Device] | None = None) -> None:
         self.rig = rig
-        self.sequence = rig.patterns
+        self.sequence = None if rig.patterns is None else _sequence(rig.patterns)
         self.stepping = rig.stepping
         regions = rig.regions
         self.calibration = Calibration(
             region=regions.reference, bucket_region=regions.bucket, binning=regions.binning
         )
-        self.bench: Bench | None = None
-        if rig.simulated:
-            from labgi.simulator import bench  # needs torch, which a real rig's recording does not
-
-            self.bench = bench.Bench(rig)
+        self.bench: SimulatedBench | None = None
         self._given = dict(devices or {})
         check_roles(rig.kind, {*rig.devices, *self._given}, bool(regions.bucket and regions.reference))
-        self._progress: Progress | None = None
+        self.create_devices()  # and so the simulated bench, which can be set before the first run
+        self._writer: ShotWriter | None = None
         self._info: SourceInfo | None = None
         self._ring: Ring | None = None
         self._sequencer: Sequencer | None = None
@@ -74,7 +91,7 @@ class Acquisition:
 
     @property
     def status(self) -> Status:
-        return Status() if self._progress is None else self._progress.status
+        return Status() if self._writer is None else self._writer.status
 
     def create_devices(self) -> dict[str, Device]:
         """New, unopened devices, by the name of their table."""
@@ -82,7 +99,8 @@ class Acquisition:
         for role, choice in self.rig.devices.items():
             if role not in self._given:
                 devices[role] = device = choice.driver.create(choice.settings)
-                if isinstance(device, SimulatedDevice) and self.bench is not None:
+                if isinstance(device, BenchDevice):
+                    self.bench = self.bench or device.new_bench(self.rig, self.sequence)
                     device.connect(self.bench, role)
         return devices | self._given
 
@@ -92,12 +110,10 @@ class Acquisition:
         with self._starting:
             if not self.wait(0):
                 raise LabgiError("The rig is already running. Stop it first.")
-            progress = Progress(shots, self.bench.announce if self.bench else lambda _: None)
+            writer = ShotWriter(shots, self.bench.announce if self.bench else lambda _: None)
             opened = threading.Event()
-            self._progress, self._error, self._sequencer = progress, None, None
-            thread = threading.Thread(
-                target=self._run, args=(progress, opened), name="labgi run", daemon=True
-            )
+            self._writer, self._error, self._sequencer = writer, None, None
+            thread = threading.Thread(target=self._run, args=(writer, opened), name="labgi run", daemon=True)
             atexit.register(self.stop)
             thread.start()
             self._thread = thread
@@ -107,13 +123,13 @@ class Acquisition:
         except KeyboardInterrupt:
             self.stop()
             raise
-        if progress.ring is None:
-            raise LabgiError(progress.status.message)
+        if writer.ring is None:
+            raise LabgiError(writer.status.message)
 
     def stop(self, error: str | None = None) -> None:
-        if self._progress is not None and not self.wait(0):
+        if self._writer is not None and not self.wait(0):
             self._error = self._error or error
-            self._progress.halt.set()
+            self._writer.halt.set()
             while not self.wait(0.1):  # the run's thread has a time limit on each of its own waits
                 pass
 
@@ -146,7 +162,7 @@ class Acquisition:
                 raise LabgiError(self.status.message or "The run ended before the measurement did.")
         return probe.answer.result()
 
-    def _run(self, progress: Progress, opened: threading.Event) -> None:
+    def _run(self, writer: ShotWriter, opened: threading.Event) -> None:
         devices, message = None, ""
         try:
             with translated():
@@ -154,52 +170,66 @@ class Acquisition:
                     self.bench.reset()
                 devices = OpenRig(self.create_devices(), self.rig.timing)
                 devices.open()
-                self._declare(devices, progress)
+                self._declare(devices, writer)
                 opened.set()
                 if self._sequencer is not None:
                     self._sequencer.run()
                 else:
-                    stream(devices, progress)
+                    stream(devices, writer)
         except LabgiError as error:
             message = str(error)
         except Exception as error:
             _log.exception("The run failed")
             message = f"The run failed unexpectedly: {error!r}. The log has the details."
-        progress.status = replace(progress.status, state=RunState.STOPPING)
+        writer.status = replace(writer.status, state=RunState.STOPPING)
         if devices is not None and (stuck := devices.close()):
             message += f" The driver of [{stuck[0]}] is stuck. Replug the device, or restart the program."
         message = (self._error or message).strip()
-        reason = FinishReason.COMPLETED if progress.complete else FinishReason.STOPPED
-        progress.status = replace(
-            progress.status,
+        reason = FinishReason.COMPLETED if writer.complete else FinishReason.STOPPED
+        writer.status = replace(
+            writer.status,
             state=RunState.FINISHED,
             reason=FinishReason.FAILED if message else reason,
             message=message,
         )
-        if progress.ring is not None:
-            progress.ring.close()
+        if writer.ring is not None:
+            writer.ring.close()
         atexit.unregister(self.stop)
         opened.set()
 
-    def _declare(self, devices: OpenRig, progress: Progress) -> None:
+    def _declare(self, devices: OpenRig, writer: ShotWriter) -> None:
         channels = devices.channels()
         if devices.master is Master.SEQUENCER:
             self._sequencer = Sequencer(
-                devices, progress, self.sequence, lambda: (self.calibration, self.stepping)
+                devices, writer, self.sequence, lambda: (self.calibration, self.stepping)
             )
             channels |= self._sequencer.channels()
-        info = _describe(self.rig, devices, channels, progress.started_unix_s)
+        info = _describe(self.rig, self.sequence, devices, channels, writer.started_unix_s)
         ring = Ring(channels, int(np.clip(self.rig.timing.ring_mb * 2**20 // info.shot_bytes, *_RING_SHOTS)))
         if self.rig.kind == "ghost":
             self.measurement(ring.newest(0))  # refuses regions that do not fit, before any shot is taken
-        self._info, self._ring, progress.ring = info, ring, ring
-        progress.status = replace(progress.status, state=RunState.RUNNING)
+        self._info, self._ring, writer.ring = info, ring, ring
+        writer.status = replace(writer.status, state=RunState.RUNNING)
+
+
+def _sequence(patterns: Patterns) -> PatternSequence:
+    if patterns.file is None:
+        return patterns.sequence()
+    from labgi.files.importing import read_patterns  # slow to import, and rarely needed
+
+    return patterns.sequence(read_patterns(patterns.file))
 
 
 def _describe(
-    rig: Rig, devices: OpenRig, channels: Mapping[str, Channel], started_unix_s: float
+    rig: Rig,
+    sequence: PatternSequence | None,
+    devices: OpenRig,
+    channels: Mapping[str, Channel],
+    started_unix_s: float,
 ) -> SourceInfo:
     tables = rig.tables()
+    if sequence is not None:
+        tables["patterns"]["shape"] = list(sequence.shape)  # a file brings its own
     cameras = [role for role in FRAME_CHANNELS if role in devices.infos]
     read_back = {role: {"name": info.name, **info.settings} for role, info in devices.infos.items()}
     if "slm" in read_back:

@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from labgi.acquisition.calibration import Calibration
 from labgi.acquisition.open_rig import OpenRig, ShotLostError
-from labgi.acquisition.progress import Progress
-from labgi.acquisition.shots import PATTERN, STEP, STEP_RAD, Channel, Shots
-from labgi.acquisition.source import Gap
+from labgi.acquisition.shot_writer import ShotWriter
+from labgi.data.calibration import Calibration
 from labgi.data.errors import LabgiError
+from labgi.data.runs import Gap
+from labgi.data.shots import PATTERN, STEP, STEP_RAD, Channel, Shots
 from labgi.rig.tables import Stepping
 from labgi_drivers.errors import DataLostError, DeviceError
 from labgi_drivers.protocols import CameraInfo, ModulatorInfo
@@ -41,11 +41,11 @@ class Sequencer:
     def __init__(
         self,
         rig: OpenRig,
-        progress: Progress,
+        writer: ShotWriter,
         sequence: PatternSequence | None,
         live: Callable[[], tuple[Calibration, Stepping]],
     ) -> None:
-        self._rig, self._progress, self._sequence, self._live = rig, progress, sequence, live
+        self._rig, self._writer, self._sequence, self._live = rig, writer, sequence, live
         self.probes: queue.SimpleQueue[Probe] = queue.SimpleQueue()
         limits = [info.max_rate_hz for info in rig.sensors.values() if isinstance(info, CameraInfo)]
         self._period_s = 1 / min(filter(None, [rig.timing.rate_hz, *limits]))
@@ -69,30 +69,30 @@ class Sequencer:
     def run(self) -> None:
         self._rig.arm()
         number = 0
-        while self._progress.going:
+        while self._writer.going:
             if not self.probes.empty():
                 self._probe(self.probes.get())
             if shot := self._until_answered(partial(self._prepare, number)):
-                self._progress.write(shot)
+                self._writer.write(shot)
                 number += 1
 
     def _until_answered(self, prepare: Callable[[], tuple[float, dict[str, Any]]]) -> Shots | None:
         """One shot, or None if the run ends first. A lost one is fired again, so a basis stays complete."""
-        rig, progress = self._rig, self._progress
+        rig, writer = self._rig, self._writer
         deadline, failures = time.perf_counter() + rig.limits.timeout_s, 0
-        while progress.going:
+        while writer.going:
             settle_s, labels = prepare()
             self._pause(max(settle_s, self._fired_s + self._period_s - time.perf_counter()))
-            if not progress.going:
+            if not writer.going:
                 break
             trigger, self._trigger = self._trigger, self._trigger + 1
-            progress.announce(trigger)
-            self._fired_s, time_s = time.perf_counter(), progress.now_s()
+            writer.announce(trigger)
+            self._fired_s, time_s = time.perf_counter(), writer.now_s()
             try:
                 records = rig.single_shot()
             except DataLostError as error:
                 if not isinstance(error, ShotLostError):
-                    progress.mark(Gap(trigger, trigger + 1, str(error)))
+                    writer.mark(Gap(trigger, trigger + 1, str(error)))
                 failures += 1
                 if failures > 2 and time.perf_counter() > deadline:
                     raise DeviceError(
@@ -153,5 +153,5 @@ class Sequencer:
     def _pause(self, seconds: float) -> None:
         # time.sleep is precise on Windows, where waiting on an event rounds up to 16 ms.
         until = time.perf_counter() + seconds
-        while (left := until - time.perf_counter()) > 0 and self._progress.going:
+        while (left := until - time.perf_counter()) > 0 and self._writer.going:
             time.sleep(min(left, 0.05))

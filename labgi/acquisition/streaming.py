@@ -11,10 +11,10 @@ import numpy as np
 from labgi.acquisition.numbering import Anchor, FrameNumbering
 from labgi.acquisition.open_rig import OpenRig, Records, ShotLostError
 from labgi.acquisition.pairing import EXPOSURE, TRIGGER, Columns, Pairing, joined
-from labgi.acquisition.progress import Progress
-from labgi.acquisition.shots import Shots
-from labgi.acquisition.source import Gap
+from labgi.acquisition.shot_writer import ShotWriter
 from labgi.acquisition.wiring import Master
+from labgi.data.runs import Gap
+from labgi.data.shots import Shots
 from labgi_drivers.errors import DataLostError, DeviceError
 from labgi_drivers.protocols import CameraInfo, Clock, Frames, Sensor
 
@@ -23,21 +23,21 @@ _READ_S = 0.05
 _FRUITLESS_TRAINS = 5  # in a row, before the run is given up
 
 
-def stream(rig: OpenRig, progress: Progress) -> None:
+def stream(rig: OpenRig, writer: ShotWriter) -> None:
     """Run until told to stop. Where the counts cannot be reconciled, re-arm and record the gap."""
     fruitless = 0
     lost: DataLostError | None = None
     zero_s: float | None = None
-    while progress.going:
-        train, before = _Train(rig, progress), progress.status.shots
+    while writer.going:
+        train, before = _Train(rig, writer), writer.status.shots
         try:
             train.begin()
             zero_s = train.started_s if zero_s is None else zero_s
             if lost:
                 # Numbered by the time that has passed, since motion is counted in triggers.
                 due = round((train.started_s - zero_s) * rig.timing.rate_hz)
-                train.first = max(due, progress.next_trigger + 1)
-                progress.mark(Gap(progress.next_trigger, train.first, str(lost)))
+                train.first = max(due, writer.next_trigger + 1)
+                writer.mark(Gap(writer.next_trigger, train.first, str(lost)))
             train.run()
             return
         except DataLostError as error:
@@ -45,7 +45,7 @@ def stream(rig: OpenRig, progress: Progress) -> None:
             failure, lost = error, lost if isinstance(error, ShotLostError) else error
         finally:
             train.end()
-        fruitless = fruitless + 1 if progress.status.shots - before < 2 else 0
+        fruitless = fruitless + 1 if writer.status.shots - before < 2 else 0
         if rig.master is Master.EXTERNAL:
             raise DeviceError(f"{failure} An external clock cannot be re-armed: stop it, then start again.")
         if fruitless >= _FRUITLESS_TRAINS:
@@ -58,8 +58,8 @@ def stream(rig: OpenRig, progress: Progress) -> None:
 class _Train:
     """The shots between one arming of the sensors and the next."""
 
-    def __init__(self, rig: OpenRig, progress: Progress) -> None:
-        self._rig, self._progress = rig, progress
+    def __init__(self, rig: OpenRig, writer: ShotWriter) -> None:
+        self._rig, self._writer = rig, writer
         self._sensors = rig.sensors
         self._rate_hz = rig.timing.rate_hz
         self._done = threading.Event()
@@ -83,19 +83,19 @@ class _Train:
         rig.arm()
         self._primed = rig.single_shot() if rig.master is Master.CLOCK else {}
         self._pumps = {role: rig.threads[role].submit(partial(self._pump, role)) for role in self._sensors}
-        self.started_s = self._progress.now_s()
+        self.started_s = self._writer.now_s()
 
     def run(self) -> None:
-        rig, progress = self._rig, self._progress
-        progress.announce(self.first)
+        rig, writer = self._rig, self._writer
+        writer.announce(self.first)
         latest_start_s = 0.0
         if rig.master is Master.CLOCK:
             begun_s = rig.threads["clock"].call(_start_clock)
-            latest_start_s, self.started_s = begun_s - rig.fired_s, progress.now_s()
+            latest_start_s, self.started_s = begun_s - rig.fired_s, writer.now_s()
         elif rig.master is Master.EXTERNAL:
             self._await_external_clock()
         self._anchor(latest_start_s)
-        while progress.going:
+        while writer.going:
             self._tick()
         if rig.master is Master.CLOCK:
             self._confirm_counts()
@@ -127,7 +127,7 @@ class _Train:
 
     def _await_external_clock(self) -> None:
         """Devices armed one after another under a running clock would count from different triggers."""
-        halt = self._progress.halt
+        halt = self._writer.halt
         if sum(info.trigger == "clock" for info in self._sensors.values()) > 1:
             halt.wait(self._rig.patience_s + 1 / self._rate_hz)
             if any(self._arrived.values()):
@@ -143,7 +143,7 @@ class _Train:
                 raise DeviceError(
                     "No trigger came from the external clock. Check its cable, or add a [clock]."
                 )
-        self.started_s = self._progress.now_s()
+        self.started_s = self._writer.now_s()
 
     def _tick(self) -> None:
         time.sleep(_TICK_S)
@@ -155,7 +155,7 @@ class _Train:
         if (paired := self._pairing.take()) is not None:
             count = paired[TRIGGER]
             channels = {name: values for name, values in paired.items() if name not in (TRIGGER, EXPOSURE)}
-            self._progress.write(Shots(self.first + count, self.started_s + count / self._rate_hz, channels))
+            self._writer.write(Shots(self.first + count, self.started_s + count / self._rate_hz, channels))
         self._check_pumps()
         self._check_silence()
 
@@ -170,9 +170,7 @@ class _Train:
             columns[EXPOSURE], columns[TRIGGER] = numbering.number(
                 ids, np.concatenate(times) if times else None
             )
-            self._progress.count_losses(
-                numbering.dropped_frames - dropped, numbering.missed_triggers - missed
-            )
+            self._writer.count_losses(numbering.dropped_frames - dropped, numbering.missed_triggers - missed)
         else:
             counts = [b.first + np.arange(len(b)) for b in blocks if not isinstance(b, Frames)]
             columns[self._keys[role]] = np.concatenate(counts) - self._readings_before
@@ -214,7 +212,7 @@ class _Train:
                 f"The devices ended on different counts of triggers: {counts}. Either the last frames were "
                 "lost, or a device miscounted and later shots have a lag."
             )
-            self._progress.mark(Gap(self.first, self._progress.next_trigger, reason, kept=True))
+            self._writer.mark(Gap(self.first, self._writer.next_trigger, reason, kept=True))
 
 
 def _start_clock(clock: Clock) -> float:

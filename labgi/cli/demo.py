@@ -41,7 +41,7 @@ def _unused_name() -> Path:
 def _in_terminal(rig_name: str, seconds: float, output: Path, overwrite: bool) -> None:
     from labgi.acquisition.run import Acquisition
     from labgi.files.images import check_image_output, write_image
-    from labgi.files.results import result_record
+    from labgi.ghost.record import result_record
     from labgi.live.pipeline import Pipeline
     from labgi.live.settings import LiveSettings
     from labgi.rig import load_rig

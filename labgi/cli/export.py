@@ -14,7 +14,7 @@ def export(
     overwrite: Overwrite = False,
 ) -> None:
     """Save a whole session as HDF5 or MAT, or its triggers, times and buckets as CSV."""
-    from labgi.sessions.export import export_session
+    from labgi.files.export import export_session
     from labgi.sessions.session import open_session
 
     opened = open_session(session)

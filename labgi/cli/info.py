@@ -13,7 +13,7 @@ def info(
     json: Annotated[bool, typer.Option("--json", help="Print all its metadata as JSON.")] = False,
 ) -> None:
     """Say what a session holds, and check that none of it is missing."""
-    from labgi.files.output import to_json
+    from labgi.data.json_values import to_json
     from labgi.sessions.session import open_session
     from labgi.sessions.summary import describe, facts
 

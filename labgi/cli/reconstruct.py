@@ -56,9 +56,10 @@ def reconstruct(
     overwrite: Overwrite = False,
 ) -> None:
     """Make ghost images from sessions, or from another set-up's files."""
-    from labgi.files.batch import ImageJob, outputs_for
+    from labgi.data.json_values import to_json
     from labgi.files.choices import ImportOptions, parse_pair, parse_range, parse_region, parse_shape
-    from labgi.files.output import check_output, to_json
+    from labgi.files.output import check_output
+    from labgi.ghost.batch import ImageJob, outputs_for
     from labgi.ghost.options import Options
 
     if pixel_size_um is not None and not 0 < pixel_size_um < math.inf:
@@ -110,7 +111,7 @@ def reconstruct(
     if json:
         print(to_json(records[0] if len(outputs) == 1 else records))
     if metrics is not None and records:
-        from labgi.files.results import write_metrics
+        from labgi.ghost.record import write_metrics
 
         write_metrics(metrics, records, overwrite)
     if failures:

@@ -18,9 +18,9 @@ def record(
     notes: Annotated[str, typer.Option(help="Your notes, kept with the session.")] = "",
 ) -> None:
     """Record a run with no window. A crash costs at most its last second."""
+    from labgi.acquisition.recorder import Recorder
     from labgi.acquisition.run import Acquisition
     from labgi.rig import load_rig
-    from labgi.sessions.recorder import Recorder
     from labgi.sessions.writer import check_new_session
 
     check_new_session(output)

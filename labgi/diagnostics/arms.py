@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from labgi.acquisition.registration import Registration
-from labgi.diagnostics.speckle import full_width
+from labgi.data.registration import Registration
+from labgi_models.optics.speckle_statistics import full_width
 
 Points = NDArray[np.complex128]  # row + i·column from the frame's centre, so i turns anticlockwise on screen
 _POINTS = 48

@@ -10,13 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from labgi.acquisition.calibration import Calibration
-from labgi.acquisition.shots import BUCKET, CLIPPED, FRAME, MONITOR, Shots
-from labgi.acquisition.source import Source, SourceInfo
+from labgi.acquisition.source import Source
+from labgi.data.calibration import Calibration
 from labgi.data.errors import LabgiError
+from labgi.data.runs import SourceInfo
+from labgi.data.shots import BUCKET, CLIPPED, FRAME, MONITOR, Shots
 from labgi.diagnostics import light, slm_response
 from labgi.diagnostics.arms import measure_arms
-from labgi.diagnostics.link import FEWEST_SHOTS, find_link
+from labgi.diagnostics.signal_check import FEWEST_SHOTS, check_signal
 from labgi.diagnostics.survey import ARM_SHOTS, paired_frames, shots_within
 
 Parts = Mapping[str, Any]  # fields of a Calibration
@@ -87,8 +88,10 @@ def _offset(source: Source) -> Parts:
     shots = _fresh_shots(source, FEWEST_SHOTS, 128)
     buckets, limits = shots.channels[BUCKET], source.info.bucket_limits
     raw = Shots(shots.trigger, shots.time_s, {k: v for k, v in shots.channels.items() if k != MONITOR})
-    link = find_link(source, raw)
-    if (link and link.has_signal) or not light.bucket_level(buckets, shots.channels[CLIPPED], limits).steady:
+    signal = check_signal(source, raw)
+    if (signal and signal.has_signal) or not light.bucket_level(
+        buckets, shots.channels[CLIPPED], limits
+    ).steady:
         raise LabgiError("The bucket still sees light, so this is not its offset. Block the laser first.")
     parts = {"bucket_offset": float(buckets.mean())}
     if MONITOR in shots.channels:
@@ -110,16 +113,16 @@ def _monitor_offset(source: Source, reading: float) -> float:
 def _lag(source: Source) -> Parts:
     if source.sequence is not None:
         return {"lag": slm_response.lag(source)}
-    link = find_link(source, _fresh_shots(source, FEWEST_SHOTS, 512))
-    if link is None or not link.has_signal:
+    signal = check_signal(source, _fresh_shots(source, FEWEST_SHOTS, 512))
+    if signal is None or not signal.has_signal:
         raise LabgiError("The buckets answer the patterns at no lag within 8 shots. Align the bench first.")
-    return {"lag": link.lag}
+    return {"lag": signal.lag}
 
 
 def _arms(source: Source) -> Parts:
     shots = _fresh_shots(source, ARM_SHOTS, 384)
-    link = find_link(source, shots)
-    arms = measure_arms(*paired_frames(shots, link.lag if link else 0))
+    signal = check_signal(source, shots)
+    arms = measure_arms(*paired_frames(shots, signal.lag if signal else 0))
     if arms is None:
         raise LabgiError(
             "The two cameras show no common speckle. Run the diffuser, take out the object if it is dark, "

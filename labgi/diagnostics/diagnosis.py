@@ -2,16 +2,16 @@
 
 from labgi.acquisition.source import Source
 from labgi.diagnostics.faults import Symptom, name_faults
-from labgi.diagnostics.link import Link, find_link, telling_shots
+from labgi.diagnostics.signal_check import SignalCheck, check_signal, informative_shots
 from labgi.diagnostics.survey import shots_within, survey
 
-_LINK_SHOTS = 256
+_SIGNAL_SHOTS = 256
 
 
 def diagnose(source: Source) -> list[Symptom]:
     """The faults in the newest shots of a source, running or finished. A few hundred shots are enough."""
-    return name_faults(survey(source, newest_link(source)))
+    return name_faults(survey(source, newest_signal_check(source)))
 
 
-def newest_link(source: Source) -> Link | None:
-    return find_link(source, telling_shots(source, shots_within(source.info, _LINK_SHOTS)))
+def newest_signal_check(source: Source) -> SignalCheck | None:
+    return check_signal(source, informative_shots(source, shots_within(source.info, _SIGNAL_SHOTS)))

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 
-from labgi.acquisition.shots import BUCKET, FRAME, OBJECT_FRAME
+from labgi.data.shots import BUCKET, FRAME, OBJECT_FRAME
 from labgi.diagnostics.survey import Survey
 
 MOST_CLIPPED = 0.005  # of a camera's pixels
@@ -65,8 +65,8 @@ def _blocked(survey: Survey) -> Iterator[Symptom]:
     bucket = levels.get(BUCKET) or levels.get(OBJECT_FRAME)
     reference_dark = FRAME in levels and levels[FRAME].dark
     # A faint bucket that still answers the patterns is no fault.
-    link = survey.link
-    unanswered = link is not None and (not link.has_signal or survey.brightness < link.brightness / 4)
+    signal = survey.signal
+    unanswered = signal is not None and (not signal.has_signal or survey.brightness < signal.brightness / 4)
     bucket_dark = bucket is not None and bucket.dark and (unanswered or reference_dark)
     if reference_dark and (bucket_dark or bucket is None):
         yield Symptom(Fault.BLOCKED, "No light arrives. Check the laser and its shutter.")
@@ -120,11 +120,13 @@ def _timing(survey: Survey) -> Iterator[Symptom]:
     if survey.drift > MOST_DRIFT:
         advice = "Let the laser warm up, and check the coupling and the room's light."
         yield Symptom(Fault.DRIFT, f"The power changes by {survey.drift:.0%} RMS. {advice}")
-    link = survey.link
-    if link is not None and link.has_signal and link.lag != (survey.calibration.lag or 0):
-        side = "late" if link.lag > 0 else "early"
+    signal = survey.signal
+    if signal is not None and signal.has_signal and signal.lag != (survey.calibration.lag or 0):
+        side = "late" if signal.lag > 0 else "early"
         state = (
-            f"{abs(link.lag)} shot{'s' * (abs(link.lag) != 1)} {side}" if link.lag else "no longer lagging"
+            f"{abs(signal.lag)} shot{'s' * (abs(signal.lag) != 1)} {side}"
+            if signal.lag
+            else "no longer lagging"
         )
         if survey.info.patterns and survey.info.patterns["kind"] in ("hadamard", "fourier"):
             state = "out of step with its patterns"  # a basis shows that there is a lag, but not how long
@@ -142,7 +144,7 @@ def _timing(survey: Survey) -> Iterator[Symptom]:
 
 def _arms(survey: Survey) -> Iterator[Symptom]:
     if (arms := survey.arms) is None:
-        if survey.arms_compared and survey.link is not None:
+        if survey.arms_compared and survey.signal is not None:
             advice = "Aim both at the same part of the beam, at equal distances from the splitter."
             yield Symptom(Fault.UNRELATED, f"The two cameras show no common speckle. {advice}")
         return

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from labgi.acquisition.shots import BUCKET, FRAME, OBJECT_FRAME
+from labgi.data.shots import BUCKET, FRAME, OBJECT_FRAME
 from labgi.diagnostics import faults
 from labgi.diagnostics.survey import Survey
 
@@ -114,7 +114,7 @@ GAUGES = (
         "0",
         "How late the bucket is, beyond any calibrated lag. Check the trigger's edge, or calibrate the lag.",
         lambda s: s.info.kind == "ghost",
-        lambda s: s.link.lag - (s.calibration.lag or 0) if s.link and s.link.has_signal else math.nan,
+        lambda s: s.signal.lag - (s.calibration.lag or 0) if s.signal and s.signal.has_signal else math.nan,
         (0, 0),
     ),
     Gauge(

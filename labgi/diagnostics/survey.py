@@ -8,16 +8,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from labgi.acquisition.calibration import Calibration
 from labgi.acquisition.ring import OverrunError
-from labgi.acquisition.shots import BUCKET, CLIPPED, FRAME, MONITOR, OBJECT_FRAME, PATTERN, Shots
-from labgi.acquisition.source import Source, SourceInfo
+from labgi.acquisition.source import Source
+from labgi.data.calibration import Calibration
+from labgi.data.runs import SourceInfo
+from labgi.data.shots import BUCKET, CLIPPED, FRAME, MONITOR, OBJECT_FRAME, PATTERN, Shots
 from labgi.diagnostics import light
 from labgi.diagnostics.arms import Arms, measure_arms
 from labgi.diagnostics.light import Level
-from labgi.diagnostics.link import Link
 from labgi.diagnostics.settling import carry_over
-from labgi.diagnostics.speckle import SpeckleStatistics, speckle_statistics
+from labgi.diagnostics.signal_check import SignalCheck
+from labgi_models.optics.speckle_statistics import SpeckleStatistics, speckle_statistics
 
 ARM_SHOTS = 48  # the fewest from which two arms can be compared
 _BUDGET_BYTES = 128 * 2**20
@@ -39,7 +40,7 @@ class Survey:
     drift: float = math.nan
     lost: float = 0.0  # the fraction of recent triggers
     carry_over: float = math.nan
-    link: Link | None = None
+    signal: SignalCheck | None = None
     arms: Arms | None = None  # what is left after any registration
     arms_compared: bool = False
 
@@ -48,13 +49,13 @@ def shots_within(info: SourceInfo, most: int, budget_bytes: int = _BUDGET_BYTES)
     return max(2, min(most, budget_bytes // info.shot_bytes))
 
 
-def survey(source: Source, link: Link | None = None) -> Survey:
-    """Quick enough to repeat several times a second. `link`, which is slower to find, is passed in."""
+def survey(source: Source, signal: SignalCheck | None = None) -> Survey:
+    """Quick enough to repeat several times a second. `signal`, which is slower to find, is passed in."""
     info, calibration = source.info, source.calibration
     prompt = int(np.clip(info.rate_hz * _PROMPT_S, 16, 128))
     two_cameras = FRAME in info.channels and OBJECT_FRAME in info.channels
     shots = source.ring.newest(shots_within(info, 192 if two_cameras else prompt))
-    found = Survey(info=info, calibration=calibration, link=link)
+    found = Survey(info=info, calibration=calibration, signal=signal)
     if len(shots) < 2:
         return found
     series = source.ring.newest(1024, {BUCKET, CLIPPED, MONITOR, PATTERN})
@@ -75,7 +76,7 @@ def survey(source: Source, link: Link | None = None) -> Survey:
             found, carry_over=carry_over(calibration.buckets(steady), steady.channels[PATTERN], sequence)
         )
     if two_cameras and len(shots) >= ARM_SHOTS:
-        reference, transmitted = paired_frames(shots, link.lag if link else calibration.lag or 0)
+        reference, transmitted = paired_frames(shots, signal.lag if signal else calibration.lag or 0)
         if calibration.registration is not None:
             reference = calibration.registration.apply(reference, transmitted.shape[1:])
         found = replace(found, arms=measure_arms(reference, transmitted), arms_compared=True)

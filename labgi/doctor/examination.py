@@ -23,5 +23,5 @@ def examine(bench: Acquisition | None = None, cancelled: Event | None = None) ->
 def _wanted(bench: Acquisition | None, driver: str, key: str) -> list[Any]:
     """Where the rig looks for its devices; None is the usual place."""
     choices = bench.rig.devices.values() if bench else ()
-    places = [getattr(choice.settings, key) for choice in choices if choice.driver.name == driver]
+    places = [getattr(choice.settings, key) for choice in choices if choice.name == driver]
     return list(dict.fromkeys(places)) or [None]

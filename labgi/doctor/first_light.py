@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from threading import Event
 
 from labgi.acquisition.run import Acquisition
-from labgi.acquisition.shots import BUCKET, FRAME, OBJECT_FRAME
 from labgi.data.errors import LabgiError
-from labgi.diagnostics.diagnosis import newest_link
+from labgi.data.shots import BUCKET, FRAME, OBJECT_FRAME
+from labgi.diagnostics.diagnosis import newest_signal_check
 from labgi.diagnostics.faults import Fault, name_faults
 from labgi.diagnostics.survey import survey
 from labgi.doctor.finding import Finding
@@ -65,7 +65,7 @@ def judge(bench: Acquisition) -> Iterator[Finding]:
 
 
 def _optics(bench: Acquisition) -> Iterator[Finding]:
-    found = survey(bench, newest_link(bench))
+    found = survey(bench, newest_signal_check(bench))
     faults = name_faults(found)
     for fault in faults:
         yield Finding("fault" if fault.fault in _NO_IMAGE else "warning", "optics", str(fault))
@@ -75,9 +75,9 @@ def _optics(bench: Acquisition) -> Iterator[Finding]:
     yield Finding("ok", "light", f"mean of full scale: {', '.join(means)}")
     if (speckle := found.speckle) is not None:
         yield Finding("ok", "speckle", f"grain {speckle.grain_px:.1f} px, contrast {speckle.contrast:.2f}")
-    if found.link is not None and found.link.has_signal:
-        yield Finding("ok", "image", f"the buckets answer the patterns, at a lag of {found.link.lag}")
-    elif found.link is not None:
+    if found.signal is not None and found.signal.has_signal:
+        yield Finding("ok", "image", f"the buckets answer the patterns, at a lag of {found.signal.lag}")
+    elif found.signal is not None:
         cure = (
             "A faint object may need more shots. Otherwise, check that the bucket sees the patterned light."
         )

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from labgi.acquisition.calibration import Region
+from labgi.data.calibration import Region
 from labgi.data.errors import LabgiError
 
 

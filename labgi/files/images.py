@@ -15,8 +15,9 @@ from PIL import Image, ImageOps, PngImagePlugin
 
 from labgi import __version__
 from labgi.data.errors import LabgiError
+from labgi.data.json_values import to_json
 from labgi.files.limits import check_pixels, reading, sized
-from labgi.files.output import check_output, new_file, to_json
+from labgi.files.output import check_output, new_file
 
 READ_SUFFIXES = (".png", ".tif", ".tiff", ".bmp", ".jpg", ".jpeg", ".pgm", ".npy")
 FIGURE_SUFFIXES = (".pdf", ".svg")

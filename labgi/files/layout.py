@@ -7,10 +7,11 @@ from typing import Any
 from numpy.typing import NDArray
 
 from labgi.data.errors import LabgiError
+from labgi.data.shots import MAX_SHOTS
+from labgi.data.stacks import Stack
 from labgi.files.choices import ChoiceNeededError, ImportOptions
 from labgi.files.images import grey
-from labgi.files.limits import MAX_SHOTS, check_pixels, sized
-from labgi.files.stacks import Stack
+from labgi.files.limits import check_pixels, sized
 from labgi.files.stored import Stored
 
 IN_MEMORY_BYTES = 256 * 2**20  # a smaller array is read once, since methods pass over it many times

@@ -8,7 +8,6 @@ from pathlib import Path
 from labgi.data.errors import LabgiError
 
 MAX_PIXELS = 80_000_000
-MAX_SHOTS = 100_000_000
 MAX_LOADED_BYTES = 4 * 2**30  # for formats that can only be read whole
 MAX_TABLE_BYTES = 2**30
 

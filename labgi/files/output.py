@@ -1,21 +1,12 @@
 """Writing a file whole or not at all, and never over another unasked."""
 
 import csv
-import json
-import os
-import secrets
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict, is_dataclass
-from enum import Enum
-from math import isfinite
 from pathlib import Path
-from typing import Any
-
-import numpy as np
 
 from labgi.data.errors import LabgiError
-from labgi_models.patience import patiently
+from labgi_models.atomic import replacing
 
 
 def check_output(path: Path, overwrite: bool = False, suffixes: Sequence[str] = ()) -> None:
@@ -32,17 +23,14 @@ def check_output(path: Path, overwrite: bool = False, suffixes: Sequence[str] = 
 def new_file(path: Path, overwrite: bool = False) -> Iterator[Path]:
     """Yield a temporary path, with the same suffix, that becomes `path` if the block succeeds."""
     check_output(path, overwrite)
-    partial = path.with_name(f".partial-{secrets.token_hex(4)}{path.suffix.lower()}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        yield partial
-        with partial.open("r+b") as file:
-            os.fsync(file.fileno())
         with ExitStack() as on_failure:
-            if not overwrite:
-                path.touch(exist_ok=False)  # another program may have taken the name meanwhile
-                on_failure.callback(path.unlink)
-            patiently(lambda: partial.replace(path))
+            with replacing(path) as partial:
+                yield partial
+                if not overwrite:
+                    path.touch(exist_ok=False)  # another program may have taken the name meanwhile
+                    on_failure.callback(path.unlink)
             on_failure.pop_all()
     except PermissionError as error:
         raise LabgiError(
@@ -51,31 +39,6 @@ def new_file(path: Path, overwrite: bool = False) -> Iterator[Path]:
         ) from error
     except OSError as error:
         raise LabgiError(f"{path} could not be written: {error.strerror or error}.") from error
-    finally:
-        if partial.exists():
-            patiently(partial.unlink)
-
-
-def plain(value: Any) -> Any:
-    """`value` in JSON's own types. JSON has no NaN or infinity, so those become null."""
-    match value:
-        case Enum():
-            return plain(value.value)
-        case None | bool() | int() | str():
-            return value
-        case np.ndarray() | np.generic():
-            return plain(value.tolist())
-        case float():
-            return value if isfinite(value) else None
-        case Mapping():
-            return {str(key): plain(item) for key, item in value.items()}
-        case list() | tuple() | range():
-            return [plain(item) for item in value]
-    return plain(asdict(value)) if is_dataclass(value) and not isinstance(value, type) else str(value)
-
-
-def to_json(value: object) -> str:
-    return json.dumps(plain(value), indent=2)
 
 
 def write_csv(

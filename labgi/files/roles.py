@@ -6,8 +6,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from labgi.data.errors import LabgiError
+from labgi.data.shots import MAX_SHOTS
 from labgi.files.choices import ChoiceNeededError
-from labgi.files.limits import MAX_SHOTS, check_loadable, sized
+from labgi.files.limits import check_loadable, sized
 from labgi.files.stored import Stored
 
 MAX_CHANNELS = 16  # an array with a side up to this is a table of columns

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labgi.acquisition.ring import Ring
-from labgi.acquisition.shots import PATTERN, Shots
 from labgi.acquisition.source import Source
-from labgi.files.stacks import Stack
+from labgi.data.shots import PATTERN, Shots
+from labgi.data.stacks import Stack
 from labgi.live.plan import Plan, pixels_of
 
 SURE_SHOTS = 128  # a lag found from fewer may yet be corrected

@@ -6,8 +6,8 @@ from collections import deque
 from dataclasses import dataclass, replace
 from typing import Any
 
-from labgi.acquisition.calibration import Calibration
 from labgi.acquisition.source import Source
+from labgi.data.calibration import Calibration
 from labgi.ghost.result import Reconstruction
 from labgi.live.settings import FEWEST_SHOTS, LiveSettings
 

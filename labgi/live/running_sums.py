@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from labgi.acquisition.ring import OverrunError
-from labgi.acquisition.shots import Shots
 from labgi.acquisition.source import Source
+from labgi.data.shots import Shots
 from labgi.live.plan import Plan, Planner, pixels_of
 from labgi.live.results import Correlation, Span
 from labgi.live.stage import Stage

@@ -5,10 +5,9 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 
-from labgi.acquisition.shots import OBJECT_FRAME
 from labgi.acquisition.source import Source
 from labgi.data.errors import LabgiError
-from labgi.diagnostics.speckle import grain_px
+from labgi.data.shots import OBJECT_FRAME
 from labgi.ghost.follower import BUDGET_S, Follower
 from labgi.ghost.methods import METHODS
 from labgi.ghost.options import Options
@@ -22,6 +21,7 @@ from labgi.live.settings import FEWEST_SHOTS
 from labgi.live.stage import Stage
 from labgi_models.compute import CancelledError, cancellable, spare_a_core
 from labgi_models.ghost.trust import Trust
+from labgi_models.optics.speckle_statistics import grain_px
 
 _PERIOD_S = 1 / 30
 _ASSESS_EVERY_S = 1.0

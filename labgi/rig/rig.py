@@ -8,16 +8,13 @@ from pathlib import Path
 from typing import Any, Literal
 
 import tomlkit
-from numpy.typing import NDArray
 from pydantic import TypeAdapter
 
-from labgi.data.errors import LabgiError, translated
-from labgi.rig.tables import Espi, Live, Regions, Role, Stepping, TimingTable, checked, unknown
-from labgi.simulator.devices import SIMULATED
-from labgi.simulator.settings import Faults, Simulation
+from labgi.data.errors import LabgiError
+from labgi.rig.drivers import SIMULATOR, driver_names, find_driver
+from labgi.rig.simulation import Faults, Simulation
+from labgi.rig.tables import Espi, Live, Patterns, Regions, Role, Stepping, TimingTable, checked, unknown
 from labgi_drivers.protocols import DeviceKind, Driver
-from labgi_drivers.table import DRIVERS
-from labgi_models.optics.patterns import PatternSequence
 
 KINDS: Mapping[Role, DeviceKind] = {
     "camera": "camera",
@@ -40,7 +37,8 @@ _TABLES: Mapping[str, type[Any]] = {
 
 @dataclass(frozen=True, slots=True)
 class DeviceChoice:
-    driver: Driver
+    name: str  # as the rig file gives it: driver = "name"
+    driver: Driver[Any]
     settings: Any
 
 
@@ -51,7 +49,7 @@ class Rig:
     document: Mapping[str, Any]  # as written
     kind: Literal["ghost", "espi"]
     devices: Mapping[Role, DeviceChoice]
-    patterns: PatternSequence | None
+    patterns: Patterns | None  # where an SLM shows them
     timing: TimingTable
     stepping: Stepping
     regions: Regions
@@ -87,7 +85,7 @@ class Rig:
     @property
     def simulated(self) -> bool:
         """Whether any device is simulated."""
-        return any(choice.driver in SIMULATED for choice in self.devices.values())
+        return any(choice.driver.simulated for choice in self.devices.values())
 
     def changed(self, values: Mapping[str, Any]) -> "Rig":
         """A checked copy with values such as {"timing.rate_hz": 500}. None removes a key or a table."""
@@ -105,12 +103,11 @@ class Rig:
         """Every setting that applies to this rig, defaults included, as JSON values by table."""
         tables = {"timing": _plain(self.timing)}
         for role, choice in self.devices.items():
-            tables[role] = {"driver": choice.driver.name, **_plain(choice.settings)}
+            tables[role] = {"driver": choice.name, **_plain(choice.settings)}
         if self.patterns is not None:
-            names = [each.name for each in dataclasses.fields(self.patterns) if each.name != "stack"]
-            tables["patterns"] = _plain({name: getattr(self.patterns, name) for name in names})
+            tables["patterns"] = _plain(self.patterns)
         others = ["regions", *(["stepping", "espi"] if self.kind == "espi" else ["live"])]
-        others += ["simulator", "faults"] * self.simulated
+        others += ["simulator", "faults"] * any(choice.name == SIMULATOR for choice in self.devices.values())
         return tables | {name: _plain(getattr(self, name)) for name in others}
 
     def to_toml(self, folder: Path) -> str:
@@ -121,8 +118,8 @@ class Rig:
             for each in dataclasses.fields(choice.settings)
             if isinstance(path := getattr(choice.settings, each.name), Path)
         }
-        if file := self.document.get("patterns", {}).get("file"):
-            paths["patterns.file"] = self.folder / file
+        if self.patterns is not None and self.patterns.file is not None:
+            paths["patterns.file"] = self.patterns.file
         if Path(self.simulator.object).suffix:
             paths["simulator.object"] = self.folder / self.simulator.object
         moved = {key: str(path) for key, path in paths.items() if folder.absolute() != self.folder}
@@ -134,40 +131,25 @@ def _plain(settings: object) -> dict[str, Any]:
 
 
 def _choice(role: Role, table: object, folder: Path) -> DeviceChoice:
-    drivers = {driver.name: driver for driver in (*DRIVERS, *SIMULATED) if driver.kind == KINDS[role]}
+    kind = KINDS[role]
     if not isinstance(table, Mapping) or "driver" not in table:
-        raise LabgiError(f"[{role}] must be a table with a driver. Choose from: {', '.join(drivers)}.")
+        names = ", ".join(driver_names(kind))
+        raise LabgiError(f"[{role}] must be a table with a driver. Choose from: {names}.")
     values = dict(table)
     name = str(values.pop("driver"))
-    if name not in drivers:
-        raise unknown(f"driver in [{role}]", name, drivers)
+    driver = find_driver(name, kind, role)
     if type(values.get("serial")) is int:  # people leave out the quotes
         values["serial"] = str(values["serial"])
-    settings = checked(drivers[name].settings, values, role)
+    settings = checked(driver.settings, values, role)
     paths = {key: folder / path for key in values if isinstance(path := getattr(settings, key), Path)}
-    return DeviceChoice(drivers[name], dataclasses.replace(settings, **paths))
+    return DeviceChoice(name, driver, dataclasses.replace(settings, **paths))
 
 
-def _patterns(table: Any, folder: Path) -> PatternSequence:
-    values = checked(_PatternKeys, table, "patterns")
-    given = {key: getattr(values, key) for key in table if key != "file"}
-    with translated():
-        if values.file is not None:
-            given = {"kind": "stack", **given, "stack": _read_stack(folder / values.file)}
-        return PatternSequence(**given)
-
-
-def _read_stack(path: Path) -> NDArray[Any]:
-    from labgi.files import choices, formats, layout, limits, roles  # slow to import, and rarely needed
-
-    stored = roles.pattern_source(formats.open_arrays(path), None, 0, str(path))
-    limits.check_loadable(path, stored.nbytes)
-    return layout.as_stack(stored, None, choices.ImportOptions(), str(path), [])[:]
-
-
-# The sequence's own fields, with a file in place of the array.
-_PatternKeys: Any = dataclasses.make_dataclass(
-    "_PatternKeys",
-    [(f.name, f.type, f.default) for f in dataclasses.fields(PatternSequence) if f.name != "stack"]
-    + [("file", Path | None, None)],
-)
+def _patterns(table: Any, folder: Path) -> Patterns:
+    patterns = checked(Patterns, table, "patterns")
+    if patterns.file is None:
+        patterns.sequence()  # refuses keys that do not go together
+        return patterns
+    if not (file := folder / patterns.file).exists():
+        raise LabgiError(f"[patterns] names the file {file}, which does not exist. Check the path.")
+    return patterns.model_copy(update={"file": file, "kind": table.get("kind", "stack")})

@@ -5,12 +5,16 @@ import math
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from functools import cache
+from pathlib import Path
 from typing import Any, Literal, TypeVar
 
+from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
-from labgi.acquisition.calibration import Region
+from labgi.data.calibration import Region
 from labgi.data.errors import LabgiError, translated
+from labgi_models.optics.bases import Order
+from labgi_models.optics.patterns import Kind, Mode, PatternSequence
 
 T = TypeVar("T")
 Role = Literal["camera", "object_camera", "bucket", "clock", "slm", "piezo"]
@@ -59,6 +63,31 @@ class Regions(Table):
     binning: int = Field(
         default=1, ge=1, le=64, description="Side of the squares of pixels that are averaged"
     )
+
+
+class Patterns(Table):
+    """What the SLM shows: the settings of a `PatternSequence`, with a file in place of its array."""
+
+    kind: Kind = PatternSequence.kind
+    shape: tuple[int, int] = Field(default=PatternSequence.shape, description="Rows and columns of cells")
+    mode: Mode = PatternSequence.mode
+    order: Order = Field(default=PatternSequence.order, description="Of Hadamard patterns")
+    inverse_pairs: bool | None = Field(default=None, description="Each pattern is followed by its inverse")
+    set_size: int | None = Field(default=None, description="Patterns in a set, counting inverses")
+    set_repeats: int = Field(default=PatternSequence.set_repeats, description="Showings of each random set")
+    seed: int = PatternSequence.seed
+    oversample: int = Field(
+        default=PatternSequence.oversample, description="Far field: pixels across a grain"
+    )
+    zero_order_px: float = Field(
+        default=PatternSequence.zero_order_px, description="Far field: radius of the masked centre, in px"
+    )
+    file: Path | None = Field(default=None, description="Your own stack of patterns, in place of kind")
+
+    def sequence(self, stack: NDArray[Any] | None = None) -> PatternSequence:
+        """The patterns themselves. `stack` is the (N, h, w) array in `file`, where there is one."""
+        with translated():
+            return PatternSequence(**self.model_dump(exclude={"file"}), stack=stack)
 
 
 class Espi(Table):

@@ -1,1 +1,1 @@
-"""Recorded sessions: their layout on disk, the recorder, and replay."""
+"""Recorded sessions: the stored format, and how it is written and read."""

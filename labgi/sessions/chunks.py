@@ -15,10 +15,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labgi.data.errors import LabgiError
-from labgi.files.limits import MAX_LOADED_BYTES
-from labgi.sessions.durable import read_json, sync_folder, write_json
+from labgi.sessions.layout import read_json, write_json
+from labgi_models.atomic import sync_folder
 
-CHUNK_BYTES = 8 * 2**20
+CHUNK_BYTES = 8 * 2**20  # few files in a long session, and little waste in a short one
+MAX_ARRAY_BYTES = 4 * 2**30  # of a chunk, or a dark frame or a stack of patterns; more is damage
 _KEYS = {"name": "default", "configuration": {"separator": "."}}
 
 
@@ -37,7 +38,7 @@ class ChunkedArray:
             raise LabgiError(f"{folder} is missing from its session. Copy the session again.") from None
         shape, chunk = tuple(stored["shape"]), stored["chunk_grid"]["configuration"]["chunk_shape"]
         array = ChunkedArray(folder, shape, np.dtype(stored["data_type"]).newbyteorder("<"), chunk[0])
-        if array.dtype.kind not in "buif" or min(chunk) < 1 or array.chunk_bytes > MAX_LOADED_BYTES:
+        if array.dtype.kind not in "buif" or min(chunk) < 1 or array.chunk_bytes > MAX_ARRAY_BYTES:
             raise LabgiError(f"{folder} declares chunks of {chunk} {array.dtype}. The session is damaged.")
         expected = array.description()
         if any(stored[key] != expected[key] for key in ("codecs", "chunk_grid", "chunk_key_encoding")):

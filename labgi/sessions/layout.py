@@ -1,15 +1,18 @@
 """The record in a session's top zarr.json. docs/sessions.md describes the whole layout."""
 
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
-from labgi.acquisition.source import SourceInfo, Status
-from labgi.data.errors import LabgiError
-from labgi.files.limits import MAX_SHOTS
-from labgi.files.output import plain
-from labgi.sessions.durable import read_json, write_json
+from labgi.data.errors import LabgiError, translated
+from labgi.data.json_values import plain
+from labgi.data.runs import SourceInfo, Status
+from labgi.data.shots import MAX_SHOTS
+from labgi_models.atomic import replacing, with_retries
 
 FORMAT_VERSION = 1
 SUFFIX = ".labgi"
@@ -44,6 +47,27 @@ class Record(BaseModel):
 
 def is_session(path: Path) -> bool:
     return path.is_dir() and (path.suffix.lower() == SUFFIX or (path / "zarr.json").exists())
+
+
+def write_json(path: Path, content: object) -> None:
+    with replacing(path) as partial:
+        partial.write_text(json.dumps(content, indent=1), encoding="utf-8")
+
+
+def read_json(path: Path) -> Any:
+    return json.loads(with_retries(path.read_bytes))
+
+
+@contextmanager
+def reading_session(path: Path) -> Iterator[None]:
+    """Report a description that lacks a key, or holds a value of the wrong kind, as damage."""
+    if not path.exists():
+        raise LabgiError(f"There is no session {path}. Check the name.")
+    try:
+        with translated():
+            yield
+    except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
+        raise LabgiError(f"{path} is damaged ({error!r}). Copy the session again.") from error
 
 
 def write_record(folder: Path, record: Record) -> None:

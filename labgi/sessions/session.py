@@ -11,14 +11,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from labgi.acquisition.calibration import Calibration, PatternLookup
-from labgi.acquisition.shots import BUCKET, FRAME, MONITOR, OBJECT_FRAME, PATTERN, Shots
+from labgi.data.calibration import Calibration, PatternLookup
 from labgi.data.errors import LabgiError, translated
-from labgi.files.limits import check_loadable, reading
-from labgi.files.measurement import Measurement, shot_range
-from labgi.files.stacks import BLOCK_BYTES, Stack
-from labgi.sessions.chunks import ChunkedArray
-from labgi.sessions.layout import PATTERN_STACK, TIME, TRIGGER, read_record
+from labgi.data.measurement import Measurement, shot_range
+from labgi.data.shots import BUCKET, FRAME, MONITOR, OBJECT_FRAME, PATTERN, Shots
+from labgi.data.stacks import BLOCK_BYTES, Stack
+from labgi.sessions.chunks import MAX_ARRAY_BYTES, ChunkedArray
+from labgi.sessions.layout import PATTERN_STACK, TIME, TRIGGER, read_record, reading_session
 from labgi_models.optics.patterns import PatternSequence
 
 _SILENCE_S = 10.0  # a recorder commits several times a second, with or without new shots
@@ -39,7 +38,7 @@ class Session:
 
     def refresh(self) -> None:
         """Take in the shots recorded since."""
-        with reading(self.path, "a session"):
+        with reading_session(self.path):
             record = read_record(self.path)
             arrays = {name: ChunkedArray.open(self.path / name) for name in (TRIGGER, TIME, *record.channels)}
             for name, array in arrays.items():
@@ -99,7 +98,7 @@ class Session:
     @property
     def calibration(self) -> Calibration:
         """The last one in use. It applies to every shot, since the shots are raw."""
-        with reading(self.path, "a session"):
+        with reading_session(self.path):
             stored = self.record.calibrations[-1]
             return Calibration.from_record(
                 stored.values, {name: self.array(folder) for name, folder in stored.arrays.items()}
@@ -110,7 +109,7 @@ class Session:
         """The SLM's patterns, by number."""
         if (settings := self.record.sequence) is None:
             return None
-        with reading(self.path, "a session"):
+        with reading_session(self.path):
             stack = self.array(PATTERN_STACK) if settings["kind"] == "stack" else None
             return PatternSequence(**{**settings, "shape": tuple(settings["shape"]), "stack": stack})
 
@@ -126,9 +125,10 @@ class Session:
 
     def array(self, name: str) -> NDArray[Any]:
         """One of `fixed_arrays`."""
-        with reading(self.path, "a session"):
+        with reading_session(self.path):
             array = ChunkedArray.open(self.path / name)
-            check_loadable(array.folder, array.shape[0] * array.row_bytes)
+            if array.shape[0] * array.row_bytes > MAX_ARRAY_BYTES:
+                raise LabgiError(f"{array.folder} declares a shape of {array.shape}. The session is damaged.")
             return array.read(0, array.shape[0])
 
     @translated()
@@ -142,7 +142,7 @@ class Session:
 
     def damage(self) -> list[str]:
         """The chunks that are missing or cut short, up to ten of each array."""
-        with reading(self.path, "a session"):
+        with reading_session(self.path):
             fixed = [ChunkedArray.open(self.path / name) for name in self.fixed_arrays]
             spans = [(each, len(self)) for each in self._arrays.values()] + [
                 (each, each.shape[0]) for each in fixed

@@ -3,7 +3,6 @@
 from datetime import datetime
 from typing import Any
 
-from labgi.files.limits import sized
 from labgi.sessions.session import Session
 
 
@@ -25,9 +24,7 @@ def describe(session: Session) -> dict[str, str]:
     shots = f"{len(session):,}"
     if known["lost"] is not None:
         shots += f" in {known['duration_s']:,.1f} s, {known['lost']:,} lost"
-    channels = (
-        f"{name} ({f'{sized(each.shape)} '.lstrip()}{each.dtype})" for name, each in info.channels.items()
-    )
+    channels = (f"{name} ({each})" for name, each in info.channels.items())
     sequence = record.sequence or {}
     keys = ("kind", "mode", "order") if sequence.get("kind") == "hadamard" else ("kind", "mode", "seed")
     measured = record.calibrations[-1].values.get("measured", {}) if record.calibrations else {}

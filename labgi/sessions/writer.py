@@ -1,6 +1,5 @@
 """Writing a session so that it is valid at every moment."""
 
-import secrets
 import shutil
 import time
 from contextlib import suppress
@@ -11,15 +10,14 @@ from typing import Any
 from numpy.typing import NDArray
 
 from labgi import __version__
-from labgi.acquisition.calibration import Calibration
-from labgi.acquisition.shots import Channel, Shots
-from labgi.acquisition.source import FinishReason, SourceInfo
+from labgi.data.calibration import Calibration
 from labgi.data.errors import LabgiError
+from labgi.data.runs import FinishReason, SourceInfo
+from labgi.data.shots import Channel, Shots
 from labgi.sessions.chunks import Appender, write_array
-from labgi.sessions.durable import sync_folder
 from labgi.sessions.layout import PATTERN_STACK, TIME, TRIGGER, Record, StoredCalibration, write_record
+from labgi_models.atomic import partial_name, sync_folder, with_retries
 from labgi_models.optics.patterns import PatternSequence
-from labgi_models.patience import patiently
 
 
 def check_new_session(path: Path) -> None:
@@ -51,7 +49,7 @@ class SessionWriter:
         self._calibration: Calibration | None = None
         self._stored: dict[str, tuple[NDArray[Any], str]] = {}
         # Built under another name, so that a crash leaves a session or nothing.
-        self.path = path.with_name(f".partial-{secrets.token_hex(4)}")
+        self.path = partial_name(path)
         self.path.mkdir(parents=True)
         try:
             channels = {TRIGGER: Channel((), "int64"), TIME: Channel((), "float64"), **info.channels}
@@ -64,7 +62,7 @@ class SessionWriter:
             self.calibrate(calibration)
             self.commit()
             check_new_session(path)
-            patiently(lambda: self.path.rename(path))
+            with_retries(lambda: self.path.rename(path))
         except BaseException:
             shutil.rmtree(self.path, ignore_errors=True)
             raise

@@ -14,11 +14,12 @@ import torch
 from numpy.typing import NDArray
 
 from labgi.rig import Rig
+from labgi.rig.simulation import Faults, Simulation
 from labgi.simulator.devices import SimulatedSensor
 from labgi.simulator.optics import EspiOptics, GhostOptics, Light, Panel
 from labgi.simulator.scene import Scene
-from labgi.simulator.settings import Faults, Simulation
 from labgi_models.compute import limit_torch
+from labgi_models.optics.patterns import PatternSequence
 
 Signals = dict[str, tuple[NDArray[Any], ...]]  # what each sensor makes of the light, by role
 _PIXELS_AT_ONCE = 2**20
@@ -27,11 +28,11 @@ _PIXELS_AT_ONCE = 2**20
 class Bench:
     """`settings` and `faults` may be replaced at any time, from any thread."""
 
-    def __init__(self, rig: Rig) -> None:
-        self._rig = rig
+    def __init__(self, rig: Rig, sequence: PatternSequence | None) -> None:
+        self._rig, self._sequence = rig, sequence
         self._settings = rig.simulator
         self.faults: Faults = rig.faults
-        self.shape = rig.simulator.shape if rig.patterns is None else rig.patterns.image_shape
+        self.shape = rig.simulator.shape if sequence is None else sequence.image_shape
         # A ghost rig's only camera sees both arms, side by side.
         self._split = rig.kind == "ghost" and not {"bucket", "object_camera"} & rig.devices.keys()
         self.frame_shape = (self.shape[0], self.shape[1] * (1 + self._split))
@@ -45,7 +46,7 @@ class Bench:
         self._optics = (
             EspiOptics(self.shape, seed)
             if rig.kind == "espi"
-            else GhostOptics(self._scene, self.shape, seed, rig.patterns)
+            else GhostOptics(self._scene, self.shape, seed, self._sequence)
         )
         self.panel = Panel()
         self.piezo_v = 0.0

@@ -9,19 +9,25 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
+from labgi.rig import Rig
 from labgi_drivers.errors import DataLostError, DeviceError
 from labgi_drivers.protocols import (
+    CameraDriver,
     CameraInfo,
+    ClockDriver,
     ClockInfo,
+    DetectorDriver,
     DetectorInfo,
-    Driver,
     Frames,
+    ModulatorDriver,
     ModulatorInfo,
+    OutputDriver,
     OutputInfo,
     Readings,
     Timing,
     Trigger,
 )
+from labgi_models.optics.patterns import PatternSequence
 
 if TYPE_CHECKING:
     from labgi.simulator.bench import Bench
@@ -81,6 +87,11 @@ class SimulatedDevice:
 
     def __init__(self, settings: Any) -> None:
         self.settings = settings
+
+    def new_bench(self, rig: Rig, sequence: PatternSequence | None) -> "Bench":
+        from labgi.simulator.bench import Bench  # needs torch, which reading a rig file does not
+
+        return Bench(rig, sequence)
 
     def connect(self, bench: "Bench", role: str) -> None:
         self.bench, self.role = bench, role
@@ -314,10 +325,10 @@ class SimulatedPiezo(SimulatedDevice):
             self.bench.piezo_v = volts
 
 
-SIMULATED = (
-    Driver("camera", "simulated", CameraSettings, SimulatedCamera),
-    Driver("detector", "simulated", DetectorSettings, SimulatedDetector),
-    Driver("clock", "simulated", ClockSettings, SimulatedClock),
-    Driver("modulator", "simulated", ModulatorSettings, SimulatedModulator),
-    Driver("output", "simulated", PiezoSettings, SimulatedPiezo),
+DRIVERS = (
+    CameraDriver(CameraSettings, SimulatedCamera, simulated=True),
+    DetectorDriver(DetectorSettings, SimulatedDetector, simulated=True),
+    ClockDriver(ClockSettings, SimulatedClock, simulated=True),
+    ModulatorDriver(ModulatorSettings, SimulatedModulator, simulated=True),
+    OutputDriver(PiezoSettings, SimulatedPiezo, simulated=True),
 )

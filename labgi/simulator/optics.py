@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from scipy import ndimage
 from torch import Tensor
 
-from labgi.acquisition.registration import Registration
+from labgi.data.registration import Registration
+from labgi.rig.simulation import Faults, Simulation
 from labgi.simulator.scene import Scene
-from labgi.simulator.settings import Faults, Simulation
 from labgi_models.optics.far_field import far_field
 from labgi_models.optics.interferograms import bulge, decorrelated, interfere
 from labgi_models.optics.patterns import PatternSequence

@@ -10,8 +10,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from labgi.files.images import read_image
+from labgi.rig.simulation import Simulation
 from labgi.rig.tables import unknown
-from labgi.simulator.settings import Simulation
 from labgi_models.optics.objects import OBJECTS, named_object
 from labgi_models.optics.warp import image_centre, move
 

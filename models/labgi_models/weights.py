@@ -13,8 +13,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor, nn
 
+from labgi_models.atomic import replacing
 from labgi_models.errors import ModelError
-from labgi_models.patience import patiently
 
 SHIPPED = Path(__file__).parent / "trained"
 FORMAT_VERSION = 1
@@ -99,10 +99,10 @@ def save_weights(path: Path, network: nn.Module, card: Card) -> None:
         name: (tensor.half() if tensor.ndim > 1 else tensor).cpu().contiguous()
         for name, tensor in network.state_dict().items()
     }
-    partial = path.with_suffix(".partial")
-    partial.write_bytes(save(tensors, {"labgi": json.dumps(asdict(card))}))
-    patiently(lambda: partial.replace(path))
-    path.with_suffix(".md").write_text(card.markdown(), encoding="utf-8")
+    with replacing(path) as partial:
+        partial.write_bytes(save(tensors, {"labgi": json.dumps(asdict(card))}))
+    with replacing(path.with_suffix(".md")) as partial:
+        partial.write_text(card.markdown(), encoding="utf-8")
 
 
 def load_weights(path: Path) -> Weights:

@@ -10,7 +10,6 @@ import pytest
 
 from labgi.acquisition.run import Acquisition
 from labgi.rig import load_rig
-from labgi.simulator.devices import SIMULATED
 from labgi_drivers.errors import DeviceError
 from labgi_drivers.protocols import CameraInfo, Frames, Timing
 from labgi_drivers.table import DRIVERS
@@ -140,7 +139,7 @@ def bench(request):
 def test_every_driver_is_covered():
     in_rigs = {("camera", "genicam")} | {(kind, "nidaq") for kind in ("detector", "clock", "output")}
     in_rigs |= {(kind, name.split("-")[0]) for name, kinds in RIGS.items() for kind in kinds}
-    assert {(driver.kind, driver.name) for driver in (*DRIVERS, *SIMULATED)} <= in_rigs
+    assert {(driver.kind, name) for name in DRIVERS for driver in DRIVERS[name]} <= in_rigs
 
 
 @rigs_with()

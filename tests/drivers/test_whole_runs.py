@@ -10,7 +10,7 @@ import pytest
 
 import labgi
 from labgi.acquisition.run import Acquisition
-from labgi.acquisition.source import FinishReason, RunState
+from labgi.data.runs import FinishReason, RunState
 from support.hardware import PATIENCE_S, own_threads, wait_until
 from support.rigs import example, on_viky
 from support.viky_wire import wire_up

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from labgi import LabgiError
+from labgi.data.stacks import Stack
 from labgi.files import layout
-from labgi.files.measurement import load_measurement
-from labgi.files.stacks import Stack
+from labgi.files.importing import load_measurement
 
 RNG = np.random.default_rng(1)
 PATTERNS = RNG.integers(0, 256, (40, 6, 9), dtype=np.uint8)

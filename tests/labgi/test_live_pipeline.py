@@ -8,11 +8,11 @@ import pytest
 import torch
 
 import labgi
-from labgi.acquisition.calibration import Calibration, Region
 from labgi.acquisition.ring import Ring
 from labgi.acquisition.run import Acquisition
-from labgi.acquisition.shots import Channel, Shots
-from labgi.acquisition.source import Status
+from labgi.data.calibration import Calibration, Region
+from labgi.data.runs import Status
+from labgi.data.shots import Channel, Shots
 from labgi.ghost.follower import Follower
 from labgi.ghost.options import Options
 from labgi.live.motion import read_motion

@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 
 from labgi import open_session
+from labgi.acquisition import replay as replaying
+from labgi.acquisition.recorder import Recorder
+from labgi.acquisition.replay import Replay
 from labgi.acquisition.run import Acquisition
-from labgi.acquisition.source import FinishReason
+from labgi.data.runs import FinishReason
 from labgi.live.pipeline import Pipeline
 from labgi.live.settings import LiveSettings
 from labgi.rig import load_rig
-from labgi.sessions import replay as replaying
-from labgi.sessions.recorder import Recorder
-from labgi.sessions.replay import Replay
 from labgi.sessions.writer import SessionWriter
 from support.sessions import CountingSource
 

@@ -15,13 +15,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from labgi import LabgiError, open_session
-from labgi.acquisition.calibration import Calibration, Region
+from labgi.acquisition import recorder as recording
+from labgi.acquisition.recorder import Recorder
 from labgi.acquisition.run import Acquisition
-from labgi.acquisition.source import FinishReason
-from labgi.files.measurement import load_measurement
+from labgi.data.calibration import Calibration, Region
+from labgi.data.runs import FinishReason
+from labgi.files.importing import load_measurement
 from labgi.rig import load_rig
-from labgi.sessions import recorder as recording
-from labgi.sessions.recorder import Recorder
 from labgi.sessions.writer import SessionWriter
 from labgi_models.ghost import correlation
 from labgi_models.ghost.frames import GroupFrame

@@ -56,11 +56,14 @@ def test_an_interrupted_run_resumes_to_the_same_weights(tmp_path, monkeypatch):
 
 
 def test_a_run_outlasts_files_that_other_programs_hold(tmp_path, sharing_violations, monkeypatch):
-    def locked(*_):
-        raise PermissionError
+    def locked(source, target):
+        if target.suffix == ".csv":  # open in a spreadsheet for the whole run
+            raise PermissionError
+        return move(source, target)
 
     sharing_violations(2)
-    monkeypatch.setattr(loop, "_write_curve", locked)
+    move = type(tmp_path).replace
+    monkeypatch.setattr(type(tmp_path), "replace", locked)
     assert load_weights(loop.train(regression(), CPU, tmp_path)).card.steps == 60
 
 

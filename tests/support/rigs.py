@@ -9,9 +9,9 @@ def example(name, ni, **changes):
     rig = load_rig(name)
     values = {"timing.timeout_s": 10, "timing.ring_mb": 8}
     for role, choice in rig.devices.items():
-        if choice.driver.name == "nidaq":
+        if choice.name == "nidaq":
             values[f"{role}.server"] = ni.address
-        elif choice.driver.name == "genicam":
+        elif choice.name == "genicam":
             values[f"{role}.shape"] = [SIDE, SIDE]
     return rig.changed(values | {key.replace("__", "."): value for key, value in changes.items()})
 

@@ -10,11 +10,11 @@ from pathlib import Path
 
 import numpy as np
 
-from labgi.acquisition.calibration import Calibration
+from labgi.acquisition.recorder import Recorder
 from labgi.acquisition.ring import Ring
-from labgi.acquisition.shots import Channel, Shots
-from labgi.acquisition.source import SourceInfo, Status
-from labgi.sessions.recorder import Recorder
+from labgi.data.calibration import Calibration
+from labgi.data.runs import SourceInfo, Status
+from labgi.data.shots import Channel, Shots
 from labgi.sessions.session import open_session
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 from PyQt6.QtCore import QPointF
 
-from labgi.acquisition.calibration import Region
+from labgi.data.calibration import Region
 
 SMALL = {"simulator.shape": [32, 32], "timing.timeout_s": 20, "live.method": "dgi"}
 

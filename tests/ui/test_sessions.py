@@ -9,10 +9,10 @@ import tifffile
 from PyQt6.QtWidgets import QMessageBox
 
 from labgi import open_session
-from labgi.acquisition.calibration import Calibration
-from labgi.acquisition.shots import Shots
-from labgi.acquisition.source import FinishReason
-from labgi.sessions import replay as replaying
+from labgi.acquisition import replay as replaying
+from labgi.data.calibration import Calibration
+from labgi.data.runs import FinishReason
+from labgi.data.shots import Shots
 from labgi.sessions.writer import SessionWriter
 from support.sessions import CountingSource
 

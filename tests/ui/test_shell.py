@@ -7,7 +7,7 @@ from PyQt6.QtCore import QMimeData, QPointF, Qt, QUrl
 from PyQt6.QtGui import QAction, QDropEvent
 from PyQt6.QtWidgets import QFileDialog, QLabel
 
-from labgi.acquisition.calibration import Calibration, Region
+from labgi.data.calibration import Calibration, Region
 from labgi.rig import load_rig
 
 

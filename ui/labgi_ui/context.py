@@ -8,8 +8,9 @@ from typing import Any
 
 from PyQt6.QtCore import QObject, QSettings, pyqtSignal
 
-from labgi.acquisition.source import FinishReason, RunState, Source, SourceInfo
+from labgi.acquisition.source import Source
 from labgi.data.errors import LabgiError
+from labgi.data.runs import FinishReason, RunState, SourceInfo
 from labgi.live.pipeline import Pipeline
 from labgi.live.settings import LiveSettings
 from labgi_ui.tasks import Tasks

@@ -8,7 +8,7 @@ from threading import Event
 from PyQt6.QtWidgets import QApplication, QHBoxLayout, QPushButton, QTextBrowser, QVBoxLayout
 
 from labgi.acquisition.run import Acquisition
-from labgi.acquisition.source import RunState
+from labgi.data.runs import RunState
 from labgi.doctor.examination import examine
 from labgi.doctor.finding import Finding, summary
 from labgi_ui.context import Context

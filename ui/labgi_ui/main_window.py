@@ -18,7 +18,7 @@ from PyQt6.QtWidgets import (
 )
 
 from labgi import __version__
-from labgi.acquisition.source import RunState
+from labgi.data.runs import RunState
 from labgi_ui.context import Context
 from labgi_ui.messages import Banner
 from labgi_ui.panel import Menu, new_action

@@ -12,9 +12,9 @@ import torch
 from rich.progress import Progress
 from torch import distributed, nn
 
+from labgi_models.atomic import replacing
 from labgi_models.compute import placed
 from labgi_models.errors import ModelError
-from labgi_models.patience import patiently
 from labgi_models.training.optimisers import Optimiser
 from labgi_models.training.recipe import Job, Recipe
 from labgi_models.weights import Card, load_weights, save_weights, shipped
@@ -76,9 +76,8 @@ def train(
             if optimiser and losses:
                 history.curve.append({"step": history.step, "loss": sum(losses) / len(losses), **scores})
                 state = {"network": network.state_dict(), "optimiser": optimiser.state()}
-                partial = checkpoint.with_suffix(".partial")
-                torch.save({**state, "history": asdict(history), "run": run}, partial)
-                patiently(lambda: partial.replace(checkpoint))
+                with replacing(checkpoint) as partial, partial.open("wb") as file:
+                    torch.save({**state, "history": asdict(history), "run": run}, file)
                 # Excel locks a curve for as long as it shows it. The next checkpoint writes it whole.
                 with suppress(PermissionError):
                     _write_curve(output.with_suffix(".csv"), history.curve)
@@ -125,7 +124,7 @@ def _joined(job: Job) -> Iterator[Job]:
 
 
 def _write_curve(path: Path, curve: list[dict[str, float]]) -> None:
-    with path.open("w", newline="", encoding="utf-8") as file:
+    with replacing(path) as partial, partial.open("w", newline="", encoding="utf-8") as file:
         writer = csv.DictWriter(file, list(curve[-1]), extrasaction="ignore")
         writer.writeheader()
         writer.writerows(curve)

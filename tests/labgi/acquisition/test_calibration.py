@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from labgi import LabgiError
-from labgi.acquisition.calibration import Calibration, Region
-from labgi.acquisition.registration import Registration
-from labgi.acquisition.shots import Shots
+from labgi.data.calibration import Calibration, Region
+from labgi.data.registration import Registration
+from labgi.data.shots import Shots
 
 FRAMES = np.random.default_rng(0).integers(0, 4096, (5, 9, 12)).astype(np.uint16)
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from labgi.acquisition.ring import OverrunError, Ring
-from labgi.acquisition.shots import Channel, Shots
+from labgi.data.shots import Channel, Shots
 
 
 def numbered(start, stop, side=2):

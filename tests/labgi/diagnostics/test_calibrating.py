@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 
 from labgi import LabgiError, open_session
-from labgi.acquisition.calibration import Calibration, Region
+from labgi.acquisition.recorder import Recorder
+from labgi.data.calibration import Calibration, Region
 from labgi.diagnostics import slm_response
 from labgi.diagnostics.calibrating import calibrate
 from labgi.diagnostics.diagnosis import diagnose
-from labgi.diagnostics.keeping import after_changes, reuse, without
-from labgi.diagnostics.speckle import speckle_statistics
-from labgi.sessions.recorder import Recorder
+from labgi.diagnostics.validity import after_changes, reuse, without
+from labgi_models.optics.speckle_statistics import speckle_statistics
 from support.simulated import run, simulated, worst_mismatch
 
 SLM = {

@@ -6,8 +6,8 @@ from scipy import ndimage, signal
 from labgi.diagnostics.arms import measure_arms
 from labgi.diagnostics.light import drift
 from labgi.diagnostics.settling import carry_over
-from labgi.diagnostics.speckle import speckle_statistics
 from labgi_models.optics.patterns import PatternSequence
+from labgi_models.optics.speckle_statistics import speckle_statistics
 
 
 def pupil_speckle(count, grain_px, side=64, memory=0.0, seed=0):

@@ -3,8 +3,8 @@ import pytest
 
 from labgi.acquisition.ring import Ring
 from labgi.acquisition.run import Acquisition
-from labgi.acquisition.shots import Channel, Shots
-from labgi.fringes.live import DECORRELATED, live_phase, newest_cycle, speckle_correlation, step_gain
+from labgi.data.shots import Channel, Shots
+from labgi.live.espi import DECORRELATED, live_phase, newest_cycle, speckle_correlation, step_gain
 from labgi.rig import load_rig
 from support.fringes import bump, error_rad, stepped_speckle
 

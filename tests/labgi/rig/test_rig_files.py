@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from labgi import LabgiError
+from labgi.acquisition.run import Acquisition
 from labgi.rig import load_rig, parse_rig, rig_names
 
 SLM = '[slm]\ndriver = "simulated"\n[bucket]\ndriver = "simulated"\n'
@@ -65,7 +66,7 @@ def test_a_file_saved_by_notepad_finds_its_stack_beside_it(tmp_path):
     np.save(tmp_path / "mine.npy", stack)
     path = tmp_path / "my rig.toml"
     path.write_text(SLM + '[patterns]\nfile = "mine.npy"  # 8 µm', encoding="utf-8-sig", newline="\r\n")
-    np.testing.assert_array_equal(load_rig(path).patterns.levels(range(5)), stack)
+    np.testing.assert_array_equal(Acquisition(load_rig(path)).sequence.levels(range(5)), stack)
 
 
 def test_a_rig_that_is_not_there_is_named(tmp_path):
@@ -81,6 +82,6 @@ def test_a_rig_saved_in_another_folder_still_finds_its_files(tmp_path):
     text = SLM + '[patterns]\nfile = "mine.npy"\n[camera]\ndriver = "genicam"\nproducer = "maker.cti"'
     rig, elsewhere = parse_rig(text, folder=tmp_path), tmp_path / "elsewhere"
     saved = parse_rig(rig.to_toml(elsewhere), folder=elsewhere)
-    np.testing.assert_array_equal(saved.patterns.levels(range(5)), stack)
+    np.testing.assert_array_equal(Acquisition(saved).sequence.levels(range(5)), stack)
     assert saved.devices["camera"].settings.producer == tmp_path / "maker.cti"
     assert '"mine.npy"' in rig.to_toml(tmp_path)

@@ -4,7 +4,6 @@ import pytest
 from scipy import ndimage
 
 from labgi import LabgiError
-from labgi.simulator.looping import looping_source
 from support.simulated import run, simulated, worst_mismatch
 
 
@@ -73,8 +72,8 @@ def test_the_users_picture_keeps_its_proportions(tmp_path):
         simulated(simulator__object="sevn")
 
 
-def test_the_looping_source_repeats_real_shots():
-    source = looping_source((16, 16), 2500, loop_shots=64)
+def test_a_looping_bench_repeats_real_shots():
+    source = simulated(simulator__loop_shots=64)
     shots = run(source, 128)
     np.testing.assert_array_equal(shots.channels["frame"][:64], shots.channels["frame"][64:])
     assert worst_mismatch(source, shots) < 0.3

@@ -5,9 +5,9 @@ from functools import partial
 
 from PyQt6.QtWidgets import QFileDialog, QGridLayout, QGroupBox, QPushButton, QVBoxLayout
 
-from labgi.acquisition.calibration import Calibration
+from labgi.data.calibration import Calibration
 from labgi.diagnostics.calibrating import PROCEDURES, Procedure, calibrate
-from labgi.diagnostics.keeping import reuse, without
+from labgi.diagnostics.validity import reuse, without
 from labgi.sessions.session import open_session
 from labgi_ui.context import Context
 from labgi_ui.panel import Panel

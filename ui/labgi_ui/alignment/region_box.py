@@ -4,7 +4,7 @@ import pyqtgraph as pg
 from PyQt6.QtCore import QRectF, pyqtSignal
 from PyQt6.QtWidgets import QCheckBox
 
-from labgi.acquisition.calibration import Region
+from labgi.data.calibration import Region
 from labgi_ui.widgets.image_view import ImageView
 from labgi_ui.widgets.text import plain_tip
 

@@ -21,8 +21,8 @@ from PyQt6.QtWidgets import (
 
 from labgi.acquisition.run import Acquisition
 from labgi.rig import Rig
+from labgi.rig.simulation import Faults, Simulation
 from labgi.simulator.bench import Bench
-from labgi.simulator.settings import Faults, Simulation
 from labgi_models.optics.objects import OBJECTS
 from labgi_ui.context import Context
 from labgi_ui.panel import Panel
@@ -144,7 +144,8 @@ class SimulatorPanel(Panel):
 
     @property
     def _bench(self) -> Bench | None:
-        return self.context.source.bench if isinstance(self.context.source, Acquisition) else None
+        source = self.context.source
+        return source.bench if isinstance(source, Acquisition) and isinstance(source.bench, Bench) else None
 
     def refresh(self) -> None:
         if (bench := self._bench) is None or (bench.settings, bench.faults) == self._shown:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from PyQt6.QtWidgets import QFrame, QGridLayout, QHBoxLayout, QLabel, QSpinBox, QVBoxLayout
 
-from labgi.acquisition.shots import BUCKET, FRAME, OBJECT_FRAME
+from labgi.data.shots import BUCKET, FRAME, OBJECT_FRAME
 from labgi.diagnostics.gauges import GAUGES, Gauge
 from labgi.diagnostics.light import Level
 from labgi.diagnostics.survey import Survey
@@ -145,7 +145,7 @@ class AlignView(Panel):
             lines[_MOST_FINDINGS:] = [f"Also: {others}."]
         if lines:
             self.findings.say("\n".join(lines), "bad")
-        elif survey is not None and survey.link is not None and not survey.link.has_signal:
+        elif survey is not None and survey.signal is not None and not survey.signal.has_signal:
             self.findings.say(
                 "No fault found, but the newest shots hold no image. Check the object arm.", "warning"
             )

@@ -7,9 +7,9 @@ from functools import partial
 
 from PyQt6.QtCore import QObject, pyqtSignal
 
-from labgi.diagnostics.diagnosis import newest_link
+from labgi.diagnostics.diagnosis import newest_signal_check
 from labgi.diagnostics.faults import Fault, Symptom, name_faults
-from labgi.diagnostics.link import Link
+from labgi.diagnostics.signal_check import SignalCheck
 from labgi.diagnostics.survey import Survey, survey
 from labgi_ui.context import Context
 
@@ -32,11 +32,11 @@ class Watch(QObject):
     def _forget(self) -> None:
         self.survey: Survey | None = None
         self.findings: list[Symptom] = []
-        self._link: Link | None = None
+        self._signal: SignalCheck | None = None
         self._since_s: dict[Fault, float] = {}
         self._told: set[Fault] = set()
-        self._surveyed_s, self._linked_s = -math.inf, time.monotonic()
-        for job in ("survey", "link"):
+        self._surveyed_s, self._checked_s = -math.inf, time.monotonic()
+        for job in ("survey", "signal"):
             self._context.tasks.cancel((self, job))
         self.surveyed.emit()
 
@@ -44,16 +44,21 @@ class Watch(QObject):
         source, tasks, now_s = self._context.source, self._context.tasks, time.monotonic()
         if source is None or not self._context.running or source.info.imported:
             return
-        survey_s, link_s = _WATCHED if self._watched() else _UNWATCHED
+        survey_s, check_s = _WATCHED if self._watched() else _UNWATCHED
         if now_s - self._surveyed_s > survey_s and not tasks.busy((self, "survey")):
             tasks.run(
-                partial(survey, source, self._link), self._show, failed=self._fail, key=(self, "survey")
+                partial(survey, source, self._signal), self._show, failed=self._fail, key=(self, "survey")
             )
-        if now_s - self._linked_s > link_s and not tasks.busy((self, "link")):
-            tasks.run(partial(newest_link, source), self._keep_link, failed=self._fail, key=(self, "link"))
+        if now_s - self._checked_s > check_s and not tasks.busy((self, "signal")):
+            tasks.run(
+                partial(newest_signal_check, source),
+                self._keep_signal,
+                failed=self._fail,
+                key=(self, "signal"),
+            )
 
-    def _keep_link(self, link: Link | None) -> None:
-        self._link, self._linked_s = link, time.monotonic()
+    def _keep_signal(self, signal: SignalCheck | None) -> None:
+        self._signal, self._checked_s = signal, time.monotonic()
 
     def _show(self, found: Survey) -> None:
         self._surveyed_s = now_s = time.monotonic()
@@ -68,5 +73,5 @@ class Watch(QObject):
         self.surveyed.emit()
 
     def _fail(self, error: Exception) -> None:
-        self._surveyed_s = self._linked_s = time.monotonic() + 30  # or it would fill the log
+        self._surveyed_s = self._checked_s = time.monotonic() + 30  # or it would fill the log
         self._context.report(error)

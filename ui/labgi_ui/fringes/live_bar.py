@@ -6,10 +6,10 @@ import numpy as np
 from PyQt6.QtWidgets import QWidget
 
 from labgi.acquisition.run import Acquisition
-from labgi.acquisition.shots import FRAME, STEP
 from labgi.data.errors import LabgiError
-from labgi.fringes.live import DECORRELATED, Cycle, live_phase, newest_cycle, speckle_correlation, step_gain
+from labgi.data.shots import FRAME, STEP
 from labgi.fringes.methods import METHODS
+from labgi.live.espi import DECORRELATED, Cycle, live_phase, newest_cycle, speckle_correlation, step_gain
 from labgi_ui.context import Context
 from labgi_ui.fringes.denoise_page import DenoisePage
 from labgi_ui.fringes.phase_page import PhasePage

@@ -8,10 +8,11 @@ from typing import Any
 from PyQt6.QtWidgets import QComboBox, QFileDialog, QHBoxLayout, QPushButton, QVBoxLayout
 
 from labgi.acquisition.run import Acquisition
-from labgi.diagnostics.keeping import after_changes
+from labgi.diagnostics.validity import after_changes
 from labgi.files.output import new_file
 from labgi.live.settings import LiveSettings
 from labgi.rig import load_rig, rig_names
+from labgi.simulator.bench import Bench
 from labgi_ui.context import Context
 from labgi_ui.panel import Panel
 from labgi_ui.rig.settings_tree import SettingsTree
@@ -141,6 +142,6 @@ def _with_changes(old: Acquisition, changes: Mapping[str, Any]) -> Acquisition:
     """The same bench with other settings. It keeps each calibration that still holds."""
     new = Acquisition(old.rig.changed(changes))
     new.calibration, new.stepping = after_changes(old.calibration, new.calibration, changes), old.stepping
-    if old.bench is not None and new.bench is not None:
+    if isinstance(old.bench, Bench) and isinstance(new.bench, Bench):
         new.bench.settings, new.bench.faults = old.bench.settings, old.bench.faults
     return new

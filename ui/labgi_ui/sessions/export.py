@@ -6,13 +6,13 @@ from pathlib import Path
 
 from PyQt6.QtWidgets import QDoubleSpinBox, QHBoxLayout, QMessageBox, QProgressBar, QPushButton
 
+from labgi.acquisition.replay import Replay
 from labgi.data.errors import LabgiError
+from labgi.files.export import export_session
 from labgi.files.images import write_image
 from labgi.files.output import write_csv
-from labgi.files.results import result_record
+from labgi.ghost.record import result_record
 from labgi.live.metrics import Metrics
-from labgi.sessions.export import export_session
-from labgi.sessions.replay import Replay
 from labgi.sessions.session import Session, open_session
 from labgi_ui.context import Context
 from labgi_ui.panel import Panel

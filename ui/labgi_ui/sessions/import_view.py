@@ -7,12 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 from PyQt6.QtWidgets import QHBoxLayout, QPushButton, QVBoxLayout
 
+from labgi.acquisition.replay import Imported, Replay
 from labgi.data.errors import LabgiError
+from labgi.data.measurement import Measurement
 from labgi.files.choices import ChoiceNeededError, ImportOptions
 from labgi.files.formats import Role, likely_role
+from labgi.files.importing import read_measurement
 from labgi.files.limits import sized
-from labgi.files.measurement import Measurement, read_measurement
-from labgi.sessions.replay import Imported, Replay
 from labgi_ui.context import Context
 from labgi_ui.panel import Panel
 from labgi_ui.sessions.import_form import ImportForm

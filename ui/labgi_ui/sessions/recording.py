@@ -8,10 +8,10 @@ from pathlib import Path
 from PyQt6.QtCore import QTimer
 from PyQt6.QtWidgets import QFileDialog, QHBoxLayout, QLineEdit, QMessageBox, QPushButton
 
+from labgi.acquisition.recorder import Recorder, minutes_of_disk
+from labgi.acquisition.replay import Replay
 from labgi.acquisition.source import Source
 from labgi.sessions.layout import SUFFIX
-from labgi.sessions.recorder import Recorder, minutes_of_disk
-from labgi.sessions.replay import Replay
 from labgi_ui.context import Context
 from labgi_ui.panel import Panel
 from labgi_ui.sessions.path_field import PathField

@@ -16,12 +16,12 @@ from PyQt6.QtWidgets import (
     QVBoxLayout,
 )
 
-from labgi.acquisition.source import RunState
+from labgi.acquisition.replay import Replay
 from labgi.data.errors import LabgiError
+from labgi.data.measurement import shot_range
+from labgi.data.runs import RunState
 from labgi.files.choices import parse_range, parse_region
-from labgi.files.measurement import shot_range
 from labgi.sessions.layout import is_session
-from labgi.sessions.replay import Replay
 from labgi.sessions.session import Session, open_session
 from labgi.sessions.summary import describe
 from labgi_ui.context import Context

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labgi.data.errors import LabgiError
+from labgi.data.stacks import Stack
 from labgi.files.choices import ChoiceNeededError
 from labgi.files.limits import check_loadable, check_pixels
-from labgi.files.stacks import Stack
 from labgi_models.optics.bases import Order, row_with_sign_changes
 from labgi_models.optics.patterns import PatternSequence
 

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from labgi.acquisition.calibration import Calibration
 from labgi.acquisition.ring import Ring
-from labgi.acquisition.shots import BUCKET, FRAME, Channel, Shots
-from labgi.acquisition.source import FinishReason, RunState, SourceInfo, Status
+from labgi.data.calibration import Calibration
 from labgi.data.errors import LabgiError, translated
-from labgi.files.measurement import Measurement
+from labgi.data.measurement import Measurement
+from labgi.data.runs import FinishReason, RunState, SourceInfo, Status
+from labgi.data.shots import BUCKET, FRAME, Channel, Shots
 from labgi.sessions.session import Session
 
 RING_BYTES = 2**30

@@ -10,10 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labgi import __version__
-from labgi.acquisition.shots import FRAME
 from labgi.data.errors import LabgiError
-from labgi.files.output import check_output, new_file, to_json, write_csv
-from labgi.files.stacks import Stack
+from labgi.data.json_values import to_json
+from labgi.data.shots import FRAME
+from labgi.data.stacks import Stack
+from labgi.files.output import check_output, new_file, write_csv
 from labgi.sessions.session import Session
 
 SUFFIXES = (".h5", ".hdf5", ".mat", ".csv")

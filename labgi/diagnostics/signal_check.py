@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from labgi.acquisition.calibration import Calibration
 from labgi.acquisition.ring import OverrunError
-from labgi.acquisition.shots import PATTERN, Shots
 from labgi.acquisition.source import Source
+from labgi.data.calibration import Calibration
+from labgi.data.shots import PATTERN, Shots
 from labgi.ghost.inputs import check
 from labgi.ghost.mending import Expected, mend
 from labgi.ghost.options import Options
@@ -19,13 +19,13 @@ _LARGEST_SIDE = 64  # finer detail only slows the search
 
 
 @dataclass(frozen=True, slots=True)
-class Link:
+class SignalCheck:
     has_signal: bool
     lag: int
     brightness: float  # the size of the mean bucket in those shots
 
 
-def telling_shots(source: Source, count: int) -> Shots:
+def informative_shots(source: Source, count: int) -> Shots:
     """The newest shots; but of a basis, the start of its latest pass, since fine patterns hold little."""
     ring, period = source.ring, source.sequence.period if source.sequence else None
     written = ring.written
@@ -40,15 +40,15 @@ def telling_shots(source: Source, count: int) -> Shots:
         return ring.newest(0)
 
 
-def find_link(source: Source, shots: Shots) -> Link | None:
+def check_signal(source: Source, shots: Shots) -> SignalCheck | None:
     """The reconstruction's own verdict on these shots. None if they are too few."""
     if len(shots) < FEWEST_SHOTS or source.info.kind != "ghost":
         return None
     patterns, buckets = source.measurement(shots)
     brightness = abs(float(buckets.mean()))
     if not np.ptp(buckets) or (patterns[0] == patterns).all():
-        return Link(False, 0, brightness)
+        return SignalCheck(False, 0, brightness)
     binning = min(math.ceil(max(patterns.shape[1:]) / _LARGEST_SIDE), *patterns.shape[1:])
     patterns = Calibration(binning=binning).cropped(patterns)
     mended = mend(check(patterns, buckets, shots.trigger, torch.device("cpu")), Options(), Expected())
-    return Link(mended.has_signal, mended.found.lag, brightness)
+    return SignalCheck(mended.has_signal, mended.found.lag, brightness)

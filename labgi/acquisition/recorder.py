@@ -10,8 +10,9 @@ from pathlib import Path
 
 from wakepy import keep
 
-from labgi.acquisition.source import FinishReason, Source
+from labgi.acquisition.source import Source
 from labgi.data.errors import LabgiError, translated
+from labgi.data.runs import FinishReason
 from labgi.sessions.chunks import CHUNK_BYTES
 from labgi.sessions.writer import SessionWriter
 

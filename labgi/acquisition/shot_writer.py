@@ -7,13 +7,13 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from labgi.acquisition.ring import Ring
-from labgi.acquisition.shots import Shots
-from labgi.acquisition.source import Gap, RunState, Status
+from labgi.data.runs import Gap, RunState, Status
+from labgi.data.shots import Shots
 
 _log = logging.getLogger(__name__)
 
 
-class Progress:
+class ShotWriter:
     """Written by the run's own thread. Other threads read `status` and set `halt`."""
 
     def __init__(self, wanted: int | None, announce: Callable[[int], None]) -> None:

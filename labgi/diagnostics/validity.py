@@ -4,12 +4,13 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
-from labgi.acquisition.calibration import Calibration
 from labgi.acquisition.open_rig import FRAME_CHANNELS
-from labgi.acquisition.source import Source, SourceInfo
+from labgi.acquisition.source import Source
+from labgi.data.calibration import Calibration
 from labgi.data.errors import LabgiError
+from labgi.data.json_values import plain
+from labgi.data.runs import SourceInfo
 from labgi.diagnostics.calibrating import PROCEDURES
-from labgi.files.output import plain
 
 _LEVEL_ONLY = ("darks", "offset")  # all that a gain or an exposure can spoil
 

@@ -10,9 +10,9 @@ import scipy
 from numpy.typing import NDArray
 from pydantic import TypeAdapter
 
-from labgi.acquisition.registration import Registration
-from labgi.acquisition.shots import BUCKET, FRAME, MONITOR, OBJECT_FRAME, PATTERN, Shots
 from labgi.data.errors import LabgiError
+from labgi.data.registration import Registration
+from labgi.data.shots import BUCKET, FRAME, MONITOR, OBJECT_FRAME, PATTERN, Shots
 
 PatternLookup = Callable[[NDArray[np.int64]], NDArray[Any]]
 """From places in an SLM's sequence to the intensity that fell on the object, (N, H, W)."""

@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 
 from labgi.acquisition.ring import Ring
-from labgi.acquisition.shots import FRAME, STEP, STEP_RAD
 from labgi.data.errors import LabgiError, translated
+from labgi.data.shots import FRAME, STEP, STEP_RAD
 from labgi.fringes.phase import WrappedPhase, phase_from_steps
 from labgi_models.fringe.smoothing import gaussian_blur
 from labgi_models.fringe.steps import measured_steps

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+MAX_SHOTS = 100_000_000  # of one measurement: over a day at 1 kHz, and 800 MB of buckets
+
 FRAME = "frame"  # (H, W): the reference camera, or the only camera of an ESPI rig
 OBJECT_FRAME = "object_frame"  # (h, w): the camera in the object arm, summed to give the bucket
 PATTERN = "pattern"  # int64: the place in the pattern sequence of what the SLM showed
@@ -23,6 +25,9 @@ class Channel:
 
     shape: tuple[int, ...]
     dtype: str
+
+    def __str__(self) -> str:
+        return f"{'×'.join(map(str, self.shape))} {self.dtype}".strip()
 
     @property
     def nbytes(self) -> int:

@@ -5,7 +5,8 @@ from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
-from labgi.files.output import plain, write_csv
+from labgi.data.json_values import plain
+from labgi.files.output import write_csv
 from labgi.ghost.options import Options
 from labgi.ghost.result import Reconstruction
 

@@ -7,14 +7,14 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from labgi.acquisition.calibration import Region
+from labgi.data.calibration import Region
 from labgi.data.errors import LabgiError, translated
+from labgi.data.json_values import plain
+from labgi.data.stacks import Stack
 from labgi.files.choices import ImportOptions
 from labgi.files.destinations import destinations
 from labgi.files.images import check_image_output, write_image
-from labgi.files.measurement import read_measurement
-from labgi.files.output import plain
-from labgi.files.stacks import Stack
+from labgi.files.importing import read_measurement
 from labgi.ghost.options import Options
 
 
@@ -41,8 +41,8 @@ class ImageJob:
             raise LabgiError(f"The image would replace its input, {output}. Choose another output.")
         found = read_measurement(source, self.reading, self.shots, self.region, self.binning)
         # Only now, so that a wrong file is refused without the wait for torch.
-        from labgi.files.results import result_record
         from labgi.ghost.reconstruction import reconstruct_with
+        from labgi.ghost.record import result_record
 
         def read(start: int, stop: int) -> NDArray[Any]:
             progress(stop / len(found))

@@ -1,7 +1,7 @@
 """Patterns and buckets, from whatever files a lab has."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, replace
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
@@ -9,40 +9,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from labgi.acquisition.calibration import Calibration, Region
+from labgi.data.calibration import Calibration, Region
 from labgi.data.errors import LabgiError, translated
+from labgi.data.measurement import Measurement, shot_range
+from labgi.data.stacks import Stack
 from labgi.files import roles, traces
 from labgi.files.choices import ImportOptions
 from labgi.files.formats import open_arrays
 from labgi.files.layout import as_stack
-from labgi.files.recipes import is_recipe, recipe_patterns
-from labgi.files.stacks import Stack
+from labgi.files.limits import check_loadable
+from labgi.files.pattern_generators import is_recipe, recipe_patterns
 from labgi.files.stored import Stored
 from labgi.files.traces import Series
 from labgi.sessions.layout import is_session
-
-
-@dataclass(frozen=True, eq=False)
-class Measurement:
-    """What `labgi.reconstruct` takes. The patterns stay on disk if they are large."""
-
-    patterns: Stack
-    buckets: Series
-    triggers: NDArray[np.int64]  # with a jump where shots were lost
-    notes: tuple[str, ...] = ()  # what was inferred, in sentences
-    origin: Mapping[str, Any] = field(default_factory=dict)  # saved with each result
-    lag: int | None = None  # as measured at the bench
-    object_frames: Stack | None = None  # of a camera in the object arm, for the estimator "frames"
-
-    def __len__(self) -> int:
-        return len(self.buckets)
-
-
-def shot_range(shots: slice, count: int) -> range:
-    rows = range(count)[shots]
-    if not rows:
-        raise LabgiError(f"That range holds none of the {count:,} shots. Choose one within 0:{count}.")
-    return rows
+from labgi.sessions.session import open_session
 
 
 def load_measurement(
@@ -78,8 +58,6 @@ def read_measurement(
     pixels: dict[str, Any] = {"region": region, "binning": binning, "bucket_region": options.bucket_region}
     pixels = {name: value for name, value in pixels.items() if value is not None}
     if is_session(path):
-        from labgi.sessions.session import open_session  # which builds on this module
-
         if replace(options, bucket_region=None) != ImportOptions():
             raise LabgiError(f"{path} is a session, which knows its layout. Leave out the import options.")
         session = open_session(path)
@@ -101,6 +79,13 @@ def read_measurement(
         if seen is not None and seen.shape == patterns.shape
         else None,
     )
+
+
+def read_patterns(path: Path) -> NDArray[Any]:
+    """The whole stack of patterns (N, H, W) in a file or a folder."""
+    stored = roles.pattern_source(open_arrays(path), None, 0, str(path))
+    check_loadable(path, stored.nbytes)
+    return as_stack(stored, None, ImportOptions(), str(path), [])[:]
 
 
 def _import(path: Path, options: ImportOptions, notes: list[str]) -> tuple[Stack, Series, Stack | None]:

@@ -1,0 +1,52 @@
+"""The one way in which a file is written: whole or not at all, even through a crash or a power cut."""
+
+import os
+import secrets
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+T = TypeVar("T")
+_RETRIES, _RETRY_S = 50, 0.02  # a second in all, which outlasts a virus scanner's look at a new file
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a temporary path to write to. It becomes `path` if the block succeeds, and is removed if not."""
+    partial = partial_name(path)
+    try:
+        yield partial
+        with partial.open("r+b") as file:
+            os.fsync(file.fileno())
+        with_retries(lambda: partial.replace(path))
+        sync_folder(path.parent)
+    finally:
+        if partial.exists():
+            with_retries(partial.unlink)
+
+
+def partial_name(path: Path) -> Path:
+    """A hidden, unused name beside `path`. It has the same suffix, by which libraries choose a format."""
+    return path.with_name(f".partial-{secrets.token_hex(4)}{path.suffix.lower()}")
+
+
+def with_retries(action: Callable[[], T]) -> T:
+    """On Windows, a reader or a virus scanner holding a file blocks its replacement for a moment."""
+    for _ in range(_RETRIES):
+        try:
+            return action()
+        except PermissionError:
+            time.sleep(_RETRY_S)
+    return action()
+
+
+def sync_folder(folder: Path) -> None:
+    """Make a new name in the folder last. Windows journals names itself, and cannot open a folder."""
+    if os.name == "posix":
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
