@@ -22,8 +22,9 @@ from benchmarks.measure import command, peak_memory_mb, table
 from labgi.acquisition.recorder import Recorder
 from labgi.data.calibration import Calibration
 from labgi.data.runs import FinishReason, SourceInfo
-from labgi.data.shots import Channel, Shots
+from labgi.data.shots import Shots
 from labgi.sessions.writer import SessionWriter
+from labgi_drivers.channels import Channel
 
 SHAPE = (128, 128)
 BLOCK = 256

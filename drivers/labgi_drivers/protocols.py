@@ -6,6 +6,7 @@ Rules for every device:
 - `open` applies the settings and returns them as read back. `close` releases everything, is safe after a
   failed `open` or an unplugging, may be repeated, and never raises. A closed device can be opened again.
 - Every wait has a time limit, and every expected failure is a `DeviceError`.
+- A sensor declares its channels when it opens, and returns them by name. See `labgi_drivers.channels`.
 - It reports only its own counter and its own time. Pairing is not its job.
 """
 
@@ -15,6 +16,8 @@ from typing import Any, ClassVar, Generic, Literal, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+
+from labgi_drivers.channels import FRAME, Channel
 
 Trigger = Literal["clock", "camera", "software", "free"]
 """What starts an exposure: a wire from the shot clock (the rig's own, or an external one), a wire from the
@@ -32,72 +35,80 @@ class Timing:
     exposure_us: float  # cameras expose, and detectors average, for this long after each trigger
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class DeviceInfo:
     name: str  # for messages: model and serial number
     settings: Mapping[str, Any] = field(default_factory=dict)  # as read back; JSON values only
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class CameraInfo(DeviceInfo):
-    shape: tuple[int, int]
-    bit_depth: int  # pixels run from 0 to 2**bit_depth - 1: uint8 up to 8 bits, otherwise uint16
+@dataclass(frozen=True, kw_only=True)
+class SensorInfo(DeviceInfo):
+    channels: Mapping[str, Channel]  # what each of its records holds, by name
     trigger: Trigger
     max_rate_hz: float | None = None
-    rate_hz: float | None = None  # of a free-running camera
-    timestamps: bool = False  # whether `Frames.times_s` is given; only for a clock that never wraps
-    id_period: int | None = None  # ids repeat after this many frames: 65535 on GigE
-    first_id: int | None = None  # the id of the first frame after `start`, where that is known
+    rate_hz: float | None = None  # where it runs free
+    timestamps: bool = False  # whether `Records.times_s` is given; only for a clock that never wraps
+    id_period: int | None = None  # ids repeat after this many records: 65535 on GigE
+    first_id: int | None = None  # the id of the first record after `start`, where that is known
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class DetectorInfo(DeviceInfo):
-    trigger: Trigger
-    limits: tuple[float, float] | None = None  # where the input clips; None for a photon counter
-    unit: str = "V"
-    monitor: bool = False  # whether `Readings.monitor` is given
+@dataclass(frozen=True, kw_only=True)
+class CameraInfo(SensorInfo):
+    """Its channels include "frame". A camera can miss a trigger, which only its timestamps show."""
+
+    bit_depth: int  # pixels run from 0 to 2**bit_depth - 1
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.channels[FRAME].shape
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True)
+class DetectorInfo(SensorInfo):
+    """Its channels include "bucket". A detector counts every trigger that reaches it."""
+
+    first_id: int | None = 0
+    limits: tuple[float, float] | None = None  # where the bucket clips, in its unit; None for photon counts
+
+
+@dataclass(frozen=True, kw_only=True)
 class ClockInfo(DeviceInfo):
     rate_hz: float  # after the card's rounding
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class ModulatorInfo(DeviceInfo):
     shape: tuple[int, int]  # the largest pattern that fits, in macro-pixels
-    settle_ms: float  # the sequencer waits this long between `show` and the shot
+    settle_ms: float = 0.0  # the sequencer waits this long between `show` and the shot
     refresh_hz: float | None = None  # exposures are rounded up to whole periods of it
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True)
+class SequenceModulatorInfo(ModulatorInfo, ClockInfo):
+    capacity: int  # the most patterns that its memory holds
+
+
+@dataclass(frozen=True, kw_only=True)
 class OutputInfo(DeviceInfo):
     limits_v: tuple[float, float]
 
 
 @dataclass(frozen=True, slots=True)
-class Frames:
-    """Whole frames, oldest first, owned by the caller. A lost or incomplete frame leaves a jump in `ids`."""
+class Records:
+    """A sensor's answers to N triggers, oldest first. The arrays belong to the caller.
 
-    pixels: NDArray[Any]  # (N, H, W)
-    ids: NDArray[np.int64]  # (N,), the camera's own counter, wraps included
-    times_s: NDArray[np.float64] | None = None  # (N,), on the camera's own clock
+    Attributes:
+        ids: (N,), the device's own count of its exposures, wraps included. A lost record leaves a jump.
+        channels: For each channel that the device declared, an array (N, *shape) of the declared type.
+        times_s: (N,), in seconds on the device's own clock, if it declared timestamps.
+    """
+
+    ids: NDArray[np.int64]
+    channels: Mapping[str, NDArray[Any]]
+    times_s: NDArray[np.float64] | None = None
 
     def __len__(self) -> int:
         return len(self.ids)
-
-
-@dataclass(frozen=True, slots=True)
-class Readings:
-    """One value for each of a run of consecutive triggers, averaged over the exposure."""
-
-    first: int  # the number of triggers between `start` and the first of these
-    bucket: NDArray[np.float64]  # (N,)
-    clipped: NDArray[np.bool_]  # (N,), whether any sample of the exposure reached the input's limits
-    monitor: NDArray[np.float64] | None = None  # (N,), the laser's power
-
-    def __len__(self) -> int:
-        return len(self.bucket)
 
 
 class Device(Protocol):
@@ -109,13 +120,15 @@ class Device(Protocol):
 class Sensor(Device, Protocol):
     """A device that gives one record for each trigger."""
 
+    def open(self, timing: Timing) -> SensorInfo: ...
+
     def start(self) -> None:
         """Discard anything waiting, and return once the next trigger will be answered."""
 
     def trigger(self) -> None:
         """Begin one exposure. Called only where the trigger is "software"."""
 
-    def read(self, timeout_s: float) -> Frames | Readings:
+    def read(self, timeout_s: float) -> Records:
         """Return what has arrived as soon as there is any, or an empty block after `timeout_s` (0: at once).
 
         Raises `DataLostError` where records were lost without a trace in the device's counter.
@@ -127,13 +140,9 @@ class Sensor(Device, Protocol):
 class Camera(Sensor, Protocol):
     def open(self, timing: Timing) -> CameraInfo: ...
 
-    def read(self, timeout_s: float) -> Frames: ...
-
 
 class Detector(Sensor, Protocol):
     def open(self, timing: Timing) -> DetectorInfo: ...
-
-    def read(self, timeout_s: float) -> Readings: ...
 
 
 class Clock(Device, Protocol):
@@ -158,6 +167,18 @@ class Modulator(Device, Protocol):
 
         `levels` is (h, w) in macro-pixels. Level L transmits L/255, or delays the light by 2πL/255.
         """
+
+
+class SequenceModulator(Clock, Protocol):
+    """A modulator, such as a DMD, that plays patterns from its own memory and is itself the shot clock.
+
+    Each `start` begins at the first pattern, and sends one pulse with each. After the last comes the first.
+    """
+
+    def open(self, timing: Timing) -> SequenceModulatorInfo: ...
+
+    def load(self, levels: NDArray[np.uint8]) -> None:
+        """Store the patterns (N, h, w), whose levels are those of `Modulator.show`."""
 
 
 class AnalogOutput(Device, Protocol):
@@ -206,7 +227,7 @@ class ClockDriver(Driver[Settings]):
 @dataclass(frozen=True)
 class ModulatorDriver(Driver[Settings]):
     kind = "modulator"
-    create: Callable[[Settings], Modulator]
+    create: Callable[[Settings], Modulator | SequenceModulator]
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""From a camera's own frame ids and timestamps to trigger numbers.
+"""From a sensor's own ids and timestamps to trigger numbers.
 
 A dropped frame leaves a jump in the ids. A missed trigger does not, and shows only in the timestamps.
 """
@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labgi_drivers.errors import DataLostError
-from labgi_drivers.protocols import CameraInfo
+from labgi_drivers.protocols import SensorInfo
 
 _JITTER = 0.3  # of a period: how far from a trigger's due time a frame may be stamped
 _CLOCK_ERROR = 2e-4  # between two quartz clocks
@@ -24,10 +24,10 @@ class Anchor:
     latest_start_s: float  # by the computer's clock, the train began at most this long after it
 
 
-class FrameNumbering:
-    """Numbers one camera's frames from the start of a pulse train. `rate_hz` is None without a steady one."""
+class Numbering:
+    """Numbers one sensor's records from the start of a pulse train. `rate_hz` is None if it is unsteady."""
 
-    def __init__(self, info: CameraInfo, rate_hz: float | None, anchor: Anchor | None = None) -> None:
+    def __init__(self, info: SensorInfo, rate_hz: float | None, anchor: Anchor | None = None) -> None:
         self._info = info
         self._rate_hz = rate_hz if info.timestamps else None
         self._anchor = anchor

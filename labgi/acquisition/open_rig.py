@@ -1,6 +1,7 @@
 """A rig's devices while they are open, each on its own thread."""
 
 import math
+import re
 import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
@@ -9,46 +10,47 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from labgi.acquisition.device_thread import DeviceThread
-from labgi.acquisition.pairing import Columns
-from labgi.acquisition.wiring import Master, SensorInfo, choose_master
-from labgi.data import shots
-from labgi.data.shots import Channel
+from labgi.acquisition.pairing import EXPOSURE, TRIGGER, Columns
+from labgi.acquisition.wiring import Master, choose_master
+from labgi.rig.roles import channel_name, in_order
 from labgi.rig.tables import TimingTable
+from labgi.sessions.layout import PATTERN_STACK, TIME
+from labgi_drivers.channels import BUCKET, FRAME, PATTERN, STEP, STEP_RAD, Channel
 from labgi_drivers.errors import DataLostError, DeviceError
 from labgi_drivers.protocols import (
     CameraInfo,
     ClockInfo,
-    DetectorInfo,
     Device,
     DeviceInfo,
-    Frames,
     ModulatorInfo,
-    Readings,
+    Records,
     Sensor,
+    SensorInfo,
     Timing,
 )
 
-Records = Frames | Readings
 T = TypeVar("T")
 InfoT = TypeVar("InfoT", bound=DeviceInfo)
-FRAME_CHANNELS = {"camera": shots.FRAME, "object_camera": shots.OBJECT_FRAME}
-_SENSORS = ("camera", "object_camera", "bucket")  # each before those that may follow its exposure output
 _DELIVERY_S = 0.25  # allowed for a record to reach the computer, beyond its exposure and readout
 _STALE_FRAMES = 2  # a free-running camera may have one frame in readout and one in exposure
+_CHANNEL_NAME = re.compile(r"[a-z][a-z0-9_]*")  # it becomes a folder's name, on systems that ignore case too
+_OWN_NAMES = (TRIGGER, TIME, EXPOSURE, PATTERN, PATTERN_STACK, STEP, STEP_RAD)
 
 
 class OpenRig:
+    """Each device is used for what it declares itself to be, so a modulator can also be the clock."""
+
     master: Master
 
     def __init__(self, devices: Mapping[str, Device], limits: TimingTable) -> None:
         self.limits = limits
         self.timing = Timing(limits.rate_hz, limits.exposure_us)
-        # The SLM and the clock come first, since they change the timing that the sensors are given.
-        order = [role for role in ("slm", "clock", "piezo", *_SENSORS) if role in devices]
         self.threads: dict[str, DeviceThread[Any]] = {
-            role: DeviceThread(role, devices[role], limits.timeout_s) for role in order
+            role: DeviceThread(role, devices[role], limits.timeout_s) for role in in_order(devices)
         }
         self.infos: dict[str, DeviceInfo] = {}
+        self.sensors: dict[str, SensorInfo] = {}
+        self.channels: dict[str, Channel] = {}  # of all the sensors, as they are recorded
         self.fired_s = 0.0  # just before the last single pulse
 
     def open(self) -> None:
@@ -57,6 +59,8 @@ class OpenRig:
         for role, thread in self.threads.items():
             try:
                 info = thread.call(lambda device: device.open(self.timing), self.limits.start_timeout_s)
+                if isinstance(info, SensorInfo):
+                    self._add_sensor(role, info)
             except DeviceError as error:
                 failures.append(f"[{role}] {error}")
                 continue
@@ -64,49 +68,45 @@ class OpenRig:
             self._adopt_timing(info)
         if failures:
             raise DeviceError("\n".join(failures))
-        self.master = choose_master(self.sensors, self.infos, self.timing)
+        self.master = choose_master(self.infos, self.timing)
         lead = next(iter(self.sensors.values()))
-        if isinstance(lead, CameraInfo) and self.master is Master.FREE and lead.rate_hz:
+        if self.master is Master.FREE and lead.rate_hz:
             self.timing = replace(self.timing, rate_hz=lead.rate_hz)
 
     def close(self) -> list[str]:
-        """Release every device, and name those that are stuck."""
-        roles = sorted(self.threads, key=lambda role: role != "clock")
+        """Release every device, the clock first, and name those that are stuck."""
+        roles = sorted(self.threads, key=lambda role: not isinstance(self.infos.get(role), ClockInfo))
         return [role for role in roles if not self.threads[role].close()]
 
-    def info(self, role: str, kind: type[InfoT]) -> InfoT:
-        return cast(InfoT, self.infos[role])
+    def has(self, kind: type[DeviceInfo]) -> bool:
+        return any(isinstance(info, kind) for info in self.infos.values())
 
-    @property
-    def sensors(self) -> dict[str, SensorInfo]:
-        return {role: cast(SensorInfo, self.infos[role]) for role in _SENSORS if role in self.infos}
+    def info(self, kind: type[InfoT]) -> InfoT:
+        """That of the clock, the modulator or the output, which the rig must have."""
+        return cast(InfoT, self.infos[self._role(kind)])
 
-    def channels(self) -> dict[str, Channel]:
-        channels = {}
-        for role, info in self.sensors.items():
-            if isinstance(info, CameraInfo):
-                channels[FRAME_CHANNELS[role]] = Channel(
-                    info.shape, "uint8" if info.bit_depth <= 8 else "uint16"
-                )
-            else:
-                channels |= {shots.BUCKET: Channel((), "float64"), shots.CLIPPED: Channel((), "bool")}
-                channels |= {shots.MONITOR: Channel((), "float64")} if info.monitor else {}
-        return channels
+    def thread(self, kind: type[DeviceInfo]) -> DeviceThread[Any]:
+        """Likewise, the thread that owns it."""
+        return self.threads[self._role(kind)]
 
     def columns(self, role: str, records: Records) -> Columns:
-        """A sensor's records under the names of their channels."""
-        if isinstance(records, Frames):
-            info = self.info(role, CameraInfo)
-            if records.pixels.shape[1:] != info.shape:
+        """A sensor's records, checked against what it declared, under the names that they are recorded by."""
+        info, columns = self.sensors[role], {}
+        for name, channel in info.channels.items():
+            values = records.channels.get(name)
+            if values is None:
                 raise DeviceError(
-                    f"{info.name} sent frames of {records.pixels.shape[1:]}, not {info.shape}. "
-                    "Close any other program that uses it, then start again."
+                    f"{info.name} declared the channel {name!r}, but sent none. Mend its driver."
                 )
-            return {FRAME_CHANNELS[role]: records.pixels}
-        if not np.isfinite(records.bucket).all():
-            raise DeviceError(f"{self.info(role, DetectorInfo).name} gave NaN or infinity. Check its input.")
-        monitor = {} if records.monitor is None else {shots.MONITOR: records.monitor}
-        return {shots.BUCKET: records.bucket, shots.CLIPPED: records.clipped, **monitor}
+            if values.shape != (len(records), *channel.shape) or values.dtype != channel.dtype:
+                raise DeviceError(
+                    f"{info.name} sent {values.shape} {values.dtype} as the {name} of {len(records)} shots, "
+                    f"but declared {channel} for each. Close any other program that uses it, and start again."
+                )
+            if name == BUCKET and not np.isfinite(values).all():
+                raise DeviceError(f"{info.name} gave NaN or infinity. Check its input.")
+            columns[channel_name(role, name)] = values
+        return columns
 
     def arm(self) -> None:
         for role in reversed(self.sensors):
@@ -122,12 +122,12 @@ class OpenRig:
         try:
             self._on_each(sensors, _drain, 0.0)
             self.fired_s = time.perf_counter()
-            if "clock" in self.threads:
-                self.threads["clock"].call(lambda clock: clock.fire())
+            if self.has(ClockInfo):
+                self.thread(ClockInfo).call(lambda clock: clock.fire())
             software = [role for role, info in sensors.items() if info.trigger == "software"]
             self._on_each(software, lambda sensor, _: sensor.trigger(), 0.0)
             free = any(info.trigger == "free" for info in sensors.values())
-            take: Callable[[Any, float], Records] = _fresh if free else _next
+            take = _fresh if free else _next
             records = self._on_each(sensors, take, self.patience_s)
             if wrong := [role for role, block in records.items() if len(block) != 1]:
                 raise ShotLostError(f"{sensors[wrong[0]].name} ([{wrong[0]}]) does not answer its trigger.")
@@ -148,6 +148,23 @@ class OpenRig:
         cameras = [info for info in self.sensors.values() if isinstance(info, CameraInfo)]
         readout_s = max((1 / (c.rate_hz or c.max_rate_hz or self.timing.rate_hz) for c in cameras), default=0)
         return self.timing.exposure_us / 1e6 + readout_s + _DELIVERY_S
+
+    def _role(self, kind: type[DeviceInfo]) -> str:
+        return next(role for role, info in self.infos.items() if isinstance(info, kind))
+
+    def _add_sensor(self, role: str, info: SensorInfo) -> None:
+        needed = FRAME if isinstance(info, CameraInfo) else BUCKET
+        if needed not in info.channels:
+            raise DeviceError(f"{info.name} declares no channel {needed!r}. Mend its driver.")
+        for declared, channel in info.channels.items():
+            name = channel_name(role, declared)
+            if name in (*_OWN_NAMES, *self.channels) or not _CHANNEL_NAME.fullmatch(name):
+                raise DeviceError(
+                    f"{info.name} cannot call a channel {name!r}. Its driver must choose a name that is not "
+                    "taken, of small letters, digits and _."
+                )
+            self.channels[name] = channel
+        self.sensors[role] = info
 
     def _adopt_timing(self, info: DeviceInfo) -> None:
         if isinstance(info, ClockInfo):
@@ -175,12 +192,12 @@ def _next(sensor: Sensor, wait_s: float) -> Records:
     return sensor.read(wait_s)
 
 
-def _fresh(camera: Any, wait_s: float) -> Frames:
+def _fresh(camera: Sensor, wait_s: float) -> Records:
     """A frame of a free-running camera whose exposure began after this call."""
     seen = 0
     while seen <= _STALE_FRAMES:
-        frames: Frames = camera.read(wait_s)
+        frames = camera.read(wait_s)
         if not len(frames):
             return frames
         seen += len(frames)
-    return Frames(frames.pixels[-1:], frames.ids[-1:])
+    return Records(frames.ids[-1:], {name: values[-1:] for name, values in frames.channels.items()})

@@ -13,8 +13,9 @@ from labgi.data.calibration import Calibration
 from labgi.data.errors import LabgiError, translated
 from labgi.data.measurement import Measurement
 from labgi.data.runs import FinishReason, RunState, SourceInfo, Status
-from labgi.data.shots import BUCKET, FRAME, Channel, Shots
+from labgi.data.shots import Shots
 from labgi.sessions.session import Session
+from labgi_drivers.channels import BUCKET, FRAME, Channel
 
 RING_BYTES = 2**30
 _BLOCK_BYTES = 8 * 2**20

@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labgi.data.errors import LabgiError
-from labgi.data.shots import Channel, Shots
+from labgi.data.shots import Shots
+from labgi_drivers.channels import Channel
 
 
 class OverrunError(LabgiError):

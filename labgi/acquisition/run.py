@@ -10,7 +10,7 @@ from typing import Any, Protocol, Self, runtime_checkable
 import numpy as np
 from numpy.typing import NDArray
 
-from labgi.acquisition.open_rig import FRAME_CHANNELS, OpenRig
+from labgi.acquisition.open_rig import OpenRig
 from labgi.acquisition.ring import Ring
 from labgi.acquisition.sequencer import Probe, Sequencer
 from labgi.acquisition.shot_writer import ShotWriter
@@ -19,10 +19,12 @@ from labgi.acquisition.wiring import Master, check_roles
 from labgi.data.calibration import Calibration
 from labgi.data.errors import LabgiError, translated
 from labgi.data.runs import FinishReason, RunState, SourceInfo, Status
-from labgi.data.shots import BUCKET, Channel, Shots
+from labgi.data.shots import Shots
 from labgi.rig import Rig
+from labgi.rig.roles import channel_name
 from labgi.rig.tables import Patterns
-from labgi_drivers.protocols import CameraInfo, DetectorInfo, Device, ModulatorInfo
+from labgi_drivers.channels import BUCKET, FRAME, PATTERN, Channel
+from labgi_drivers.protocols import CameraInfo, DetectorInfo, Device, ModulatorInfo, SequenceModulatorInfo
 from labgi_models.optics.patterns import PatternSequence
 
 _log = logging.getLogger(__name__)
@@ -155,7 +157,7 @@ class Acquisition:
         """Interrupt the SLM's sequence with test patterns (N, h, w). Their shots stay out of the ring."""
         probe = Probe(levels, settle_ms)
         if self._sequencer is None or self.sequence is None:
-            raise LabgiError("This needs a running rig that shows patterns on an SLM.")
+            raise LabgiError("This needs a running rig that shows patterns on an SLM, one at a time.")
         self._sequencer.probes.put(probe)
         while not probe.answer.done():
             if self.wait(0.02) and not probe.answer.done():
@@ -198,7 +200,12 @@ class Acquisition:
         opened.set()
 
     def _declare(self, devices: OpenRig, writer: ShotWriter) -> None:
-        channels = devices.channels()
+        channels = dict(devices.channels)
+        if self.sequence is not None:
+            _prepare_modulator(devices, self.sequence)
+            channels[PATTERN] = Channel((), "int64")
+        elif devices.has(SequenceModulatorInfo):
+            raise LabgiError("This [slm] only plays patterns, and cannot step a phase. Use a [piezo].")
         if devices.master is Master.SEQUENCER:
             self._sequencer = Sequencer(
                 devices, writer, self.sequence, lambda: (self.calibration, self.stepping)
@@ -220,6 +227,23 @@ def _sequence(patterns: Patterns) -> PatternSequence:
     return patterns.sequence(read_patterns(patterns.file))
 
 
+def _prepare_modulator(devices: OpenRig, sequence: PatternSequence) -> None:
+    info = devices.info(ModulatorInfo)
+    if sequence.shape[0] > info.shape[0] or sequence.shape[1] > info.shape[1]:
+        raise LabgiError(
+            f"Patterns of {sequence.shape} cells do not fit on the SLM, which has room for {info.shape}. "
+            "Choose smaller patterns or smaller macro-pixels."
+        )
+    if isinstance(info, SequenceModulatorInfo):
+        if sequence.period is None or sequence.period > info.capacity:
+            raise LabgiError(
+                f"{info.name} repeats a set of at most {info.capacity:,} patterns. In [patterns], choose a "
+                "basis or a file, and shorten it with set_size if need be."
+            )
+        levels = sequence.levels(np.arange(sequence.period))
+        devices.thread(ModulatorInfo).call(lambda dmd: dmd.load(levels), devices.limits.start_timeout_s)
+
+
 def _describe(
     rig: Rig,
     sequence: PatternSequence | None,
@@ -230,11 +254,11 @@ def _describe(
     tables = rig.tables()
     if sequence is not None:
         tables["patterns"]["shape"] = list(sequence.shape)  # a file brings its own
-    cameras = [role for role in FRAME_CHANNELS if role in devices.infos]
+    cameras = {role: info for role, info in devices.infos.items() if isinstance(info, CameraInfo)}
     read_back = {role: {"name": info.name, **info.settings} for role, info in devices.infos.items()}
     if "slm" in read_back:
-        read_back["slm"]["settle_ms"] = devices.info("slm", ModulatorInfo).settle_ms
-    detector = devices.info("bucket", DetectorInfo) if BUCKET in channels else None
+        read_back["slm"]["settle_ms"] = devices.info(ModulatorInfo).settle_ms
+    detector = devices.infos.get("bucket")
     return SourceInfo(
         name=rig.name,
         kind=rig.kind,
@@ -242,9 +266,9 @@ def _describe(
         rate_hz=devices.timing.rate_hz,
         exposure_us=devices.timing.exposure_us,
         channels=channels,
-        bit_depths={FRAME_CHANNELS[role]: devices.info(role, CameraInfo).bit_depth for role in cameras},
-        bucket_limits=detector.limits if detector else None,
-        bucket_unit=detector.unit if detector else "counts",
+        bit_depths={channel_name(role, FRAME): info.bit_depth for role, info in cameras.items()},
+        bucket_limits=detector.limits if isinstance(detector, DetectorInfo) else None,
+        bucket_unit=channels[BUCKET].unit if BUCKET in channels else "counts",
         patterns=tables.get("patterns"),
         settings={
             "rig": tables,

@@ -15,12 +15,12 @@ from numpy.typing import NDArray
 from labgi.acquisition.open_rig import OpenRig, ShotLostError
 from labgi.acquisition.shot_writer import ShotWriter
 from labgi.data.calibration import Calibration
-from labgi.data.errors import LabgiError
 from labgi.data.runs import Gap
-from labgi.data.shots import PATTERN, STEP, STEP_RAD, Channel, Shots
+from labgi.data.shots import Shots
 from labgi.rig.tables import Stepping
+from labgi_drivers.channels import PATTERN, STEP, STEP_RAD, Channel
 from labgi_drivers.errors import DataLostError, DeviceError
-from labgi_drivers.protocols import CameraInfo, ModulatorInfo
+from labgi_drivers.protocols import ModulatorInfo, OutputInfo
 from labgi_models.optics.patterns import PatternSequence
 
 Levels = NDArray[np.uint8]
@@ -47,24 +47,17 @@ class Sequencer:
     ) -> None:
         self._rig, self._writer, self._sequence, self._live = rig, writer, sequence, live
         self.probes: queue.SimpleQueue[Probe] = queue.SimpleQueue()
-        limits = [info.max_rate_hz for info in rig.sensors.values() if isinstance(info, CameraInfo)]
+        limits = [info.max_rate_hz for info in rig.sensors.values()]
         self._period_s = 1 / min(filter(None, [rig.timing.rate_hz, *limits]))
         self._fired_s = -math.inf
         self._trigger = 0
         self._drive: float | None = None
-        self._steps_phase = sequence is None and ("slm" in rig.infos or "piezo" in rig.infos)
-        if sequence is not None:
-            room = rig.info("slm", ModulatorInfo).shape
-            if sequence.shape[0] > room[0] or sequence.shape[1] > room[1]:
-                raise LabgiError(
-                    f"Patterns of {sequence.shape} cells do not fit on the SLM, which has room for {room}. "
-                    "Choose smaller patterns or smaller macro-pixels."
-                )
+        self._steps_phase = sequence is None and (rig.has(ModulatorInfo) or rig.has(OutputInfo))
 
     def channels(self) -> dict[str, Channel]:
-        if self._sequence is not None:
-            return {PATTERN: Channel((), "int64")}
-        return {STEP: Channel((), "int64"), STEP_RAD: Channel((), "float64")} if self._steps_phase else {}
+        return (
+            {STEP: Channel((), "int64"), STEP_RAD: Channel((), "float64", "rad")} if self._steps_phase else {}
+        )
 
     def run(self) -> None:
         self._rig.arm()
@@ -115,25 +108,25 @@ class Sequencer:
         step = number % stepping.steps
         turns = step / stepping.steps
         labels = {STEP: step, STEP_RAD: 2 * math.pi * turns}
-        by_slm = "slm" in self._rig.infos
+        by_slm = self._rig.has(ModulatorInfo)
         drive = round(255 * turns) if by_slm else stepping.start_v + stepping.volts_per_turn * turns
         if drive == self._drive:
             return 0.0, labels
         self._drive = drive
         if by_slm:
-            flat = np.full(self._rig.info("slm", ModulatorInfo).shape, drive, np.uint8)
+            flat = np.full(self._rig.info(ModulatorInfo).shape, drive, np.uint8)
             return self._show_calibrated(flat, calibration), labels
-        self._rig.threads["piezo"].call(lambda piezo: piezo.write(drive))
+        self._rig.thread(OutputInfo).call(lambda piezo: piezo.write(drive))
         return stepping.settle_ms / 1e3, labels
 
     def _show_calibrated(self, levels: Levels, calibration: Calibration) -> float:
         self._show(levels if calibration.grey_table is None else calibration.grey_table[levels])
-        own_ms = self._rig.info("slm", ModulatorInfo).settle_ms
+        own_ms = self._rig.info(ModulatorInfo).settle_ms
         return (own_ms if calibration.settle_ms is None else calibration.settle_ms) / 1e3
 
     def _show(self, levels: Levels) -> None:
         timeout_s = self._rig.limits.timeout_s
-        self._rig.threads["slm"].call(lambda slm: slm.show(levels, timeout_s), extra_s=1.0)
+        self._rig.thread(ModulatorInfo).call(lambda slm: slm.show(levels, timeout_s), extra_s=1.0)
 
     def _probe(self, probe: Probe) -> None:
         def prepare(levels: Levels, settle_ms: float) -> tuple[float, dict[str, Any]]:

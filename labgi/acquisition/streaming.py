@@ -8,15 +8,16 @@ from functools import partial
 
 import numpy as np
 
-from labgi.acquisition.numbering import Anchor, FrameNumbering
-from labgi.acquisition.open_rig import OpenRig, Records, ShotLostError
+from labgi.acquisition.numbering import Anchor, Numbering
+from labgi.acquisition.open_rig import OpenRig, ShotLostError
 from labgi.acquisition.pairing import EXPOSURE, TRIGGER, Columns, Pairing, joined
 from labgi.acquisition.shot_writer import ShotWriter
-from labgi.acquisition.wiring import Master
+from labgi.acquisition.wiring import Master, follows_camera
 from labgi.data.runs import Gap
 from labgi.data.shots import Shots
+from labgi_drivers.channels import PATTERN
 from labgi_drivers.errors import DataLostError, DeviceError
-from labgi_drivers.protocols import CameraInfo, Clock, Frames, Sensor
+from labgi_drivers.protocols import CameraInfo, Clock, ClockInfo, Records, Sensor, SequenceModulatorInfo
 
 _TICK_S = 0.005  # pairing works on blocks, so its cost does not grow with the rate
 _READ_S = 0.05
@@ -65,16 +66,15 @@ class _Train:
         self._done = threading.Event()
         self._arrived: dict[str, deque[Records]] = {role: deque() for role in self._sensors}
         self._pumps: dict[str, Future[None]] = {}
-        self._numberings: dict[str, FrameNumbering] = {}
+        self._numberings: dict[str, Numbering] = {}
         self._counted: dict[str, int] = {}  # the last trigger that each sensor has answered
         self._silent_s = dict.fromkeys(self._sensors, 0.0)
         self._keys = {
-            role: EXPOSURE if role == "bucket" and info.trigger == "camera" else TRIGGER
-            for role, info in self._sensors.items()
+            role: EXPOSURE if follows_camera(info) else TRIGGER for role, info in self._sensors.items()
         }
         self._pairing = Pairing(self._keys)
         self._primed: dict[str, Records] = {}
-        self._readings_before = 0
+        self._plays_patterns = rig.has(SequenceModulatorInfo)
         self.first = 0
         self.started_s = 0.0
 
@@ -90,7 +90,7 @@ class _Train:
         writer.announce(self.first)
         latest_start_s = 0.0
         if rig.master is Master.CLOCK:
-            begun_s = rig.threads["clock"].call(_start_clock)
+            begun_s = rig.thread(ClockInfo).call(_start_clock)
             latest_start_s, self.started_s = begun_s - rig.fired_s, writer.now_s()
         elif rig.master is Master.EXTERNAL:
             self._await_external_clock()
@@ -103,7 +103,7 @@ class _Train:
     def end(self) -> None:
         """Stop the pulses and the reading. A device may just have failed, so nothing is waited for."""
         if self._rig.master is Master.CLOCK:
-            self._rig.threads["clock"].submit(lambda clock: clock.stop())
+            self._rig.thread(ClockInfo).submit(lambda clock: clock.stop())
         self._done.set()
 
     def _pump(self, role: str, sensor: Sensor) -> None:
@@ -112,18 +112,14 @@ class _Train:
                 self._arrived[role].append(records)
 
     def _anchor(self, latest_start_s: float) -> None:
-        steady_hz = None if self._rig.master is Master.FREE and len(self._cameras()) == 1 else self._rate_hz
-        for role, info in self._cameras().items():
+        cameras = sum(isinstance(info, CameraInfo) for info in self._sensors.values())
+        steady_hz = None if self._rig.master is Master.FREE and cameras < 2 else self._rate_hz
+        for role, info in self._sensors.items():
             anchor = None
-            if isinstance(frame := self._primed.get(role), Frames):
-                time_s = None if frame.times_s is None else float(frame.times_s[0])
-                anchor = Anchor(int(frame.ids[0]), time_s, latest_start_s)
-            self._numberings[role] = FrameNumbering(info, steady_hz, anchor)
-        reading = self._primed.get("bucket")
-        self._readings_before = 0 if reading is None or isinstance(reading, Frames) else reading.first + 1
-
-    def _cameras(self) -> dict[str, CameraInfo]:
-        return {role: info for role, info in self._sensors.items() if isinstance(info, CameraInfo)}
+            if (record := self._primed.get(role)) is not None:
+                time_s = None if record.times_s is None else float(record.times_s[0])
+                anchor = Anchor(int(record.ids[0]), time_s, latest_start_s)
+            self._numberings[role] = Numbering(info, steady_hz, anchor)
 
     def _await_external_clock(self) -> None:
         """Devices armed one after another under a running clock would count from different triggers."""
@@ -155,26 +151,21 @@ class _Train:
         if (paired := self._pairing.take()) is not None:
             count = paired[TRIGGER]
             channels = {name: values for name, values in paired.items() if name not in (TRIGGER, EXPOSURE)}
+            if self._plays_patterns:
+                channels[PATTERN] = count  # each train begins at the first pattern
             self._writer.write(Shots(self.first + count, self.started_s + count / self._rate_hz, channels))
         self._check_pumps()
         self._check_silence()
 
     def _numbered(self, role: str, blocks: list[Records]) -> Columns:
         columns = dict(joined(self._rig.columns(role, block) for block in blocks))
-        frames = [block for block in blocks if isinstance(block, Frames)]
-        if frames:
-            numbering = self._numberings[role]
-            dropped, missed = numbering.dropped_frames, numbering.missed_triggers
-            times = [block.times_s for block in frames if block.times_s is not None]
-            ids = np.concatenate([block.ids for block in frames])
-            columns[EXPOSURE], columns[TRIGGER] = numbering.number(
-                ids, np.concatenate(times) if times else None
-            )
-            self._writer.count_losses(numbering.dropped_frames - dropped, numbering.missed_triggers - missed)
-        else:
-            counts = [b.first + np.arange(len(b)) for b in blocks if not isinstance(b, Frames)]
-            columns[self._keys[role]] = np.concatenate(counts) - self._readings_before
-        if TRIGGER in columns:
+        numbering = self._numberings[role]
+        dropped, missed = numbering.dropped_frames, numbering.missed_triggers
+        times = [block.times_s for block in blocks if block.times_s is not None]
+        ids = np.concatenate([block.ids for block in blocks])
+        columns[EXPOSURE], columns[TRIGGER] = numbering.number(ids, np.concatenate(times) if times else None)
+        self._writer.count_losses(numbering.dropped_frames - dropped, numbering.missed_triggers - missed)
+        if self._keys[role] == TRIGGER:
             self._counted[role] = int(columns[TRIGGER][-1])
         return columns
 
@@ -198,7 +189,7 @@ class _Train:
 
     def _confirm_counts(self) -> None:
         """Once the pulses have stopped, every sensor must have reached the same trigger."""
-        self._rig.threads["clock"].call(lambda clock: clock.stop())
+        self._rig.thread(ClockInfo).call(lambda clock: clock.stop())
         deadline = time.perf_counter() + self._rig.limits.timeout_s + self._rig.patience_s
         self._silent_s = dict.fromkeys(self._sensors, 0.0)
         while time.perf_counter() < deadline:

@@ -4,9 +4,17 @@ from collections.abc import Collection, Mapping
 from enum import StrEnum
 
 from labgi.data.errors import LabgiError
-from labgi_drivers.protocols import CameraInfo, DetectorInfo, Timing
-
-SensorInfo = CameraInfo | DetectorInfo
+from labgi.rig.roles import USUAL_ROLES, kind_of
+from labgi.rig.tables import unknown
+from labgi_drivers.protocols import (
+    CameraInfo,
+    ClockInfo,
+    DetectorInfo,
+    DeviceInfo,
+    SensorInfo,
+    SequenceModulatorInfo,
+    Timing,
+)
 
 
 class Master(StrEnum):
@@ -17,6 +25,10 @@ class Master(StrEnum):
 
 
 def check_roles(kind: str, roles: Collection[str], bucket_region: bool) -> None:
+    """Refuse a set of devices that cannot make this kind of measurement."""
+    for role in roles:
+        if kind_of(role) is None:
+            raise unknown("role of a device", role, USUAL_ROLES)
     buckets = [role for role in ("bucket", "object_camera") if role in roles]
     if kind == "espi":
         if "camera" not in roles or buckets:
@@ -34,17 +46,33 @@ def check_roles(kind: str, roles: Collection[str], bucket_region: bool) -> None:
         raise LabgiError('A [piezo] steps the phase of an ESPI rig. Set kind = "espi", or remove it.')
 
 
-def choose_master(sensors: Mapping[str, SensorInfo], roles: Collection[str], timing: Timing) -> Master:
-    triggers = {role: info.trigger for role, info in sensors.items()}
-    lead = next(role for role in ("camera", "object_camera", "bucket") if role in triggers)
-    stepped = "slm" in roles or "piezo" in roles or "software" in triggers.values()
+def choose_master(infos: Mapping[str, DeviceInfo], timing: Timing) -> Master:
+    """`infos` are those of all the devices, by role, with the sensor that leads before the other sensors."""
+    master = _master(infos, timing)
+    for modulator in (info for info in infos.values() if isinstance(info, SequenceModulatorInfo)):
+        if master is not Master.CLOCK or sum(isinstance(info, ClockInfo) for info in infos.values()) > 1:
+            raise LabgiError(
+                f"{modulator.name} is itself the shot clock, and plays its patterns unbroken. Remove any "
+                '[clock], give the other devices trigger = "clock", and use only cameras with timestamps.'
+            )
+    return master
+
+
+def _master(infos: Mapping[str, DeviceInfo], timing: Timing) -> Master:
+    sensors = {role: info for role, info in infos.items() if isinstance(info, SensorInfo)}
+    triggers, lead = {role: info.trigger for role, info in sensors.items()}, next(iter(sensors))
+    clocked = any(isinstance(info, ClockInfo) for info in infos.values())
+    # Any other device, a modulator or a piezo, is set before each shot.
+    stepped = "software" in triggers.values() or not all(
+        isinstance(info, SensorInfo | ClockInfo) for info in infos.values()
+    )
     if triggers[lead] == "camera":
         raise LabgiError(f'[{lead}] has trigger = "camera", but no camera to follow. Choose another trigger.')
     if "free" in triggers.values():
-        _check_free(triggers, lead, stepped)
+        _check_free(sensors, lead, stepped)
         _refuse_blind(_blind_cameras(sensors, lead))
         return Master.SEQUENCER if stepped else Master.FREE
-    if stepped and "clock" in triggers.values() and "clock" not in roles:
+    if stepped and "clock" in triggers.values() and not clocked:
         raise LabgiError(
             'This rig fires its shots one at a time, so a device with trigger = "clock" needs a [clock]. '
             'Add one, or set trigger = "software".'
@@ -53,10 +81,15 @@ def choose_master(sensors: Mapping[str, SensorInfo], roles: Collection[str], tim
         return Master.SEQUENCER
     _check_rate(sensors, timing)
     blind = _blind_cameras(sensors, lead)
-    if "clock" in roles:
+    if clocked:
         return Master.SEQUENCER if blind else Master.CLOCK
     _refuse_blind(blind)
     return Master.EXTERNAL
+
+
+def follows_camera(info: SensorInfo) -> bool:
+    """Whether it counts the leading camera's exposures, and not the clock's triggers."""
+    return isinstance(info, DetectorInfo) and info.trigger == "camera"
 
 
 def _refuse_blind(cameras: list[str]) -> None:
@@ -67,14 +100,14 @@ def _refuse_blind(cameras: list[str]) -> None:
         )
 
 
-def _check_free(triggers: Mapping[str, str], lead: str, stepped: bool) -> None:
-    others = [trigger for role, trigger in triggers.items() if role != lead]
+def _check_free(sensors: Mapping[str, SensorInfo], lead: str, stepped: bool) -> None:
+    others = [info.trigger for role, info in sensors.items() if role != lead]
     if any(trigger != "camera" for trigger in others):
         raise LabgiError(
             "A free-running device shares no clock with the others, so their shots cannot be paired. Trigger "
             'them all from one clock, or let only the camera run free and give the rest trigger = "camera".'
         )
-    if stepped and (others or lead == "bucket"):
+    if stepped and (others or isinstance(sensors[lead], DetectorInfo)):
         raise LabgiError(
             "The SLM's sequencer must fire each shot, so nothing that is paired with it can run free. "
             'Set trigger = "clock" or "software".'
@@ -88,7 +121,7 @@ def _check_rate(sensors: Mapping[str, SensorInfo], timing: Timing) -> None:
             "Lower exposure_us or rate_hz."
         )
     for info in sensors.values():
-        if isinstance(info, CameraInfo) and info.max_rate_hz and timing.rate_hz > info.max_rate_hz:
+        if info.max_rate_hz and timing.rate_hz > info.max_rate_hz:
             raise LabgiError(
                 f"{info.name} reaches {info.max_rate_hz:.4g} Hz with these settings, and would miss triggers "
                 f"at {timing.rate_hz:g} Hz. Lower rate_hz, the exposure or the camera's region."
@@ -97,7 +130,7 @@ def _check_rate(sensors: Mapping[str, SensorInfo], timing: Timing) -> None:
 
 def _blind_cameras(sensors: Mapping[str, SensorInfo], lead: str) -> list[str]:
     """The cameras whose missed triggers would shift the pairing unseen."""
-    followed = all(role == "bucket" and sensors[role].trigger == "camera" for role in sensors if role != lead)
+    followed = all(follows_camera(info) for role, info in sensors.items() if role != lead)
     return [
         info.name
         for role, info in sensors.items()

@@ -12,7 +12,8 @@ from pydantic import TypeAdapter
 
 from labgi.data.errors import LabgiError
 from labgi.data.registration import Registration
-from labgi.data.shots import BUCKET, FRAME, MONITOR, OBJECT_FRAME, PATTERN, Shots
+from labgi.data.shots import Shots
+from labgi_drivers.channels import BUCKET, FRAME, MONITOR, OBJECT_FRAME, PATTERN
 
 PatternLookup = Callable[[NDArray[np.int64]], NDArray[Any]]
 """From places in an SLM's sequence to the intensity that fell on the object, (N, H, W)."""
@@ -75,9 +76,10 @@ class Calibration:
         return self.cropped(frames)
 
     def buckets(self, shots: Shots) -> NDArray[np.float64]:
+        """(N,), or (N, C) from a detector with several channels, less the offset or the dark frame."""
         channels = shots.channels
         if BUCKET in channels:
-            buckets = channels[BUCKET] - (self.bucket_offset or 0.0)
+            buckets = np.subtract(channels[BUCKET], self.bucket_offset or 0.0, dtype=np.float64)
         elif OBJECT_FRAME in channels:
             buckets = self._summed(channels[OBJECT_FRAME])
             if self.object_dark is not None:
@@ -89,7 +91,7 @@ class Calibration:
         # Measured patterns carry the laser's drift just as the buckets do; computed ones do not.
         if MONITOR in channels and FRAME not in channels:
             power = np.abs(channels[MONITOR] - self.monitor_offset)
-            buckets = buckets / np.where(power > _DARK_MONITOR, power, 1.0)
+            buckets = (buckets.T / np.where(power > _DARK_MONITOR, power, 1.0)).T
         return np.asarray(buckets, np.float64)
 
     def corrected(self, frames: NDArray[Any]) -> NDArray[Any]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Literal
 
-from labgi.data.shots import Channel
+from labgi_drivers.channels import Channel
 
 
 class RunState(StrEnum):

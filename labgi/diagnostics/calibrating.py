@@ -14,11 +14,12 @@ from labgi.acquisition.source import Source
 from labgi.data.calibration import Calibration
 from labgi.data.errors import LabgiError
 from labgi.data.runs import SourceInfo
-from labgi.data.shots import BUCKET, CLIPPED, FRAME, MONITOR, Shots
+from labgi.data.shots import Shots
 from labgi.diagnostics import light, slm_response
 from labgi.diagnostics.arms import measure_arms
 from labgi.diagnostics.signal_check import FEWEST_SHOTS, check_signal
 from labgi.diagnostics.survey import ARM_SHOTS, paired_frames, shots_within
+from labgi_drivers.channels import BUCKET, CLIPPED, FRAME, MONITOR, OBJECT_FRAME
 
 Parts = Mapping[str, Any]  # fields of a Calibration
 _HOT_SIGMAS = 8.0
@@ -62,11 +63,16 @@ def _fresh_shots(source: Source, fewest: int, most: int) -> Shots:
     return Shots.joined(blocks)
 
 
+def _arm_frames(info: SourceInfo) -> list[str]:
+    """The channels of the cameras in the two arms. Any further camera is only recorded."""
+    return [name for name in (FRAME, OBJECT_FRAME) if name in info.bit_depths]
+
+
 def _darks(source: Source) -> Parts:
     shots = _fresh_shots(source, 8, 64)
     parts: dict[str, Any] = {}
-    for channel, bit_depth in source.info.bit_depths.items():
-        frames = shots.channels[channel]
+    for channel in _arm_frames(source.info):
+        frames, bit_depth = shots.channels[channel], source.info.bit_depths[channel]
         if not light.camera_level(frames, bit_depth).dark:
             raise LabgiError("A camera still sees light, so these are no dark frames. Block the laser first.")
         dark = frames.mean(0, dtype=np.float32)
@@ -90,7 +96,7 @@ def _offset(source: Source) -> Parts:
     raw = Shots(shots.trigger, shots.time_s, {k: v for k, v in shots.channels.items() if k != MONITOR})
     signal = check_signal(source, raw)
     if (signal and signal.has_signal) or not light.bucket_level(
-        buckets, shots.channels[CLIPPED], limits
+        buckets, shots.channels.get(CLIPPED), limits
     ).steady:
         raise LabgiError("The bucket still sees light, so this is not its offset. Block the laser first.")
     parts = {"bucket_offset": float(buckets.mean())}
@@ -153,7 +159,7 @@ PROCEDURES = {
     "darks": Procedure(
         "Dark frames and hot pixels",
         "Block the laser. Leave the room's light, the exposure and the gain as they will be.",
-        lambda info: info.kind == "ghost" and bool(info.bit_depths),
+        lambda info: info.kind == "ghost" and bool(_arm_frames(info)),
         _darks,
         ("dark", "hot", "object_dark"),
         ("camera", "object_camera", "exposure_us"),
@@ -182,7 +188,7 @@ PROCEDURES = {
     "arms": Procedure(
         "Registration of the arms",
         "Unblock the laser and run the diffuser. It is most accurate with the object taken out.",
-        lambda info: len(info.bit_depths) == 2,
+        lambda info: len(_arm_frames(info)) == 2,
         _arms,
         ("registration",),
         ("camera", "object_camera"),

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 
-from labgi.data.shots import BUCKET, FRAME, OBJECT_FRAME
 from labgi.diagnostics.survey import Survey
+from labgi_drivers.channels import BUCKET, FRAME, OBJECT_FRAME
 
 MOST_CLIPPED = 0.005  # of a camera's pixels
 SMALLEST_GRAIN_PX = 1.7
@@ -84,7 +84,11 @@ def _saturation(survey: Survey) -> Iterator[Symptom]:
             advice = "Lower the detector's gain, or widen the input's range."
             yield Symptom(Fault.SATURATED, f"The bucket clips in {level.clipped:.1%} of shots. {advice}")
         elif name != BUCKET and level.clipped > MOST_CLIPPED:
-            camera = "camera" if survey.info.kind == "espi" else _CAMERAS[name]
+            camera = (
+                "camera"
+                if survey.info.kind == "espi"
+                else _CAMERAS.get(name, name.replace("_frame", " camera"))
+            )
             advice = (
                 "Lower its exposure or gain, or dim the laser, until the mean is under 1/7 of full scale."
             )

@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from labgi.data.shots import BUCKET, FRAME, OBJECT_FRAME
 from labgi.diagnostics import faults
 from labgi.diagnostics.survey import Survey
+from labgi_drivers.channels import BUCKET, FRAME, OBJECT_FRAME
 
 
 @dataclass(frozen=True, slots=True)

@@ -46,7 +46,7 @@ def camera_level(frames: NDArray[Any], bit_depth: int) -> Level:
 
 
 def bucket_level(
-    buckets: NDArray[np.float64], clipped: NDArray[np.bool_], limits: tuple[float, float] | None
+    buckets: NDArray[np.float64], clipped: NDArray[np.bool_] | None, limits: tuple[float, float] | None
 ) -> Level:
     counts, edges = np.histogram(buckets, _BINS // 2)
     mean, spread = float(buckets.mean()), float(buckets.std())
@@ -54,7 +54,8 @@ def bucket_level(
         return Level(math.nan, 0.0, spread**2 <= 1.5 * abs(mean), True, edges, counts / len(buckets))
     full_scale = max(map(abs, limits))
     steady, low = spread < _NOISE_SIGMA * full_scale, abs(mean) < 0.02 * full_scale
-    return Level(mean / full_scale, float(np.mean(clipped)), steady, low, edges, counts / len(buckets))
+    share_clipped = 0.0 if clipped is None else float(clipped.mean())
+    return Level(mean / full_scale, share_clipped, steady, low, edges, counts / len(buckets))
 
 
 def drift(blocks: NDArray[np.float64]) -> float:

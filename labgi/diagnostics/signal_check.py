@@ -9,10 +9,11 @@ import torch
 from labgi.acquisition.ring import OverrunError
 from labgi.acquisition.source import Source
 from labgi.data.calibration import Calibration
-from labgi.data.shots import PATTERN, Shots
+from labgi.data.shots import Shots
 from labgi.ghost.inputs import check
 from labgi.ghost.mending import Expected, mend
 from labgi.ghost.options import Options
+from labgi_drivers.channels import PATTERN
 
 FEWEST_SHOTS = 64
 _LARGEST_SIDE = 64  # finer detail only slows the search

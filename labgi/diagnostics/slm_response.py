@@ -7,7 +7,7 @@ from scipy.optimize import isotonic_regression
 from labgi.acquisition.run import Acquisition
 from labgi.acquisition.source import Source
 from labgi.data.errors import LabgiError
-from labgi.data.shots import CLIPPED
+from labgi_drivers.channels import CLIPPED
 
 LONGEST_MS = 500.0
 _LADDER_MS = LONGEST_MS / 1.4 ** np.arange(20, -1, -1)

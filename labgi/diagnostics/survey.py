@@ -12,12 +12,13 @@ from labgi.acquisition.ring import OverrunError
 from labgi.acquisition.source import Source
 from labgi.data.calibration import Calibration
 from labgi.data.runs import SourceInfo
-from labgi.data.shots import BUCKET, CLIPPED, FRAME, MONITOR, OBJECT_FRAME, PATTERN, Shots
+from labgi.data.shots import Shots
 from labgi.diagnostics import light
 from labgi.diagnostics.arms import Arms, measure_arms
 from labgi.diagnostics.light import Level
 from labgi.diagnostics.settling import carry_over
 from labgi.diagnostics.signal_check import SignalCheck
+from labgi_drivers.channels import BUCKET, CLIPPED, FRAME, MONITOR, OBJECT_FRAME, PATTERN
 from labgi_models.optics.speckle_statistics import SpeckleStatistics, speckle_statistics
 
 ARM_SHOTS = 48  # the fewest from which two arms can be compared
@@ -96,11 +97,11 @@ def _levels(source: Source, frames: Shots, series: Shots) -> dict[str, Level]:
         OBJECT_FRAME: calibration.bucket_region,
     }
     for name, bit_depth in info.bit_depths.items():
-        pixels, region = frames.channels[name], regions[name]
+        pixels, region = frames.channels[name], regions.get(name)
         levels[name] = light.camera_level(pixels if region is None else region.of(pixels), bit_depth)
     if BUCKET in series.channels:
         levels[BUCKET] = light.bucket_level(
-            series.channels[BUCKET], series.channels[CLIPPED], info.bucket_limits
+            series.channels[BUCKET], series.channels.get(CLIPPED), info.bucket_limits
         )
     elif OBJECT_FRAME not in levels and calibration.bucket_region is not None:
         pixels = calibration.bucket_region.of(frames.channels[FRAME])

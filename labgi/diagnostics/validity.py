@@ -4,13 +4,14 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
-from labgi.acquisition.open_rig import FRAME_CHANNELS
 from labgi.acquisition.source import Source
 from labgi.data.calibration import Calibration
 from labgi.data.errors import LabgiError
 from labgi.data.json_values import plain
 from labgi.data.runs import SourceInfo
 from labgi.diagnostics.calibrating import PROCEDURES
+from labgi.rig.roles import channel_name
+from labgi_drivers.channels import FRAME
 
 _LEVEL_ONLY = ("darks", "offset")  # all that a gain or an exposure can spoil
 
@@ -33,7 +34,7 @@ def after_changes(calibration: Calibration, fresh: Calibration, changes: Collect
                 name in _LEVEL_ONLY or not level
             ):
                 calibration = without(calibration, name)
-        if table in (*FRAME_CHANNELS, "patterns") and not level:  # the frames may have another size
+        if table in ("camera", "object_camera", "patterns") and not level:  # the frames may have another size
             calibration = replace(
                 calibration, region=fresh.region, bucket_region=fresh.bucket_region, binning=fresh.binning
             )
@@ -69,6 +70,7 @@ def _setting(info: SourceInfo, name: str) -> object:
     tables, devices = info.settings.get("rig", {}), info.settings.get("devices", {})
     if name in ("exposure_us", "rate_hz"):
         return getattr(info, name)
+    frames = info.channels.get(channel_name(name, FRAME)) if name.endswith("camera") else None
     return plain(
-        [tables.get(name), devices.get(name, {}).get("name"), info.channels.get(FRAME_CHANNELS.get(name, ""))]
+        [tables.get(name), devices.get(name, {}).get("name"), frames and [frames.shape, frames.dtype]]
     )

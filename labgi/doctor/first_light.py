@@ -6,16 +6,15 @@ from threading import Event
 
 from labgi.acquisition.run import Acquisition
 from labgi.data.errors import LabgiError
-from labgi.data.shots import BUCKET, FRAME, OBJECT_FRAME
 from labgi.diagnostics.diagnosis import newest_signal_check
 from labgi.diagnostics.faults import Fault, name_faults
 from labgi.diagnostics.survey import survey
 from labgi.doctor.finding import Finding
+from labgi_drivers.channels import FRAME
 
 SHOTS = {"ghost": 256, "espi": 16}
 LONGEST_S = 15.0
 _NO_IMAGE = (Fault.BLOCKED, Fault.STOPPED, Fault.UNRELATED)  # the other faults only make it worse
-_ROLES = {FRAME: "camera", OBJECT_FRAME: "object_camera", BUCKET: "bucket"}
 _PACE = {
     "clock": "by the rig's clock",
     "external": "by an external clock",
@@ -71,7 +70,7 @@ def _optics(bench: Acquisition) -> Iterator[Finding]:
         yield Finding("fault" if fault.fault in _NO_IMAGE else "warning", "optics", str(fault))
     if any(fault.fault in _NO_IMAGE for fault in faults):
         return
-    means = (f"[{_ROLES[channel]}] {level.mean:.0%}" for channel, level in found.levels.items())
+    means = (f"[{name.replace(FRAME, 'camera')}] {level.mean:.0%}" for name, level in found.levels.items())
     yield Finding("ok", "light", f"mean of full scale: {', '.join(means)}")
     if (speckle := found.speckle) is not None:
         yield Finding("ok", "speckle", f"grain {speckle.grain_px:.1f} px, contrast {speckle.contrast:.2f}")

@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from labgi import __version__
 from labgi.data.errors import LabgiError
 from labgi.data.json_values import to_json
-from labgi.data.shots import FRAME
 from labgi.data.stacks import Stack
 from labgi.files.output import check_output, new_file, write_csv
 from labgi.sessions.session import Session
+from labgi_drivers.channels import FRAME
 
 SUFFIXES = (".h5", ".hdf5", ".mat", ".csv")
 _MATLAB_CLASSES = {"float64": "double", "float32": "single", "bool": "logical"}

@@ -8,9 +8,10 @@ from numpy.typing import NDArray
 
 from labgi.acquisition.ring import Ring
 from labgi.acquisition.source import Source
-from labgi.data.shots import PATTERN, Shots
+from labgi.data.shots import Shots
 from labgi.data.stacks import Stack
 from labgi.live.plan import Plan, pixels_of
+from labgi_drivers.channels import PATTERN
 
 SURE_SHOTS = 128  # a lag found from fewer may yet be corrected
 _PROBE_SHOTS = 512

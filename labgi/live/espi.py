@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from labgi.acquisition.ring import Ring
 from labgi.data.errors import LabgiError, translated
-from labgi.data.shots import FRAME, STEP, STEP_RAD
 from labgi.fringes.phase import WrappedPhase, phase_from_steps
+from labgi_drivers.channels import FRAME, STEP, STEP_RAD
 from labgi_models.fringe.smoothing import gaussian_blur
 from labgi_models.fringe.steps import measured_steps
 

@@ -7,7 +7,6 @@ from dataclasses import replace
 
 from labgi.acquisition.source import Source
 from labgi.data.errors import LabgiError
-from labgi.data.shots import OBJECT_FRAME
 from labgi.ghost.follower import BUDGET_S, Follower
 from labgi.ghost.methods import METHODS
 from labgi.ghost.options import Options
@@ -19,6 +18,7 @@ from labgi.live.results import LiveImage, Span
 from labgi.live.running_sums import RunningSums
 from labgi.live.settings import FEWEST_SHOTS
 from labgi.live.stage import Stage
+from labgi_drivers.channels import OBJECT_FRAME
 from labgi_models.compute import CancelledError, cancellable, spare_a_core
 from labgi_models.ghost.trust import Trust
 from labgi_models.optics.speckle_statistics import grain_px

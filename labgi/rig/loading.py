@@ -1,6 +1,7 @@
 """Finding and reading rig files."""
 
 import tomllib
+from os import PathLike
 from pathlib import Path
 
 from labgi.data.errors import LabgiError, translated
@@ -20,7 +21,7 @@ def rig_names() -> list[str]:
 
 
 @translated()
-def load_rig(name_or_path: str | Path) -> Rig:
+def load_rig(name_or_path: str | PathLike[str]) -> Rig:
     """The rig in a TOML file, or the shipped rig of that name."""
     path = Path(name_or_path)
     if not path.is_file():

@@ -12,18 +12,11 @@ from pydantic import TypeAdapter
 
 from labgi.data.errors import LabgiError
 from labgi.rig.drivers import SIMULATOR, driver_names, find_driver
+from labgi.rig.roles import USUAL_ROLES, kind_of
 from labgi.rig.simulation import Faults, Simulation
-from labgi.rig.tables import Espi, Live, Patterns, Regions, Role, Stepping, TimingTable, checked, unknown
+from labgi.rig.tables import Espi, Live, Patterns, Regions, Stepping, TimingTable, checked, unknown
 from labgi_drivers.protocols import DeviceKind, Driver
 
-KINDS: Mapping[Role, DeviceKind] = {
-    "camera": "camera",
-    "object_camera": "camera",
-    "bucket": "detector",
-    "clock": "clock",
-    "slm": "modulator",
-    "piezo": "output",
-}
 _TABLES: Mapping[str, type[Any]] = {
     "timing": TimingTable,
     "stepping": Stepping,
@@ -48,7 +41,7 @@ class Rig:
     folder: Path  # relative paths in the file start here
     document: Mapping[str, Any]  # as written
     kind: Literal["ghost", "espi"]
-    devices: Mapping[Role, DeviceChoice]
+    devices: Mapping[str, DeviceChoice]  # by role
     patterns: Patterns | None  # where an SLM shows them
     timing: TimingTable
     stepping: Stepping
@@ -61,12 +54,16 @@ class Rig:
     @classmethod
     def of(cls, document: Mapping[str, Any], name: str, folder: Path) -> "Rig":
         for key in document:
-            if key not in (known := ["kind", *KINDS, "patterns", *_TABLES]):
+            if key not in (known := ["kind", *USUAL_ROLES, "patterns", *_TABLES]) and not kind_of(key):
                 raise unknown("table or key", key, known)
         kind = document.get("kind", "ghost")
         if kind not in ("ghost", "espi"):
             raise unknown("kind of rig", kind, ["ghost", "espi"])
-        devices = {role: _choice(role, document[role], folder) for role in KINDS if role in document}
+        devices = {
+            role: _choice(role, device, document[role], folder)
+            for role in dict.fromkeys([*USUAL_ROLES, *document])
+            if role in document and (device := kind_of(role))
+        }
         if "patterns" in document and (kind != "ghost" or "slm" not in devices):
             raise LabgiError("[patterns] is for ghost imaging with an [slm]. Add one, or remove the table.")
         shows_patterns = kind == "ghost" and "slm" in devices
@@ -130,8 +127,7 @@ def _plain(settings: object) -> dict[str, Any]:
     return dict(TypeAdapter(type(settings)).dump_python(settings, mode="json"))
 
 
-def _choice(role: Role, table: object, folder: Path) -> DeviceChoice:
-    kind = KINDS[role]
+def _choice(role: str, kind: DeviceKind, table: object, folder: Path) -> DeviceChoice:
     if not isinstance(table, Mapping) or "driver" not in table:
         names = ", ".join(driver_names(kind))
         raise LabgiError(f"[{role}] must be a table with a driver. Choose from: {names}.")

@@ -1,11 +1,13 @@
 """The simulator's settings and faults. All but `shape`, `seed` and `loop_shots` can change during a run."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from labgi.rig.tables import Role, Table
+from labgi.rig.roles import USUAL_ROLES
+from labgi.rig.tables import Table
 
+Role: Any = Literal[tuple(USUAL_ROLES)]
 Side = Annotated[int, Field(ge=8, le=2048)]
 Pixels = Annotated[float, Field(ge=-2048, le=2048)]
 

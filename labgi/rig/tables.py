@@ -17,7 +17,6 @@ from labgi_models.optics.bases import Order
 from labgi_models.optics.patterns import Kind, Mode, PatternSequence
 
 T = TypeVar("T")
-Role = Literal["camera", "object_camera", "bucket", "clock", "slm", "piezo"]
 _adapter: Any = cache(TypeAdapter)
 
 

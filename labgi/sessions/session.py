@@ -14,10 +14,11 @@ from numpy.typing import NDArray
 from labgi.data.calibration import Calibration, PatternLookup
 from labgi.data.errors import LabgiError, translated
 from labgi.data.measurement import Measurement, shot_range
-from labgi.data.shots import BUCKET, FRAME, MONITOR, OBJECT_FRAME, PATTERN, Shots
+from labgi.data.shots import Shots
 from labgi.data.stacks import BLOCK_BYTES, Stack
 from labgi.sessions.chunks import MAX_ARRAY_BYTES, ChunkedArray
 from labgi.sessions.layout import PATTERN_STACK, TIME, TRIGGER, read_record, reading_session
+from labgi_drivers.channels import BUCKET, FRAME, MONITOR, OBJECT_FRAME, PATTERN
 from labgi_models.optics.patterns import PatternSequence
 
 _SILENCE_S = 10.0  # a recorder commits several times a second, with or without new shots

@@ -13,9 +13,10 @@ from labgi import __version__
 from labgi.data.calibration import Calibration
 from labgi.data.errors import LabgiError
 from labgi.data.runs import FinishReason, SourceInfo
-from labgi.data.shots import Channel, Shots
+from labgi.data.shots import Shots
 from labgi.sessions.chunks import Appender, write_array
 from labgi.sessions.layout import PATTERN_STACK, TIME, TRIGGER, Record, StoredCalibration, write_record
+from labgi_drivers.channels import Channel
 from labgi_models.atomic import partial_name, sync_folder, with_retries
 from labgi_models.optics.patterns import PatternSequence
 

@@ -14,6 +14,7 @@ import torch
 from numpy.typing import NDArray
 
 from labgi.rig import Rig
+from labgi.rig.roles import in_order
 from labgi.rig.simulation import Faults, Simulation
 from labgi.simulator.devices import SimulatedSensor
 from labgi.simulator.optics import EspiOptics, GhostOptics, Light, Panel
@@ -121,13 +122,14 @@ class Bench:
         self, signals: Signals, times_s: NDArray[np.float64], wires: set[str], only: str = ""
     ) -> None:
         exposed = np.zeros(len(times_s), bool)
-        for role in sorted(self.sensors, key=["camera", "object_camera", "bucket"].index):
+        order = in_order(self.sensors)
+        for role in order:
             sensor = self.sensors[role]
             if sensor.wire == "camera":
                 sensor.receive(signals[role], times_s, exposed)
             elif sensor.wire in wires and only in ("", role):
                 answered = sensor.receive(signals[role], times_s, np.ones(len(times_s), bool))
-                exposed = answered if role == "camera" or "camera" not in self.sensors else exposed
+                exposed = answered if role == order[0] else exposed
 
     def _signals(self, count: int) -> Signals:
         triggers = np.arange(self._trigger, self._trigger + count)

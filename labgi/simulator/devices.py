@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from labgi.rig import Rig
+from labgi_drivers.channels import BUCKET, CLIPPED, FRAME, MONITOR, frame_channel, voltage_channels
 from labgi_drivers.errors import DataLostError, DeviceError
 from labgi_drivers.protocols import (
     CameraDriver,
@@ -18,12 +19,11 @@ from labgi_drivers.protocols import (
     ClockInfo,
     DetectorDriver,
     DetectorInfo,
-    Frames,
     ModulatorDriver,
     ModulatorInfo,
     OutputDriver,
     OutputInfo,
-    Readings,
+    Records,
     Timing,
     Trigger,
 )
@@ -182,12 +182,13 @@ class SimulatedCamera(SimulatedSensor):
     def open(self, timing: Timing) -> CameraInfo:
         described, settings = self._described(), self.settings
         self._open(timing)
-        self._dtype = np.uint8 if settings.bit_depth <= 8 else np.uint16
+        channel = frame_channel(self.bench.frame_shape, settings.bit_depth)
+        self._dtype = np.dtype(channel.dtype)
         self._black = np.full(self.bench.frame_shape, settings.black_level, np.float32)
         self._black.flat[self._luck.choice(self._black.size, settings.hot_pixels, replace=False)] = 0.4
         return CameraInfo(
             **described,
-            shape=self.bench.frame_shape,
+            channels={FRAME: channel},
             bit_depth=settings.bit_depth,
             trigger=settings.trigger,
             max_rate_hz=settings.max_rate_hz,
@@ -225,10 +226,10 @@ class SimulatedCamera(SimulatedSensor):
             self._waiting.append((signal[0] if sent.all() else signal[0][sent], ids, stamps_s))
         return exposed
 
-    def read(self, timeout_s: float) -> Frames:
+    def read(self, timeout_s: float) -> Records:
         nothing = np.zeros((0, *self.bench.frame_shape), self._dtype), np.zeros(0, np.int64), np.zeros(0)
         pixels, ids, stamps_s = self._arrived(timeout_s) or nothing
-        return Frames(pixels, ids, stamps_s if self.settings.timestamps else None)
+        return Records(ids, {FRAME: pixels}, stamps_s if self.settings.timestamps else None)
 
 
 class SimulatedDetector(SimulatedSensor):
@@ -238,7 +239,8 @@ class SimulatedDetector(SimulatedSensor):
         described, settings = self._described(), self.settings
         self._open(timing)
         limits = (-settings.range_v, settings.range_v)
-        return DetectorInfo(**described, trigger=settings.trigger, limits=limits, monitor=settings.monitor)
+        self._channels = voltage_channels(settings.monitor)
+        return DetectorInfo(**described, channels=self._channels, trigger=settings.trigger, limits=limits)
 
     def start(self) -> None:
         self._taken = 0
@@ -263,13 +265,14 @@ class SimulatedDetector(SimulatedSensor):
             self._waiting.append((*(part[exposed] for part in signal), np.array([self._count])))
         return exposed
 
-    def read(self, timeout_s: float) -> Readings:
+    def read(self, timeout_s: float) -> Records:
         nothing = np.zeros(0), np.zeros(0, bool), np.zeros(0), np.array([self._taken])
         bucket, clipped, monitor, counts = self._arrived(timeout_s) or nothing
         first, self._taken = self._taken, self._taken + len(bucket)
         if counts[-1] != self._taken or 0 < self.bench.faults.overflow_shots < self._taken:
             raise DataLostError(f"The buffer of {self.name} overflowed.")
-        return Readings(first, bucket, clipped, monitor if self.settings.monitor else None)
+        values = {BUCKET: bucket, CLIPPED: clipped, MONITOR: monitor}
+        return Records(np.arange(first, self._taken), {name: values[name] for name in self._channels})
 
 
 class SimulatedClock(SimulatedDevice):

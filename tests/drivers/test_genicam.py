@@ -63,7 +63,7 @@ def test_two_simulator_cameras_stream_at_once_and_close_apart(viky, opened):
     first.start()
     second.start()
     frames = first.read(PATIENCE_S)
-    assert frames.pixels.shape[1:] == (100, 120) and frames.pixels.std() > 0
+    assert frames.channels["frame"].shape[1:] == (100, 120) and frames.channels["frame"].std() > 0
     first.close()
     assert len(second.read(PATIENCE_S)) and len(second.read(PATIENCE_S))
 
@@ -177,14 +177,16 @@ def test_frames_come_with_the_cameras_own_ids_and_times(plug_in, opened, wires, 
     frames, kept = shoot(camera, wires, 7), np.array([0, 2, 4, 6])
     assert info.id_period == 65535 and frames.ids.tolist() == [65534, 1, 3, 4]
     np.testing.assert_allclose(frames.times_s, 5 + kept / 100)
-    assert np.array_equal(frames.pixels, [speckle(Pulse(number, 0)) for number in kept])
+    assert np.array_equal(frames.channels["frame"], [speckle(Pulse(number, 0)) for number in kept])
     assert fake.borrowed == 0
 
 
 def test_twelve_bits_at_the_top_of_mono16_are_brought_down(plug_in, opened, wires):
     plug_in(formats=["Mono16"]).scene = lambda pulse: speckle(pulse) << 4
     camera, info = opened()
-    assert info.bit_depth == 12 and np.array_equal(shoot(camera, wires, 1).pixels[0], speckle(Pulse(0, 0)))
+    assert info.bit_depth == 12 and np.array_equal(
+        shoot(camera, wires, 1).channels["frame"][0], speckle(Pulse(0, 0))
+    )
 
 
 @pytest.mark.parametrize(

@@ -39,15 +39,15 @@ def test_each_scheme_gives_one_mean_for_each_pulse(ni, card, sampling, samples):
         for _ in range(3):
             clock.fire()
         readings = detector.read(5)
-        assert readings.first == first and readings.monitor.tolist() == [2, 2, 2]
-        np.testing.assert_allclose(readings.bucket, np.arange(first, first + 3) / 10, atol=1e-12)
+        assert readings.ids[0] == first and readings.channels["monitor"].tolist() == [2, 2, 2]
+        np.testing.assert_allclose(readings.channels["bucket"], np.arange(first, first + 3) / 10, atol=1e-12)
 
 
 def test_software_timing_needs_no_counter_and_loses_no_unread_shot(card):
     _, detector, _ = card(trigger="software")
     for _ in range(3):
         detector.trigger()
-    np.testing.assert_allclose(detector.read(5).bucket, [0, 0.1, 0.2])
+    np.testing.assert_allclose(detector.read(5).channels["bucket"], [0, 0.1, 0.2])
     assert len(detector.read(0.01)) == 0
 
 
@@ -56,7 +56,7 @@ def test_one_clipped_sample_marks_its_shot_at_the_range_that_the_card_chose(ni, 
     ni.ripple = 0.85
     for _ in range(3):
         clock.fire()
-    assert info.limits == (-1, 1) and detector.read(5).clipped.tolist() == [False, False, True]
+    assert info.limits == (-1, 1) and detector.read(5).channels["clipped"].tolist() == [False, False, True]
 
 
 def test_the_clock_reports_the_rate_that_the_card_made(ni, closed_later):
@@ -78,7 +78,7 @@ def test_lost_samples_are_raised_and_a_restart_mends_them(ni, card, fault):
     detector.start()
     clock.fire()
     readings = detector.read(5)
-    assert readings.first == 0 and readings.bucket == pytest.approx([0.1])
+    assert readings.ids[0] == 0 and readings.channels["bucket"] == pytest.approx([0.1])
 
 
 def test_an_unplugged_card_says_so_and_still_closes(ni, card):

@@ -12,13 +12,14 @@ from labgi.acquisition.ring import Ring
 from labgi.acquisition.run import Acquisition
 from labgi.data.calibration import Calibration, Region
 from labgi.data.runs import Status
-from labgi.data.shots import Channel, Shots
+from labgi.data.shots import Shots
 from labgi.ghost.follower import Follower
 from labgi.ghost.options import Options
 from labgi.live.motion import read_motion
 from labgi.live.pipeline import Pipeline
 from labgi.live.settings import LiveSettings
 from labgi.rig import load_rig
+from labgi_drivers.channels import Channel
 from labgi_models.compute import limit_torch
 
 PATIENCE_S = 60

@@ -14,8 +14,9 @@ from labgi.acquisition.recorder import Recorder
 from labgi.acquisition.ring import Ring
 from labgi.data.calibration import Calibration
 from labgi.data.runs import SourceInfo, Status
-from labgi.data.shots import Channel, Shots
+from labgi.data.shots import Shots
 from labgi.sessions.session import open_session
+from labgi_drivers.channels import Channel
 
 
 class CountingSource:

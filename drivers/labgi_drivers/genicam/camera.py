@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from labgi_drivers.errors import DataLostError, DeviceError
+from labgi_drivers.channels import FRAME, frame_channel
+from labgi_drivers.errors import DataLostError, DeviceError, release
 from labgi_drivers.genicam.configure import bits_in_use, configure
 from labgi_drivers.genicam.nodes import Nodes
 from labgi_drivers.genicam.pixels import unpack
 from labgi_drivers.genicam.producers import acquirer, library_errors
 from labgi_drivers.genicam.settings import CameraSettings
-from labgi_drivers.protocols import CameraInfo, Frames, Timing
-from labgi_drivers.release import release
+from labgi_drivers.protocols import CameraInfo, Records, Timing
 
 BUFFERED_S = 2.0
 BUFFERED_BYTES = 256e6
@@ -44,7 +44,7 @@ class GenicamCamera:
             self._format_code = nodes.find("PixelFormat").get_int_value()
             self._shape = (nodes.get("Height"), nodes.get("Width"))
             bit_depth, self._unused_bits = bits_in_use(nodes, self._format)
-            self._dtype = np.uint8 if bit_depth <= 8 else np.uint16
+            self._channel = frame_channel(self._shape, bit_depth)
             transport = device.device.tl_type
             timestamps = self._settings.timestamps
             self._timestamps = transport in CLOCKED_TRANSPORTS if timestamps is None else timestamps
@@ -60,7 +60,7 @@ class GenicamCamera:
             info = CameraInfo(
                 name=self._name,
                 settings={"producer": found.producer.name, "transport": transport, **nodes.read_back()},
-                shape=self._shape,
+                channels={FRAME: self._channel},
                 bit_depth=bit_depth,
                 trigger=self._settings.trigger,
                 max_rate_hz=max_rate_hz,
@@ -85,7 +85,7 @@ class GenicamCamera:
         with self._explained():
             self._nodes.find("TriggerSoftware").execute()
 
-    def read(self, timeout_s: float) -> Frames:
+    def read(self, timeout_s: float) -> Records:
         deadline = time.monotonic() + timeout_s
         records: list[tuple[NDArray[Any], int, float]] = []
         with self._explained():
@@ -101,9 +101,10 @@ class GenicamCamera:
                 raise DataLostError(
                     f"{self._name} ran out of buffers. Lower rate_hz, or use a smaller region."
                 )
-        pixels = np.array([record[0] for record in records], self._dtype).reshape(-1, *self._shape)
+        pixels = np.array([record[0] for record in records], self._channel.dtype).reshape(-1, *self._shape)
         ids = np.array([record[1] for record in records], np.int64)
-        return Frames(pixels, ids, np.array([record[2] for record in records]) if self._timestamps else None)
+        times_s = np.array([record[2] for record in records]) if self._timestamps else None
+        return Records(ids, {FRAME: pixels}, times_s)
 
     def stop(self) -> None:
         with self._explained():

@@ -3,9 +3,9 @@
 from contextlib import ExitStack
 from dataclasses import dataclass
 
+from labgi_drivers.errors import release
 from labgi_drivers.nidaq.session import connection, explained, new_task
 from labgi_drivers.protocols import ClockInfo, Timing
-from labgi_drivers.release import release
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

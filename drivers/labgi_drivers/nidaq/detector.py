@@ -8,10 +8,10 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from labgi_drivers.errors import DataLostError, DeviceError
+from labgi_drivers.channels import BUCKET, CLIPPED, MONITOR, voltage_channels
+from labgi_drivers.errors import DataLostError, DeviceError, release
 from labgi_drivers.nidaq.session import connection, explained, new_task, stop_early
-from labgi_drivers.protocols import DetectorInfo, Readings, Timing
-from labgi_drivers.release import release
+from labgi_drivers.protocols import DetectorInfo, Records, Timing
 
 BUFFERED_S = 10.0
 READ_EVERY_S = 0.01  # thousands of tiny reads a second overflow the buffer
@@ -100,7 +100,7 @@ class NiDetector:
             },
             trigger=settings.trigger,
             limits=self._limits,
-            monitor=len(channels) > 1,
+            channels=voltage_channels(monitor=len(channels) > 1),
         )
 
     def start(self) -> None:
@@ -119,7 +119,7 @@ class NiDetector:
             self._input.start()
             self._exposing = True
 
-    def read(self, timeout_s: float) -> Readings:
+    def read(self, timeout_s: float) -> Records:
         deadline = time.monotonic() + timeout_s
         time.sleep(min(max(self._next_read - time.monotonic(), 0), timeout_s))
         with explained(self._name):
@@ -152,7 +152,7 @@ class NiDetector:
         else:
             self._next_read = time.monotonic() + READ_EVERY_S
 
-    def _readings(self) -> Readings:
+    def _readings(self) -> Records:
         none = np.empty((len(self._settings.channels), 0, self._samples))
         samples, self._waiting = np.concatenate([none, *self._waiting], axis=1), []
         low, high = self._limits
@@ -161,7 +161,8 @@ class NiDetector:
         clipped = (samples >= high - margin) | ((samples <= low + margin) & (low < 0))
         means = samples.mean(axis=2)
         first, self._count = self._count, self._count + samples.shape[1]
-        return Readings(first, means[0], clipped.any(axis=(0, 2)), means[1] if len(means) > 1 else None)
+        channels = dict(zip((BUCKET, MONITOR), means, strict=False)) | {CLIPPED: clipped.any(axis=(0, 2))}
+        return Records(np.arange(first, self._count), channels)
 
     def _set_timing(self, timing: Timing) -> float | None:
         """Make each trigger yield `_samples` samples across the exposure. Returns their rate."""

@@ -3,10 +3,9 @@
 from contextlib import ExitStack
 from dataclasses import dataclass
 
-from labgi_drivers.errors import DeviceError
+from labgi_drivers.errors import DeviceError, release
 from labgi_drivers.nidaq.session import CALL_LIMIT_S, connection, explained, new_task
 from labgi_drivers.protocols import OutputInfo, Timing
-from labgi_drivers.release import release
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -17,9 +17,8 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from labgi_drivers.errors import DeviceError
+from labgi_drivers.errors import DeviceError, release
 from labgi_drivers.protocols import ModulatorInfo, Timing
-from labgi_drivers.release import release
 from labgi_drivers.slm.layout import PanelSettings
 
 OPEN_LIMIT_S = 30.0

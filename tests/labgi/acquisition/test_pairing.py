@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from labgi.acquisition.numbering import Anchor, FrameNumbering
+from labgi.acquisition.numbering import Anchor, Numbering
 from labgi.acquisition.pairing import EXPOSURE, TRIGGER, Pairing
 from labgi_drivers.errors import DataLostError
 from labgi_drivers.protocols import CameraInfo
@@ -13,7 +13,7 @@ RATE = 250.0
 
 def camera(**changes):
     return CameraInfo(
-        name="Camera", shape=(1, 1), bit_depth=8, trigger="clock", **{"timestamps": True} | changes
+        name="Camera", channels={}, bit_depth=8, trigger="clock", **{"timestamps": True} | changes
     )
 
 
@@ -56,7 +56,7 @@ def test_triggers_are_recovered_through_drops_misses_wraps_jitter_and_clock_drif
     sent = np.flatnonzero(fates == "sent")
     ids = (primed_id + (fates != "missed").cumsum() - 1) % 65535 + 1
     times = 5.0 + (np.arange(len(fates)) * 1.0001 + [random.uniform(-0.1, 0.1) for _ in fates]) / RATE
-    numbering = FrameNumbering(camera(id_period=65535), RATE, Anchor(primed_id, 4.9, 0.1))
+    numbering = Numbering(camera(id_period=65535), RATE, Anchor(primed_id, 4.9, 0.1))
     found = [numbering.number(ids[rows], times[rows])[1] for rows in pieces(sent, random)]
     assert np.concatenate(found).tolist() == sent.tolist()
     assert numbering.dropped_frames == (fates == "dropped").sum()
@@ -64,7 +64,7 @@ def test_triggers_are_recovered_through_drops_misses_wraps_jitter_and_clock_drif
 
 
 def test_a_dropped_first_frame_is_seen_from_the_single_pulse_before_it():
-    numbering = FrameNumbering(camera(), RATE, Anchor(7, 1.0, 0.1))
+    numbering = Numbering(camera(), RATE, Anchor(7, 1.0, 0.1))
     assert numbering.number(np.array([9, 10]), np.array([1.104, 1.108]))[1].tolist() == [1, 2]
 
 
@@ -80,4 +80,4 @@ def test_a_dropped_first_frame_is_seen_from_the_single_pulse_before_it():
 )
 def test_counts_that_cannot_be_reconciled_are_refused(ids, times, message):
     with pytest.raises(DataLostError, match=message):
-        FrameNumbering(camera(), RATE, Anchor(7, 1.0, 0.1)).number(np.array(ids), np.array(times))
+        Numbering(camera(), RATE, Anchor(7, 1.0, 0.1)).number(np.array(ids), np.array(times))

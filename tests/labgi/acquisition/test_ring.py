@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from labgi.acquisition.ring import OverrunError, Ring
-from labgi.data.shots import Channel, Shots
+from labgi.data.shots import Shots
+from labgi_drivers.channels import Channel
 
 
 def numbered(start, stop, side=2):

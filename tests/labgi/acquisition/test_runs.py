@@ -32,7 +32,7 @@ def test_a_healthy_run_has_every_shot_and_describes_itself():
     assert worst_mismatch(source, shots) < 0.3
     described = json.loads(json.dumps(dataclasses.asdict(source.info)))
     assert described["simulated"] is True
-    assert described["channels"]["frame"] == {"shape": [32, 32], "dtype": "uint16"}
+    assert described["channels"]["frame"] == {"shape": [32, 32], "dtype": "uint16", "unit": "counts"}
     assert described["settings"]["devices"]["camera"]["bit_depth"] == 12
 
 

@@ -3,9 +3,10 @@ import pytest
 
 from labgi.acquisition.ring import Ring
 from labgi.acquisition.run import Acquisition
-from labgi.data.shots import Channel, Shots
+from labgi.data.shots import Shots
 from labgi.live.espi import DECORRELATED, live_phase, newest_cycle, speckle_correlation, step_gain
 from labgi.rig import load_rig
+from labgi_drivers.channels import Channel
 from support.fringes import bump, error_rad, stepped_speckle
 
 

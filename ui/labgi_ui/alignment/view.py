@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from PyQt6.QtWidgets import QFrame, QGridLayout, QHBoxLayout, QLabel, QSpinBox, QVBoxLayout
 
-from labgi.data.shots import BUCKET, FRAME, OBJECT_FRAME
 from labgi.diagnostics.gauges import GAUGES, Gauge
 from labgi.diagnostics.light import Level
 from labgi.diagnostics.survey import Survey
+from labgi_drivers.channels import BUCKET, FRAME, OBJECT_FRAME
 from labgi_ui.alignment.region_box import RegionBox
 from labgi_ui.alignment.watch import Watch
 from labgi_ui.context import Context

@@ -7,9 +7,9 @@ from PyQt6.QtWidgets import QWidget
 
 from labgi.acquisition.run import Acquisition
 from labgi.data.errors import LabgiError
-from labgi.data.shots import FRAME, STEP
 from labgi.fringes.methods import METHODS
 from labgi.live.espi import DECORRELATED, Cycle, live_phase, newest_cycle, speckle_correlation, step_gain
+from labgi_drivers.channels import FRAME, STEP
 from labgi_ui.context import Context
 from labgi_ui.fringes.denoise_page import DenoisePage
 from labgi_ui.fringes.phase_page import PhasePage
