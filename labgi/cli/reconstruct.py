@@ -22,7 +22,9 @@ def reconstruct(
     patterns: Annotated[
         str | None, Option(help="A file, a folder of frames, or a recipe: hadamard:natural, randint:42...")
     ] = None,
-    method: Annotated[str, Option(help="auto, gi, dgi, ngi, lsq, tv, bayes, gfnn, unrolled...")] = "auto",
+    method: Annotated[
+        str, Option(help="auto, dgi, tv, bayes, unrolled... or your module:function.")
+    ] = "auto",
     prior: Annotated[str, Option(help="general, digits, fashion, or a weights file.")] = "general",
     lag: Annotated[str, Option(help="auto, or K: bucket i + K belongs to pattern i.")] = "auto",
     motion: Annotated[str, Option(help="none, rotation or translation.")] = "none",
@@ -60,6 +62,7 @@ def reconstruct(
     from labgi.files.choices import ImportOptions, parse_pair, parse_range, parse_region, parse_shape
     from labgi.files.output import check_output
     from labgi.ghost.batch import ImageJob, outputs_for
+    from labgi.ghost.methods import method_from_command_line
     from labgi.ghost.options import Options
 
     if pixel_size_um is not None and not 0 < pixel_size_um < math.inf:
@@ -83,7 +86,9 @@ def reconstruct(
             bucket_region=parse_region(bucket_region) if bucket_region else None,
             trim=trim,
         ),
-        options=Options(method, prior, moving, _lag(lag), pivot, base_shot, estimator, device),
+        options=Options(
+            method_from_command_line(method), prior, moving, _lag(lag), pivot, base_shot, estimator, device
+        ),
         shots=parse_range(shots),
         region=parse_region(region) if region else None,
         binning=binning,

@@ -1,6 +1,5 @@
 """Choosing a method, and running it on a mended frame."""
 
-from importlib import import_module
 from pathlib import Path
 
 import torch
@@ -10,9 +9,11 @@ from labgi.data.errors import LabgiError
 from labgi.ghost.mending import Mended
 from labgi.ghost.methods import METHODS, PRIORS
 from labgi.ghost.options import Options
+from labgi_models.ghost.bayes import bayes, least_squares
 from labgi_models.ghost.correlation import correlate
 from labgi_models.ghost.frames import GroupFrame
 from labgi_models.ghost.networks import Trained, load_trained, run_network, unrolled_problem
+from labgi_models.ghost.tv import total_variation
 from labgi_models.weights import shipped
 
 DENSE = 0.4  # shots over pixels, from which tv catches up with the network
@@ -58,7 +59,7 @@ def _method_of(trained: Trained) -> str:
 
 def weights_for(method: str, prior: str | Path, device: torch.device) -> Trained | None:
     """The weights that a method needs under a prior."""
-    if not METHODS[method].is_network and (prior == "general" or not METHODS[method].takes_prior):
+    if not METHODS[method].kind == "network" and (prior == "general" or not METHODS[method].takes_prior):
         return None
     if prior in PRIORS:
         return load_trained(shipped(f"{'covariance' if method == 'bayes' else method}-{prior}"), device)
@@ -75,9 +76,8 @@ def estimate(frame: GroupFrame, method: str, trained: Trained | None) -> Tensor:
     entry = METHODS[method]
     if entry.kind == "correlation":
         return correlate(frame, method)
-    if trained and entry.is_network:
+    if trained and entry.kind == "network":
         return run_network(frame, trained)
-    module, function = entry.solver.split(":")
-    solve = getattr(import_module(f"labgi_models.ghost.{module}"), function)
-    images: Tensor = solve(frame, trained.stored) if trained else solve(frame)
-    return images
+    if method == "bayes":
+        return bayes(frame, trained.stored if trained else None)
+    return total_variation(frame) if method == "tv" else least_squares(frame)

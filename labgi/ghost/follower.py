@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from labgi.ghost.estimating import choose_method
 from labgi.ghost.mending import Expected, Mended
-from labgi.ghost.methods import METHODS
+from labgi.ghost.methods import find_method
 from labgi.ghost.options import Options
 from labgi.ghost.reconstruction import reconstruct_with
 from labgi.ghost.result import Reconstruction
@@ -39,7 +39,7 @@ class Follower:
         """The image of these shots, oldest first."""
         if self._budget_s is None:
             return reconstruct_with(self.options, patterns, buckets, triggers, object_frames)
-        streams = METHODS[self.options.method].kind == "correlation" and self.options.motion == "none"
+        streams = find_method(self.options.method).kind == "correlation" and self.options.motion == "none"
         newest = slice(0 if streams else max(0, len(buckets) - self._shots), None)
         triggers, arm = np.asarray(triggers)[newest], None if object_frames is None else object_frames[newest]
         expected, start = self._expected(int(triggers[0])), time.perf_counter()

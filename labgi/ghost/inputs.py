@@ -24,6 +24,7 @@ class Inputs:
     triggers: Tensor
     pattern_unit: float
     bucket_unit: float
+    bucket_level: float
 
 
 def check(patterns: Any, buckets: ArrayLike, triggers: ArrayLike | None, device: torch.device) -> Inputs:
@@ -53,10 +54,11 @@ def check(patterns: Any, buckets: ArrayLike, triggers: ArrayLike | None, device:
         raise LabgiError(
             f"The buckets are constant at {values[0]:g}: the detector is dark, saturated or unplugged."
         )
-    values -= np.median(values)
+    level = float(np.median(values))
+    values -= level
     bucket_unit = float(np.median(np.abs(values[values != 0])))
     frame, pattern_unit = as_frame(stack, torch.from_numpy(values / bucket_unit).to(device), "patterns")
-    return Inputs(frame, _triggers(triggers, count), pattern_unit, bucket_unit)
+    return Inputs(frame, _triggers(triggers, count), pattern_unit, bucket_unit, level)
 
 
 def checked_stack(frames: Any, what: str) -> Any:

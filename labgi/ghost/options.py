@@ -7,7 +7,7 @@ from numbers import Integral, Real
 from pathlib import Path
 
 from labgi.data.errors import LabgiError
-from labgi.ghost.methods import METHODS, PRIORS
+from labgi.ghost.methods import METHODS, PRIORS, MethodFunction, find_method
 from labgi_models.motion.kinds import Motion, Rotation, Translation
 
 MOTIONS = ("none", "rotation", "translation")
@@ -18,7 +18,7 @@ ESTIMATORS = ("likelihood", "frames", "images")
 class Options:
     """The arguments of `labgi.reconstruct`, apart from the data."""
 
-    method: str = "auto"
+    method: str | MethodFunction = "auto"
     prior: str | Path = "general"
     motion: str | Motion = "none"
     lag: int | str = "auto"
@@ -28,16 +28,16 @@ class Options:
     device: str = "auto"
 
     def __post_init__(self) -> None:
-        _choose("method", self.method, METHODS)
+        chosen = find_method(self.method)
         _choose("estimator", self.estimator, ESTIMATORS)
         if self.prior not in PRIORS and not Path(str(self.prior)).is_file():
             raise LabgiError(
                 f"There is no prior {str(self.prior)!r}. Choose {', '.join(PRIORS)} or a weights file."
             )
-        if self.prior != "general" and not METHODS[self.method].takes_prior:
+        if self.prior != "general" and not chosen.takes_prior:
             takers = ", ".join(name for name, method in METHODS.items() if method.takes_prior)
             raise LabgiError(
-                f"The method {self.method} takes no prior. Leave it out, or choose one of {takers}."
+                f"The method {chosen.name} takes no prior. Leave it out, or choose one of {takers}."
             )
         if self.lag != "auto" and not isinstance(self.lag, Integral):
             raise LabgiError(f"The lag must be 'auto' or a whole number of shots, not {self.lag!r}.")

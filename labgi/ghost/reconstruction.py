@@ -11,9 +11,10 @@ from numpy.typing import ArrayLike
 
 from labgi.data.errors import translated
 from labgi.ghost.estimating import choose_method, estimate, weights_for
+from labgi.ghost.external import run_external
 from labgi.ghost.inputs import check
 from labgi.ghost.mending import Expected, Mended, mend
-from labgi.ghost.methods import METHODS
+from labgi.ghost.methods import METHODS, MethodFunction, find_method
 from labgi.ghost.options import Options
 from labgi.ghost.result import Reconstruction, for_viewing
 from labgi_models.compute import find_device, inference
@@ -26,7 +27,7 @@ from labgi_models.motion.kinds import Motion
 def reconstruct(
     patterns: Any,
     buckets: ArrayLike,
-    method: str = "auto",
+    method: str | MethodFunction = "auto",
     prior: str | Path = "general",
     motion: str | Motion = "none",
     lag: int | str = "auto",
@@ -63,13 +64,14 @@ def reconstruct_with(
     inputs = check(patterns, buckets, triggers, device)
     mended = mend(inputs, options, expected or Expected(), object_frames)
     frame, warnings = mended.frame, mended.warnings
-    method, prior = options.method, options.prior
-    if method == "auto" and mended.has_signal:
+    asked = find_method(options.method)
+    method, prior = asked.name, options.prior
+    if asked.kind == "auto" and mended.has_signal:
         method = choose(mended, options, device)
-    elif method == "auto":
+    elif asked.kind == "auto":
         # So few shots may hold a coarse image that they cannot prove.
         method, prior = "bayes" if len(frame) < 100 else "dgi", "general"
-    trained = weights_for(method, prior, device)
+    trained = None if asked.load else weights_for(method, prior, device)
     if not mended.has_signal:
         warnings.append(
             "The buckets hold no image for these patterns. Check the alignment, or take more shots."
@@ -82,13 +84,18 @@ def reconstruct_with(
         warnings.append(
             f"The prior {options.prior} does not fit these data, and may invent the picture. Use general."
         )
-    entry = METHODS[method]
+    entry = asked if asked.load else METHODS[method]
     if entry.kind == "solver" and frame.pixels > DIRECT_LIMIT and len(frame) * frame.pixels > MAX_VALUES:
         warnings.append(
             f"So many patterns do not fit in memory, so {method} ran on a coarser grid; dgi does not."
         )
     unit = inputs.bucket_unit * inputs.pattern_unit**entry.pattern_power
-    scaled = estimate(frame, method, trained)[0].cpu().numpy()
+    if asked.load:
+        level = inputs.bucket_level * (-1 if mended.found.inverted else 1)
+        readings = frame.buckets.cpu().numpy() * inputs.bucket_unit + level
+        unit, scaled = 1, run_external(asked, frame.gather().cpu().numpy() * inputs.pattern_unit, readings)[0]
+    else:
+        scaled = estimate(frame, method, trained)[0].cpu().numpy()
     return Reconstruction(
         values=(scaled.astype(np.float64) * unit).astype(np.float32),
         image=for_viewing(scaled, from_zero=entry.kind != "correlation"),

@@ -30,7 +30,7 @@ every_case = pytest.mark.parametrize(("data", "options"), CASES, ids=[" ".join(o
 
 
 def on_the_pretend_gpu(monkeypatch, data, options):
-    monkeypatch.setattr(reconstruction, "torch_device", lambda name: DEVICE)
+    monkeypatch.setattr(reconstruction, "find_device", lambda name: DEVICE)
     with PretendGpu():
         result = labgi.reconstruct(*data[:2], **options)
         assert result.trust.independent_shots > 0
@@ -80,7 +80,7 @@ FRINGE_WORK = {
 def test_no_fringe_tensor_is_left_on_the_wrong_device(monkeypatch, name):
     expected = FRINGE_WORK[name](device="cpu")
     for module in (denoising, phase):
-        monkeypatch.setattr(module, "torch_device", lambda name: DEVICE)
+        monkeypatch.setattr(module, "find_device", lambda name: DEVICE)
     with PretendGpu():
         assert similarity(FRINGE_WORK[name](), expected) > 0.999
 
