@@ -59,7 +59,7 @@ def _method_of(trained: Trained) -> str:
 
 def weights_for(method: str, prior: str | Path, device: torch.device) -> Trained | None:
     """The weights that a method needs under a prior."""
-    if not METHODS[method].kind == "network" and (prior == "general" or not METHODS[method].takes_prior):
+    if METHODS[method].kind != "network" and (prior == "general" or not METHODS[method].takes_prior):
         return None
     if prior in PRIORS:
         return load_trained(shipped(f"{'covariance' if method == 'bayes' else method}-{prior}"), device)

@@ -7,6 +7,7 @@ from typing import Any
 
 from labgi.data.json_values import plain
 from labgi.files.output import write_csv
+from labgi.ghost.methods import find_method
 from labgi.ghost.options import Options
 from labgi.ghost.result import Reconstruction
 
@@ -17,7 +18,9 @@ def result_record(result: Reconstruction, options: Options) -> dict[str, Any]:
     record = {each.name: getattr(result, each.name) for each in fields(result) if each.name not in skipped}
     if result.motion is not None:
         record["motion"] = {"kind": type(result.motion).__name__.lower(), **asdict(result.motion)}
-    return dict(plain({**record, "shape": result.values.shape, "settings": options}))
+    settings = {each.name: getattr(options, each.name) for each in fields(options)}
+    settings["method"] = find_method(options.method).name
+    return dict(plain({**record, "shape": result.values.shape, "settings": settings}))
 
 
 def write_metrics(path: Path, records: Sequence[Mapping[str, Any]], overwrite: bool) -> None:

@@ -8,15 +8,22 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from labgi_models.errors import ModelError
-from labgi_models.optics.bases import Order, fourier_levels, hadamard_levels
+from labgi_models.optics.bases import (
+    BasisPatterns,
+    Order,
+    cosines_and_sines,
+    fourier_levels,
+    hadamard,
+    raster,
+)
 from labgi_models.optics.far_field import far_field
 
-Kind = Literal["uniform", "binary", "hadamard", "fourier", "phase", "stack"]
+Kind = Literal["uniform", "binary", "hadamard", "fourier", "raster", "phase", "stack"]
 Mode = Literal["amplitude", "far-field"]
 Levels = NDArray[np.uint8]
 
 KINDS_OF_MODE = {
-    "amplitude": ("uniform", "binary", "hadamard", "fourier", "stack"),
+    "amplitude": ("uniform", "binary", "hadamard", "fourier", "raster", "stack"),
     "far-field": ("phase", "stack"),
 }
 LARGEST_SIDE = 4096
@@ -105,11 +112,25 @@ class PatternSequence:
             return far_field(self.levels(numbers), self.oversample, self.zero_order_px)
         return self.shown(numbers)
 
-    def _distinct(self, index: NDArray[np.int64]) -> Levels:
+    def basis(self, numbers: ArrayLike) -> BasisPatterns | None:
+        """`intensity` as an operator, but not rounded to 8 bits. None unless the patterns are a basis."""
+        if self._cycle is None or self.period is None:
+            return None
+        return self._cycle.take(np.atleast_1d(np.asarray(numbers, np.int64)) % self.period)
+
+    @cached_property
+    def _cycle(self) -> BasisPatterns | None:
         if self.kind == "hadamard":
-            return hadamard_levels(index, self.shape, self.order)
+            return hadamard(self.shape, self.order, pairs=True).take(slice(None, None, 2 - self.paired))
+        if self.kind == "fourier":
+            return cosines_and_sines(self.shape, self.paired)
+        return raster(self.shape) if self.kind == "raster" else None
+
+    def _distinct(self, index: NDArray[np.int64]) -> Levels:
         if self.kind == "fourier":
             return fourier_levels(index, self.shape)
+        if self._cycle is not None:
+            return self._cycle[index * (1 + self.paired)] * np.uint8(255)
         if self.kind == "stack":
             return self._stack_levels[index]
         cells = self.shape[0] * self.shape[1]
@@ -160,6 +181,8 @@ class PatternSequence:
                 f"Patterns of kind {self.kind!r} do not suit {self.mode} mode: {reason}. "
                 f"Change the mode, or choose {' or '.join(KINDS_OF_MODE[self.mode])}."
             )
+        if self.kind == "raster" and self.paired:
+            raise ModelError("A raster scan has no inverse patterns. Switch inverse_pairs off.")
         if self.mode == "far-field" and self.paired:
             raise ModelError("An inverted phase mask does not invert its speckle. Switch inverse_pairs off.")
 
