@@ -11,31 +11,48 @@ from labgi.data.errors import LabgiError
 __version__ = "0.1.0"
 
 _HOMES = {
+    "labgi.acquisition.run": ("Acquisition",),
+    "labgi.acquisition.scripting": ("acquire", "record"),
+    "labgi.data.measurement": ("Measurement",),
+    "labgi.data.notices": ("Notice",),
     "labgi.files.images": ("read_image",),
     "labgi.files.importing": ("load_measurement",),
     "labgi.fringes.denoising": ("denoise", "skeleton"),
     "labgi.fringes.geometry": ("Geometry",),
     "labgi.fringes.phase": ("filter_phase", "phase_from_carrier", "phase_from_map", "phase_from_steps"),
+    "labgi.ghost.options": ("Options",),
     "labgi.ghost.reconstruction": ("reconstruct",),
     "labgi.ghost.result": ("Reconstruction",),
+    "labgi.live.pipeline": ("Pipeline",),
+    "labgi.live.settings": ("LiveSettings",),
+    "labgi.rig": ("Rig", "load_rig"),
     "labgi.sessions.session": ("open_session",),
     "labgi_models.motion.kinds": ("Rotation", "Translation"),
 }
 
 __all__ = [
-    "Geometry", "LabgiError", "Reconstruction", "Rotation", "Translation", "denoise", "filter_phase",
-    "load_measurement", "open_session", "phase_from_carrier", "phase_from_map", "phase_from_steps",
-    "read_image", "reconstruct", "skeleton",
+    "Acquisition", "Geometry", "LabgiError", "LiveSettings", "Measurement", "Notice", "Options", "Pipeline",
+    "Reconstruction", "Rig", "Rotation", "Translation", "acquire", "denoise", "filter_phase",
+    "load_measurement", "load_rig", "open_session", "phase_from_carrier", "phase_from_map",
+    "phase_from_steps", "read_image", "reconstruct", "record", "skeleton",
 ]  # fmt: skip
 
 if TYPE_CHECKING:
+    from labgi.acquisition.run import Acquisition
+    from labgi.acquisition.scripting import acquire, record
+    from labgi.data.measurement import Measurement
+    from labgi.data.notices import Notice
     from labgi.files.images import read_image
     from labgi.files.importing import load_measurement
     from labgi.fringes.denoising import denoise, skeleton
     from labgi.fringes.geometry import Geometry
     from labgi.fringes.phase import filter_phase, phase_from_carrier, phase_from_map, phase_from_steps
+    from labgi.ghost.options import Options
     from labgi.ghost.reconstruction import reconstruct
     from labgi.ghost.result import Reconstruction
+    from labgi.live.pipeline import Pipeline
+    from labgi.live.settings import LiveSettings
+    from labgi.rig import Rig, load_rig
     from labgi.sessions.session import open_session
     from labgi_models.motion.kinds import Rotation, Translation
 else:

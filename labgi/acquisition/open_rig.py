@@ -96,7 +96,7 @@ class OpenRig:
             values = records.channels.get(name)
             if values is None:
                 raise DeviceError(
-                    f"{info.name} declared the channel {name!r}, but sent none. Mend its driver."
+                    f"{info.name} declared the channel {name!r}, but sent none. Correct its driver."
                 )
             if values.shape != (len(records), *channel.shape) or values.dtype != channel.dtype:
                 raise DeviceError(
@@ -155,7 +155,7 @@ class OpenRig:
     def _add_sensor(self, role: str, info: SensorInfo) -> None:
         needed = FRAME if isinstance(info, CameraInfo) else BUCKET
         if needed not in info.channels:
-            raise DeviceError(f"{info.name} declares no channel {needed!r}. Mend its driver.")
+            raise DeviceError(f"{info.name} declares no channel {needed!r}. Correct its driver.")
         for declared, channel in info.channels.items():
             name = channel_name(role, declared)
             if name in (*_OWN_NAMES, *self.channels) or not _CHANNEL_NAME.fullmatch(name):

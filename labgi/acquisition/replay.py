@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from labgi.acquisition.ring import Ring
+from labgi.acquisition.ring import SMALLEST_RING, Ring
 from labgi.data.calibration import Calibration
 from labgi.data.errors import LabgiError, translated
 from labgi.data.measurement import Measurement
 from labgi.data.runs import FinishReason, RunState, SourceInfo, Status
 from labgi.data.shots import Shots
+from labgi.sessions.chunks import CHUNK_BYTES
 from labgi.sessions.session import Session
 from labgi_drivers.channels import BUCKET, FRAME, Channel
 
-RING_BYTES = 2**30
-_BLOCK_BYTES = 8 * 2**20
-_TICK_S = 0.03
+RING_BYTES = 2**30  # holds a usual session whole, so that a new setting needs no second reading
+_TICK_S = 0.03  # one frame of the window
 _NOMINAL_HZ = 1000.0  # imported files have no clock
 
 
@@ -107,12 +107,12 @@ class Replay:
         if first == self.end and not growing:
             raise LabgiError(f"That range holds none of the {len(self.recording):,} shots. Choose another.")
         shot_bytes = self.info.shot_bytes
-        capacity = max(8, min(RING_BYTES // shot_bytes, 2**20 if growing else self.end - first))
+        capacity = max(SMALLEST_RING, min(RING_BYTES // shot_bytes, 2**20 if growing else self.end - first))
         self.ring = Ring(self.info.channels, capacity)
         self.status, self.position, self._target = Status(RunState.RUNNING), first, first
         self.playing, self._error = False, None
         self._halt.clear()
-        block = max(1, min(_BLOCK_BYTES // shot_bytes, capacity // 2))
+        block = max(1, min(CHUNK_BYTES // shot_bytes, capacity // 2))
         self._thread = threading.Thread(
             target=self._run, args=(limit, block), name="labgi replay", daemon=True
         )

@@ -15,19 +15,19 @@ from labgi.data.errors import LabgiError
 from labgi.data.shots import Shots
 from labgi_drivers.channels import Channel
 
+SMALLEST_RING = 8  # shots; readers take an eighth of a ring at a time
+
 
 class OverrunError(LabgiError):
     """The shots that were asked for have been overwritten."""
 
 
 class Ring:
+    """The newest `capacity` shots of a run. `written` counts all its shots, and `closed` marks its end."""
+
     def __init__(self, channels: Mapping[str, Channel], capacity: int) -> None:
         self.capacity = capacity
-        self._store = Shots(
-            np.zeros(capacity, np.int64),
-            np.zeros(capacity),
-            {name: np.zeros((capacity, *each.shape), each.dtype) for name, each in channels.items()},
-        )
+        self._store = Shots.zeros(capacity, channels)
         self._changed = threading.Condition()
         self._readers: list[Reader] = []
         self._claimed = 0  # runs ahead of `written` while a block is being copied in
@@ -49,12 +49,11 @@ class Ring:
         for first in range(0, len(shots), self.capacity):
             block = shots[first : first + self.capacity]
             self._claimed = self.written + len(block)
-            pairs = [(self._store.trigger, block.trigger), (self._store.time_s, block.time_s)]
-            pairs += [(store, block.channels[name]) for name, store in self._store.channels.items()]
             head, tail = self._slices(self.written, self._claimed)
-            split = head.stop - head.start
-            for store, values in pairs:
-                store[head], store[tail] = values[:split], values[split:]
+            if tail.stop:
+                self._store.put(tail, block[-tail.stop :])
+                block = block[: -tail.stop]
+            self._store.put(head, block)
             with self._changed:
                 self.written = self._claimed
                 self._changed.notify_all()
@@ -84,9 +83,22 @@ class Ring:
         return shots
 
     def newest(self, count: int, channels: Collection[str] | None = None) -> Shots:
-        """A copy of the last `count` shots, or of as many as the ring holds."""
+        """A copy of the last `count` shots, or of all so far if the run has taken fewer.
+
+        Raises `OverrunError` if some of them have been overwritten. `recent` leaves those out instead.
+        """
+        wanted = min(count, self.written)
+        if len(shots := self.recent(count, channels)) < wanted:
+            raise OverrunError(
+                f"The ring no longer has the last {wanted:,} shots: it holds {self.capacity:,}. Raise "
+                "ring_mb in the rig's [timing], or use labgi.acquire or labgi.record, which keep every shot."
+            )
+        return shots
+
+    def recent(self, at_most: int, channels: Collection[str] | None = None) -> Shots:
+        """A copy of the last shots, as many as the ring still holds, up to `at_most`."""
         stop = self.written
-        start = max(stop - count, stop - self.capacity, 0)
+        start = max(stop - at_most, stop - self.capacity, 0)
         return self._copy(start, stop, channels)[max(0, self.oldest - start) :]
 
     def reader(self, name: str, start: int | None = None) -> "Reader":

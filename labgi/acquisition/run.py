@@ -11,13 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labgi.acquisition.open_rig import OpenRig
-from labgi.acquisition.ring import Ring
+from labgi.acquisition.ring import SMALLEST_RING, Ring
 from labgi.acquisition.sequencer import Probe, Sequencer
 from labgi.acquisition.shot_writer import ShotWriter
 from labgi.acquisition.streaming import stream
 from labgi.acquisition.wiring import Master, check_roles
 from labgi.data.calibration import Calibration
-from labgi.data.errors import LabgiError, translated
+from labgi.data.errors import LabgiError, translated, whole_number
 from labgi.data.runs import FinishReason, RunState, SourceInfo, Status
 from labgi.data.shots import Shots
 from labgi.rig import Rig
@@ -28,7 +28,7 @@ from labgi_drivers.protocols import CameraInfo, DetectorInfo, Device, ModulatorI
 from labgi_models.optics.patterns import PatternSequence
 
 _log = logging.getLogger(__name__)
-_RING_SHOTS = (8, 2**18)  # fewest and most
+_LARGEST_RING = 2**18  # shots; the last image of a run takes them all, and must not take for ever
 
 
 class SimulatedBench(Protocol):
@@ -54,9 +54,19 @@ class BenchDevice(Protocol):
 
 
 class Acquisition:
-    """The `Source` of a real or simulated rig. `devices` adds or replaces devices, by their table.
+    """A real or simulated bench that can be started, watched and stopped, any number of times.
 
-    `calibration`, `stepping` and the settings of `bench`, the simulator, can be replaced during a run.
+    As a context manager it runs from the start of the block to its end. For a fixed number of shots,
+    `labgi.acquire` and `labgi.record` are simpler.
+
+    Args:
+        rig: From `labgi.load_rig`.
+        devices: Unopened devices that add to the rig's or replace them, by the name of their table.
+
+    Attributes:
+        calibration: Regions, dark frames and the like. It can be replaced during a run, as can `stepping`.
+        sequence: What the SLM shows, or None.
+        bench: The simulator's optical model, or None. Its `settings` and `faults` can be replaced too.
     """
 
     def __init__(self, rig: Rig, devices: Mapping[str, Device] | None = None) -> None:
@@ -81,18 +91,21 @@ class Acquisition:
 
     @property
     def info(self) -> SourceInfo:
+        """The latest run's channels, rate and settings, as its devices read them back."""
         if self._info is None:
             raise LabgiError("The rig has not run yet. Start it first.")
         return self._info
 
     @property
     def ring(self) -> Ring:
+        """The latest run's newest raw shots. They stay readable after it ends."""
         if self._ring is None:
             raise LabgiError("The rig has not run yet. Start it first.")
         return self._ring
 
     @property
     def status(self) -> Status:
+        """The latest run's state, its counts of shots taken and lost, and why it failed if it did."""
         return Status() if self._writer is None else self._writer.status
 
     def create_devices(self) -> dict[str, Device]:
@@ -107,8 +120,8 @@ class Acquisition:
         return devices | self._given
 
     def start(self, shots: int | None = None) -> None:
-        if shots is not None and shots < 1:
-            raise LabgiError(f"A run needs at least one shot, not {shots}.")
+        """Open the devices and begin a run of that many shots, or without end. Returns once it has begun."""
+        shots = None if shots is None else whole_number("The number of shots", shots, least=1)
         with self._starting:
             if not self.wait(0):
                 raise LabgiError("The rig is already running. Stop it first.")
@@ -129,6 +142,7 @@ class Acquisition:
             raise LabgiError(writer.status.message)
 
     def stop(self, error: str | None = None) -> None:
+        """End the run, as a failure if there is an `error`, and wait until the devices are released."""
         if self._writer is not None and not self.wait(0):
             self._error = self._error or error
             self._writer.halt.set()
@@ -136,6 +150,7 @@ class Acquisition:
                 pass
 
     def wait(self, timeout_s: float) -> bool:
+        """Wait up to that many seconds for the run to end, and say whether it has. `status` says how."""
         if (thread := self._thread) is not None:
             thread.join(timeout_s)
         return thread is None or not thread.is_alive()
@@ -148,9 +163,11 @@ class Acquisition:
         self.stop()
 
     def measurement(self, shots: Shots) -> tuple[NDArray[Any], NDArray[np.float64]]:
+        """The patterns (N, H, W) and buckets (N,) of raw shots, with the regions and calibrations applied."""
         return self.calibration.measurement(shots, self.sequence.intensity if self.sequence else None)
 
     def truth(self, trigger: int) -> NDArray[np.float32] | None:
+        """The simulated object (H, W) at that trigger, or None on a real bench. For scoring only."""
         return None if self.bench is None else self.calibration.cropped(self.bench.truth(trigger))
 
     def probe(self, levels: NDArray[np.uint8], settle_ms: NDArray[np.float64]) -> Shots:
@@ -212,7 +229,8 @@ class Acquisition:
             )
             channels |= self._sequencer.channels()
         info = _describe(self.rig, self.sequence, devices, channels, writer.started_unix_s)
-        ring = Ring(channels, int(np.clip(self.rig.timing.ring_mb * 2**20 // info.shot_bytes, *_RING_SHOTS)))
+        room = self.rig.timing.ring_mb * 2**20 // info.shot_bytes
+        ring = Ring(channels, int(np.clip(room, SMALLEST_RING, _LARGEST_RING)))
         if self.rig.kind == "ghost":
             self.measurement(ring.newest(0))  # refuses regions that do not fit, before any shot is taken
         self._info, self._ring, writer.ring = info, ring, ring

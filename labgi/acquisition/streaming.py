@@ -20,7 +20,7 @@ from labgi_drivers.errors import DataLostError, DeviceError
 from labgi_drivers.protocols import CameraInfo, Clock, ClockInfo, Records, Sensor, SequenceModulatorInfo
 
 _TICK_S = 0.005  # pairing works on blocks, so its cost does not grow with the rate
-_READ_S = 0.05
+_READ_S = 0.05  # the longest that a sensor's thread takes to notice the end of a train
 _FRUITLESS_TRAINS = 5  # in a row, before the run is given up
 
 

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from labgi.cli.gui import open_window, qt_platform
-from labgi.cli.terminal import Overwrite, progress_bar
+from labgi.cli.terminal import Overwrite, RigChanges, progress_bar
 from labgi.data.errors import LabgiError
 
 _SHADES = " .:-=+*#%@"
@@ -25,12 +25,13 @@ def demo(
         typer.Option("--output", "-o", help="Stay in the terminal, and save the picture here."),
     ] = None,
     overwrite: Overwrite = False,
+    changes: RigChanges = None,
 ) -> None:
     """Watch a ghost image build up on a simulated bench. With no screen, it runs in the terminal."""
     if qt_platform() in (None, "offscreen", "minimal") or terminal or output is not None:
-        _in_terminal(rig, seconds, output or _unused_name(), overwrite)
+        _in_terminal(rig, changes or [], seconds, output or _unused_name(), overwrite)
     else:
-        open_window(rig, None, start=True)
+        open_window(rig, changes or [], None, start=True)
 
 
 def _unused_name() -> Path:
@@ -38,16 +39,16 @@ def _unused_name() -> Path:
     return next(name for name in names if not name.exists())
 
 
-def _in_terminal(rig_name: str, seconds: float, output: Path, overwrite: bool) -> None:
+def _in_terminal(rig_name: str, changes: list[str], seconds: float, output: Path, overwrite: bool) -> None:
     from labgi.acquisition.run import Acquisition
     from labgi.files.images import check_image_output, write_image
     from labgi.ghost.record import result_record
     from labgi.live.pipeline import Pipeline
     from labgi.live.settings import LiveSettings
-    from labgi.rig import load_rig
+    from labgi.rig import load_rig, parse_changes
 
     check_image_output(output, overwrite)
-    rig = load_rig(rig_name)
+    rig = load_rig(rig_name, parse_changes(changes))
     if rig.kind != "ghost":
         raise LabgiError(f"{rig.name} measures fringes, which need the window. Choose a ghost imaging rig.")
     settings = LiveSettings().starting_from(rig.live)

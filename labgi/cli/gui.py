@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from labgi.cli.terminal import RigChanges
 from labgi.data.errors import LabgiError
 
 
@@ -18,11 +19,14 @@ def gui(
         str | None,
         typer.Option(help="A rig file, or the name of a shipped rig. By default, the last one used."),
     ] = None,
+    changes: RigChanges = None,
 ) -> None:
     """Open the window."""
     if path is not None and not path.exists():
         raise LabgiError(f"There is no file or folder {path}. Check the path.")
-    open_window(rig, path, start=False)
+    if changes and rig is None:
+        raise LabgiError("--set changes a rig. Name one with --rig.")
+    open_window(rig, changes or [], path, start=False)
 
 
 def qt_platform() -> str | None:
@@ -36,19 +40,20 @@ def qt_platform() -> str | None:
     return "xcb" if os.environ.get("DISPLAY") else None
 
 
-def open_window(rig: str | None, path: Path | None, start: bool) -> None:
+def open_window(rig: str | None, assignments: list[str], path: Path | None, start: bool) -> None:
     platform = qt_platform()
     if platform is None:
         raise LabgiError(
             "There is no screen: DISPLAY is not set. Use a desktop or `ssh -X`, or work in the terminal with "
             "`labgi demo`, `labgi record` and `labgi reconstruct`."
         )
-    from labgi.rig import load_rig
+    from labgi.rig import load_rig, parse_changes
     from labgi_ui.system_libraries import require_libraries
 
     require_libraries(platform)
+    changes = parse_changes(assignments)
     if rig is not None:
-        load_rig(rig)  # a misspelt name is better told here than in an empty window
+        load_rig(rig, changes)  # a misspelt name is better told here than in an empty window
     from labgi_ui.application import run
 
-    raise typer.Exit(run(rig, path, start))
+    raise typer.Exit(run(rig, changes, path, start))

@@ -1,4 +1,4 @@
-"""What the commands share: a progress bar, and the option that allows overwriting."""
+"""What the commands share: a progress bar, and the options --overwrite and --set."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,6 +7,14 @@ from typing import Annotated, Protocol
 import typer
 
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace output files that exist.")]
+RigChanges = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set",
+        metavar="KEY=VALUE",
+        help="Change a key of the rig, as in timing.rate_hz=500. It can be repeated.",
+    ),
+]
 
 
 class Show(Protocol):

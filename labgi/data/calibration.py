@@ -1,6 +1,6 @@
 """What turns raw shots into patterns and buckets. Rings and sessions stay raw, so it can be changed later."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -10,9 +10,10 @@ import scipy
 from numpy.typing import NDArray
 from pydantic import TypeAdapter
 
-from labgi.data.errors import LabgiError
+from labgi.data.errors import LabgiError, whole_number
 from labgi.data.registration import Registration
 from labgi.data.shots import Shots
+from labgi.data.stacks import Stack
 from labgi_drivers.channels import BUCKET, FRAME, MONITOR, OBJECT_FRAME, PATTERN
 
 PatternLookup = Callable[[NDArray[np.int64]], NDArray[Any]]
@@ -22,6 +23,8 @@ _DARK_MONITOR = 1e-3  # volts; below it the laser is off, and dividing would onl
 
 
 class Region(NamedTuple):
+    """A rectangle of a frame, in pixels."""
+
     top: int
     left: int
     height: int
@@ -39,8 +42,18 @@ class Region(NamedTuple):
         return images[..., self.top : self.top + self.height, self.left : self.left + self.width]
 
 
+def as_region(numbers: Collection[int] | None) -> Region | None:
+    if numbers is None:
+        return None
+    if len(numbers) != len(Region._fields):
+        raise LabgiError(f"A region is four numbers, top, left, height and width, not {numbers!r}.")
+    return Region(*(whole_number("Each number of a region", number) for number in numbers))
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Calibration:
+    """Dark frames are (H, W) in counts, and offsets are in the detector's unit. None is not yet measured."""
+
     region: Region | None = None  # of the reference frame, after registration
     binning: int = 1
     bucket_region: Region | None = None  # of the object camera's frame, or else of the only camera's
@@ -56,8 +69,11 @@ class Calibration:
     measured: Mapping[str, str] = field(default_factory=dict)  # when each part was measured, in ISO 8601
 
     def __post_init__(self) -> None:
-        if self.binning < 1:
-            raise LabgiError(f"Binning must be 1 or more, not {self.binning}.")
+        # As Python's own integers, which a session can store.
+        object.__setattr__(self, "binning", whole_number("Binning", self.binning, least=1))
+        object.__setattr__(self, "lag", None if self.lag is None else whole_number("The lag", self.lag))
+        for name in ("region", "bucket_region"):
+            object.__setattr__(self, name, as_region(getattr(self, name)))
 
     def measurement(
         self, shots: Shots, lookup: PatternLookup | None = None
@@ -119,6 +135,14 @@ class Calibration:
         # Strided sums are several times faster than a mean over two inner axes.
         lines: Any = sum(images[..., k:rows:step, :columns].astype(np.float32) for k in range(step))
         return np.asarray(sum(lines[..., k::step] for k in range(step)) / np.float32(step**2))
+
+    def object_frames(
+        self, raw: Stack, reference_shape: tuple[int, ...], image_shape: tuple[int, ...]
+    ) -> Stack | None:
+        """The object camera's frames on the image's grid, or None if the two cameras' pixels do not match."""
+        if raw.shape[1:] == image_shape:
+            return raw
+        return raw.map(self.cropped) if raw.shape[1:] == reference_shape else None
 
     def to_record(self) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
         """JSON values and arrays, by name, for a session."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from numbers import Integral
 
 from labgi_drivers.errors import DeviceError
 from labgi_models.errors import ModelError
@@ -9,6 +10,18 @@ from labgi_models.errors import ModelError
 
 class LabgiError(Exception):
     """An expected failure. The message names the cause and the cure."""
+
+
+def whole_number(what: str, value: object, least: int | None = None) -> int:
+    """Any kind of integer, NumPy's included, as Python's own. `what` begins the message for anything else."""
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, Integral)
+        or (least is not None and int(value) < least)
+    ):
+        bound = "" if least is None else f" of at least {least}"
+        raise LabgiError(f"{what} must be a whole number{bound}, not {value!r}.")
+    return int(value)
 
 
 @contextmanager

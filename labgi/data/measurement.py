@@ -1,30 +1,81 @@
 """Patterns with their buckets, ready for a reconstruction."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from io import BytesIO
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from labgi.data.errors import LabgiError
+from labgi.data.notices import Notice
+from labgi.data.runs import Gap
 from labgi.data.stacks import Stack
 
+_SHOWN_BUCKETS = 1000  # more would fill the plot solid
 
-@dataclass(frozen=True, eq=False)
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Measurement:
-    """What `labgi.reconstruct` takes. The patterns stay on disk if they are large."""
+    """N shots, as `labgi.reconstruct` takes them. In a notebook it shows a pattern and the buckets.
 
-    patterns: Stack
+    Attributes:
+        patterns: (N, H, W). Those of a file or an SLM are read or computed only where they are sliced, and
+            `patterns[:]` gives them all as an array.
+        buckets: (N,) in the detector's unit, or (N, C) from a detector with several channels.
+        triggers: (N,), the shots' increasing trigger numbers, with a jump where shots were lost.
+        notices: What was inferred or is in doubt, each with a `code` and a `text`.
+        origin: Where the shots came from, to be saved with each result.
+        lag: In shots, if it was calibrated at the bench: `buckets[i + lag]` belongs to `patterns[i]`.
+        object_frames: (N, H, W), of a camera in the object arm, for the estimator "frames".
+        channels: From `labgi.acquire`, every raw channel by name, and "time_s". Otherwise empty.
+    """
+
+    patterns: Stack | NDArray[Any]
     buckets: NDArray[np.float64]
-    triggers: NDArray[np.int64]  # with a jump where shots were lost
-    notes: tuple[str, ...] = ()  # what was inferred, in sentences
-    origin: Mapping[str, Any] = field(default_factory=dict)  # saved with each result
-    lag: int | None = None  # as measured at the bench
-    object_frames: Stack | None = None  # of a camera in the object arm, for the estimator "frames"
+    triggers: NDArray[np.int64]
+    notices: tuple[Notice, ...] = ()
+    origin: Mapping[str, Any] = field(default_factory=dict)
+    lag: int | None = None
+    object_frames: Stack | None = None
+    channels: Mapping[str, NDArray[Any]] = field(default_factory=dict)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """The sentences of `notices`."""
+        return tuple(notice.text for notice in self.notices)
 
     def __len__(self) -> int:
         return len(self.buckets)
+
+    def __repr__(self) -> str:
+        _, rows, columns = self.patterns.shape
+        shots = "simulated shots" if self.origin.get("simulated") else "shots"
+        codes = f"; notices: {', '.join(notice.code for notice in self.notices)}" if self.notices else ""
+        return f"Measurement({len(self):,} {shots} of {rows}×{columns}{codes})"
+
+    def _repr_png_(self) -> bytes:
+        from matplotlib.figure import Figure  # takes half a second to load
+
+        figure, png, middle = Figure((7, 2.6), layout="constrained"), BytesIO(), len(self) // 2
+        picture, trace = figure.subplots(1, 2, width_ratios=(1, 2))
+        picture.imshow(self.patterns[middle], cmap="gray")  # a basis begins with a blank pattern
+        picture.set(xticks=[], yticks=[], xlabel=f"Pattern {middle:,}")
+        trace.plot(self.triggers[:_SHOWN_BUCKETS], self.buckets[:_SHOWN_BUCKETS], linewidth=0.7)
+        trace.set(xlabel="Trigger", ylabel="Bucket")
+        figure.suptitle(repr(self), fontsize="medium")
+        figure.savefig(png, format="png")
+        return png.getvalue()
+
+
+def pairing_notices(gaps: Iterable[Gap], triggers: NDArray[np.int64]) -> tuple[Notice, ...]:
+    """One for each of a run's gaps whose doubtful shots are among these."""
+    return tuple(
+        Notice("doubtful_pairing", f"Triggers {gap.start}:{gap.stop} may be wrongly paired: {gap.reason}")
+        for gap in gaps
+        if gap.kept and gap.start <= triggers[-1] and gap.stop > triggers[0]
+    )
 
 
 def shot_range(shots: slice, count: int) -> range:

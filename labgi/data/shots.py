@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from labgi_drivers.channels import Channel
+
 MAX_SHOTS = 100_000_000  # of one measurement: over a day at 1 kHz, and 800 MB of buckets
 
 
@@ -24,6 +26,17 @@ class Shots:
     def __getitem__(self, rows: slice | NDArray[Any]) -> "Shots":
         channels = {name: values[rows] for name, values in self.channels.items()}
         return Shots(self.trigger[rows], self.time_s[rows], channels)
+
+    def put(self, rows: slice, shots: "Shots") -> None:
+        """Copy those shots over these rows."""
+        self.trigger[rows], self.time_s[rows] = shots.trigger, shots.time_s
+        for name, values in self.channels.items():
+            values[rows] = shots.channels[name]
+
+    @staticmethod
+    def zeros(count: int, channels: Mapping[str, Channel]) -> "Shots":
+        arrays = {name: np.zeros((count, *each.shape), each.dtype) for name, each in channels.items()}
+        return Shots(np.zeros(count, np.int64), np.zeros(count), arrays)
 
     @staticmethod
     def joined(blocks: Sequence["Shots"]) -> "Shots":

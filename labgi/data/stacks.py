@@ -1,12 +1,17 @@
 """A stack of frames that is read only where it is sliced."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-BLOCK_BYTES = 16 * 2**20
+BLOCK_BYTES = 16 * 2**20  # of one read: enough for a disk's full speed, and no burden on memory
+
+
+def _rows(array: NDArray[Any], start: int, stop: int) -> NDArray[Any]:
+    return array[start:stop]
 
 
 class Stack:
@@ -23,7 +28,7 @@ class Stack:
 
     @staticmethod
     def of(array: NDArray[Any]) -> "Stack":
-        return Stack(array.shape, array.dtype, lambda start, stop: array[start:stop])
+        return Stack(array.shape, array.dtype, partial(_rows, array))
 
     def __len__(self) -> int:
         return self.shape[0]

@@ -16,8 +16,8 @@ from labgi.data.registration import Registration
 from labgi_models.optics.speckle_statistics import full_width
 
 Points = NDArray[np.complex128]  # row + i·column from the frame's centre, so i turns anticlockwise on screen
-_POINTS = 48
-_FEWEST = 8  # of them must agree
+_POINTS = 48  # lit pixels; every two of them propose a mapping, so the cost is their square
+_AGREEING_POINTS = 8  # any two fit some mapping, but this many do not by chance
 _REACH = 16  # of the correlation peak's picture, in reference pixels
 _LARGEST_SIDE = 256  # larger frames are sampled more sparsely
 
@@ -35,7 +35,7 @@ def measure_arms(reference: NDArray[Any], transmitted: NDArray[Any]) -> Arms | N
     step = math.ceil(max(reference.shape[1:]) / _LARGEST_SIDE)
     sampled = reference[:, ::step, ::step]
     lit = _lit_pixels(transmitted)
-    if len(lit[0]) < _FEWEST or len(reference) < 16:
+    if len(lit[0]) < _AGREEING_POINTS or len(reference) < 16:
         return None
     series = _standardised(transmitted[:, lit[0], lit[1]])
     maps = (series.T @ _standardised(sampled.reshape(len(sampled), -1))).reshape(-1, *sampled.shape[1:])
@@ -46,7 +46,7 @@ def measure_arms(reference: NDArray[Any], transmitted: NDArray[Any]) -> Arms | N
     # Points on one line fit both; a mirror is reported only where the data asks for it.
     mirror = bool(mirrored[2].sum() > 1.25 * plain[2].sum())
     factor, shift, agreed = mirrored if mirror else plain
-    if agreed.sum() < max(_FEWEST, len(agreed) / 4):
+    if agreed.sum() < max(_AGREEING_POINTS, len(agreed) / 4):
         return None
     back = (wanted[agreed] - shift) / factor
     peak = _mean_peak(maps[agreed], back.conj() if mirror else back, reference.shape[1:], step)
@@ -101,7 +101,7 @@ def _similarity(found: Points, wanted: Points, step: int) -> tuple[complex, comp
     agree &= ((abs(factors) > 0.1) & (abs(factors) < 10))[:, None]
     agreed, factor, shift = agree[agree.sum(1).argmax()], 1 + 0j, 0j
     for _ in range(2):
-        if agreed.sum() < _FEWEST:
+        if agreed.sum() < _AGREEING_POINTS:
             break
         # The error is in `found`, so that is the side to predict.
         slope, offset = np.polyfit(wanted[agreed], found[agreed], 1)

@@ -17,13 +17,15 @@ from labgi.data.runs import SourceInfo
 from labgi.data.shots import Shots
 from labgi.diagnostics import light, slm_response
 from labgi.diagnostics.arms import measure_arms
-from labgi.diagnostics.signal_check import FEWEST_SHOTS, check_signal
+from labgi.diagnostics.signal_check import SIGNAL_CHECK_SHOTS, check_signal
 from labgi.diagnostics.survey import ARM_SHOTS, paired_frames, shots_within
+from labgi.rig.tables import unknown
 from labgi_drivers.channels import BUCKET, CLIPPED, FRAME, MONITOR, OBJECT_FRAME
+from labgi_models.ghost.lag import MAX_LAG
 
 Parts = Mapping[str, Any]  # fields of a Calibration
-_HOT_SIGMAS = 8.0
-_MEMORY_BYTES = 512 * 2**20
+_HOT_SIGMAS = 8.0  # noise alone reaches this in no pixel of any sensor
+_MEMORY_BYTES = 512 * 2**20  # of the shots of one calibration
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,8 +40,17 @@ class Procedure:
 
 
 def calibrate(source: Source, name: str) -> Calibration:
-    """Run one of `PROCEDURES` on a running source, and apply its result."""
-    procedure = PROCEDURES[name]
+    """Measure one calibration on a running bench, and apply it to the shots, those already taken included.
+
+    Args:
+        source: A running `Acquisition`, with the bench set as docs/alignment.md says for this calibration.
+        name: "darks", "offset", "lag", "arms", "settle" or "grey".
+
+    Returns:
+        The source's whole new calibration.
+    """
+    if (procedure := PROCEDURES.get(name)) is None:
+        raise unknown("calibration", name, PROCEDURES)
     if not procedure.applies(source.info):
         raise LabgiError(f"This rig has nothing for the calibration {name!r} to measure.")
     parts = procedure.measure(source)
@@ -91,7 +102,7 @@ def _hot_pixels(frames: NDArray[Any], dark: NDArray[np.float32]) -> NDArray[np.b
 
 
 def _offset(source: Source) -> Parts:
-    shots = _fresh_shots(source, FEWEST_SHOTS, 128)
+    shots = _fresh_shots(source, SIGNAL_CHECK_SHOTS, 128)
     buckets, limits = shots.channels[BUCKET], source.info.bucket_limits
     raw = Shots(shots.trigger, shots.time_s, {k: v for k, v in shots.channels.items() if k != MONITOR})
     signal = check_signal(source, raw)
@@ -107,7 +118,7 @@ def _offset(source: Source) -> Parts:
 
 def _monitor_offset(source: Source, reading: float) -> float:
     """Taking a lit monitor for its offset would make every later bucket a division by noise."""
-    lit = np.abs(source.ring.newest(source.ring.capacity, {MONITOR}).channels[MONITOR]).max()
+    lit = np.abs(source.ring.recent(source.ring.capacity, {MONITOR}).channels[MONITOR]).max()
     if abs(reading) > max(0.5 * lit, 0.02):
         raise LabgiError(
             "The laser's monitor has not gone dark. Run with the laser on, block the laser itself, ahead of "
@@ -119,9 +130,11 @@ def _monitor_offset(source: Source, reading: float) -> float:
 def _lag(source: Source) -> Parts:
     if source.sequence is not None:
         return {"lag": slm_response.lag(source)}
-    signal = check_signal(source, _fresh_shots(source, FEWEST_SHOTS, 512))
+    signal = check_signal(source, _fresh_shots(source, SIGNAL_CHECK_SHOTS, 512))
     if signal is None or not signal.has_signal:
-        raise LabgiError("The buckets answer the patterns at no lag within 8 shots. Align the bench first.")
+        raise LabgiError(
+            f"The buckets answer the patterns at no lag within {MAX_LAG} shots. Align the bench first."
+        )
     return {"lag": signal.lag}
 
 

@@ -10,17 +10,18 @@ from enum import StrEnum
 from labgi.diagnostics.survey import Survey
 from labgi_drivers.channels import BUCKET, FRAME, OBJECT_FRAME
 
-MOST_CLIPPED = 0.005  # of a camera's pixels
-SMALLEST_GRAIN_PX = 1.7
-LEAST_CONTRAST = 0.75
-MOST_SUCCESSIVE = 0.5
-MOST_DRIFT = 0.05
-MOST_LOST = 0.01
-MOST_CARRIED = 0.05
-LEAST_PEAK = 0.35
-WIDEST_PEAK = 1.35  # in grains
-_STOPPED = 0.9  # correlation between successive frames
-_SCALE_ERROR, _TURN_DEG = 0.05, 3.0
+# The gauges judge by the same limits. docs/alignment.md gives them in words.
+MOST_CLIPPED = 0.005  # of a camera's pixels: thermal light clips this many once its mean is 1/5 of full scale
+SMALLEST_GRAIN_PX = 1.7  # two pixels sample a grain; this leaves room for the measurement's error
+LEAST_CONTRAST = 0.75  # two independent patterns in one exposure give 0.71
+MOST_SUCCESSIVE = 0.5  # correlation between frames; above it, a shot mostly repeats the last
+_STOPPED = 0.9  # of the same correlation, which only noise keeps below 1 on a still diffuser
+MOST_DRIFT = 0.05  # RMS, of the power; about the whole variation of a usual bucket
+MOST_LOST = 0.01  # of triggers; a rare loss costs only that shot
+MOST_CARRIED = 0.05  # of a pattern into the next shot, where it adds a ghost of this strength
+LEAST_PEAK = 0.35  # of the correlation between the arms, which is 1 for the same speckle in both
+WIDEST_PEAK = 1.35  # in grains; the peak's width is the image's blur, and 1 at best
+_SCALE_ERROR, _TURN_DEG = 0.05, 3.0  # each moves the edge of a 64-pixel image by half a grain
 _CAMERAS = {FRAME: "reference camera", OBJECT_FRAME: "object camera"}
 
 

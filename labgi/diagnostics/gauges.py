@@ -54,11 +54,12 @@ def _two_cameras(survey: Survey) -> bool:
 
 
 _DIMMER = "The share of pixels at full scale. Lower the exposure or the gain, or dim the laser."
+_FEW_CLIPPED = f"under {faults.MOST_CLIPPED:.1%}"
 _FOCUS = "Move one camera along the beam until both are equally far from the splitter."
 
 GAUGES = (
-    _clipping("Camera clips", FRAME, faults.MOST_CLIPPED, "under 0.5%", _DIMMER),
-    _clipping("Object clips", OBJECT_FRAME, faults.MOST_CLIPPED, "under 0.5%", _DIMMER),
+    _clipping("Camera clips", FRAME, faults.MOST_CLIPPED, _FEW_CLIPPED, _DIMMER),
+    _clipping("Object clips", OBJECT_FRAME, faults.MOST_CLIPPED, _FEW_CLIPPED, _DIMMER),
     _clipping(
         "Bucket clips",
         BUCKET,
@@ -102,7 +103,7 @@ GAUGES = (
     Gauge(
         "Laser drift",
         "{:.1%}",
-        "under 5%",
+        f"under {faults.MOST_DRIFT:.0%}",
         "The RMS change of the power over the last 20 s. Let the laser warm up, and check the coupling.",
         lambda s: True,
         lambda s: s.drift,
@@ -120,7 +121,7 @@ GAUGES = (
     Gauge(
         "SLM lingers",
         "{:.0%}",
-        "under 5%",
+        f"under {faults.MOST_CARRIED:.0%}",
         "How much of each pattern is still there in the next shot. Lengthen the settle time.",
         lambda s: s.info.patterns is not None,
         lambda s: s.carry_over,

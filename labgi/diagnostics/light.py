@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-_SAMPLES = 2**18
+_SAMPLES = 2**18  # pixels that are counted; a clipped share of 0.5 % is then over a thousand of them
 _BINS = 64
 _CLIPS_FROM = 0.98  # of full scale; many sensors stop a few counts short of it
 _NOISE_SPAN = 0.015  # of full scale: wider than a camera's dark noise, narrower than any usable speckle
-_NOISE_SIGMA = 0.001  # of a detector's range, likewise
+_DARK_CAMERA = 0.15  # of full scale: above any usual black level
+_DARK_DETECTOR = 0.02  # of its range: above any usual offset
+_NOISE_SIGMA = 0.001  # of a detector's range: wider than its dark noise, narrower than a usable signal
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -39,7 +41,7 @@ def camera_level(frames: NDArray[Any], bit_depth: int) -> Level:
         mean=float(values.mean()) / full_scale,
         clipped=float(counts[math.ceil(_CLIPS_FROM * full_scale) :].sum() / len(values)),
         steady=bool(high - low < _NOISE_SPAN),
-        low=bool(high < 0.15),
+        low=bool(high < _DARK_CAMERA),
         edges=np.linspace(0, 100, _BINS + 1),
         fractions=np.add.reduceat(counts, np.arange(_BINS) * (full_scale + 1) // _BINS) / len(values),
     )
@@ -53,7 +55,7 @@ def bucket_level(
     if limits is None:  # a photon counter, whose dark counts are Poisson
         return Level(math.nan, 0.0, spread**2 <= 1.5 * abs(mean), True, edges, counts / len(buckets))
     full_scale = max(map(abs, limits))
-    steady, low = spread < _NOISE_SIGMA * full_scale, abs(mean) < 0.02 * full_scale
+    steady, low = spread < _NOISE_SIGMA * full_scale, abs(mean) < _DARK_DETECTOR * full_scale
     share_clipped = 0.0 if clipped is None else float(clipped.mean())
     return Level(mean / full_scale, share_clipped, steady, low, edges, counts / len(buckets))
 

@@ -11,14 +11,14 @@ from scipy import ndimage
 
 from labgi_models.optics.patterns import PatternSequence
 
-_SIGMAS = 4.0
+_SIGMAS = 4.0  # the test repeats several times a second, so a false alarm must be rare
 _DOUBTFUL = 0.2  # a fraction this large must be ruled out before the answer is 0
-_FEWEST = 64
+_CARRY_OVER_SHOTS = 64  # with fewer, the error alone is near the doubtful fraction
 
 
 def carry_over(buckets: NDArray[np.float64], numbers: NDArray[np.int64], sequence: PatternSequence) -> float:
     """The fraction a, or 0 where it is lost in the noise. NaN where these buckets cannot tell."""
-    if len(buckets) < _FEWEST or not buckets.std():
+    if len(buckets) < _CARRY_OVER_SHOTS or not buckets.std():
         return math.nan
     if sequence.paired:
         carried, error = _from_pairs(buckets[int(numbers[0]) % 2 :])

@@ -15,7 +15,7 @@ from labgi.ghost.mending import Expected, mend
 from labgi.ghost.options import Options
 from labgi_drivers.channels import PATTERN
 
-FEWEST_SHOTS = 64
+SIGNAL_CHECK_SHOTS = 64  # the fewest in which a lack of signal says anything about the bench
 _LARGEST_SIDE = 64  # finer detail only slows the search
 
 
@@ -31,7 +31,7 @@ def informative_shots(source: Source, count: int) -> Shots:
     ring, period = source.ring, source.sequence.period if source.sequence else None
     written = ring.written
     if period is None or period <= count or not written:
-        return ring.newest(count)
+        return ring.recent(count)
     start = written - 1 - int(ring.get(written - 1, written, {PATTERN}).channels[PATTERN][0]) % period
     if written - start < count and start - period >= ring.oldest:
         start -= period
@@ -43,7 +43,7 @@ def informative_shots(source: Source, count: int) -> Shots:
 
 def check_signal(source: Source, shots: Shots) -> SignalCheck | None:
     """The reconstruction's own verdict on these shots. None if they are too few."""
-    if len(shots) < FEWEST_SHOTS or source.info.kind != "ghost":
+    if len(shots) < SIGNAL_CHECK_SHOTS or source.info.kind != "ghost":
         return None
     patterns, buckets = source.measurement(shots)
     brightness = abs(float(buckets.mean()))

@@ -8,10 +8,12 @@ from labgi.acquisition.run import Acquisition
 from labgi.acquisition.source import Source
 from labgi.data.errors import LabgiError
 from labgi_drivers.channels import CLIPPED
+from labgi_models.ghost.lag import MAX_LAG
 
-LONGEST_MS = 500.0
+LONGEST_MS = 500.0  # of settling; liquid crystals take tens of ms, and a video link adds two frames
 _LADDER_MS = LONGEST_MS / 1.4 ** np.arange(20, -1, -1)
-_LONGEST_LAG = 8
+_LAG_PATTERNS = 64  # shown to find a lag; a wrong one then correlates by about 1/8
+_LAG_CORRELATION = 0.7  # over five times that
 _SETTLED = 0.01  # of the full swing
 _LEVELS = np.linspace(0, 255, 33).round().astype(np.uint8)
 _NO_SWING = "The bucket hardly changes with the SLM's level. Unblock the beam, and check the polarisers."
@@ -34,21 +36,19 @@ def settle_time_ms(source: Source) -> float:
         if passed == 2:  # the second rung, so that there is a margin
             return float(wait_ms)
     raise LabgiError(
-        f"The bucket had not settled after {LONGEST_MS:g} ms. Hold the object still, and mend any lag."
+        f"The bucket had not settled after {LONGEST_MS:g} ms. Hold the object still, and correct any lag."
     )
 
 
 def lag(source: Source) -> int:
     """From a random run of two patterns. A basis cannot tell: shifted, its buckets are another image's."""
-    order = np.random.default_rng(0).integers(0, 2, 64 + _LONGEST_LAG)
-    buckets = _buckets(source, _contrasting_pair(source)[order], [_settle_ms(source)] * len(order))[
-        _LONGEST_LAG:
-    ]
+    order = np.random.default_rng(0).integers(0, 2, _LAG_PATTERNS + MAX_LAG)
+    buckets = _buckets(source, _contrasting_pair(source)[order], [_settle_ms(source)] * len(order))[MAX_LAG:]
     if buckets.std():
         fits = [
-            abs(np.corrcoef(order[_LONGEST_LAG - k :][:64], buckets)[0, 1]) for k in range(_LONGEST_LAG + 1)
+            abs(np.corrcoef(order[MAX_LAG - k :][:_LAG_PATTERNS], buckets)[0, 1]) for k in range(MAX_LAG + 1)
         ]
-        if max(fits) > 0.7:
+        if max(fits) > _LAG_CORRELATION:
             return int(np.argmax(fits))
     raise LabgiError(_NO_SWING)
 

@@ -22,10 +22,10 @@ from labgi_drivers.channels import BUCKET, CLIPPED, FRAME, MONITOR, OBJECT_FRAME
 from labgi_models.optics.speckle_statistics import SpeckleStatistics, speckle_statistics
 
 ARM_SHOTS = 48  # the fewest from which two arms can be compared
-_BUDGET_BYTES = 128 * 2**20
+_BUDGET_BYTES = 128 * 2**20  # copied out of the ring for one survey, however large the frames
 _PROMPT_S = 0.5  # the numbers follow a hand on a mirror within this time
-_DRIFT_S = 20.0
-_DRIFT_RUNS = 16
+_DRIFT_S = 20.0  # about as long as an image takes to build up
+_DRIFT_RUNS = 16  # spread over that time; enough to estimate a variance
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -55,11 +55,11 @@ def survey(source: Source, signal: SignalCheck | None = None) -> Survey:
     info, calibration = source.info, source.calibration
     prompt = int(np.clip(info.rate_hz * _PROMPT_S, 16, 128))
     two_cameras = FRAME in info.channels and OBJECT_FRAME in info.channels
-    shots = source.ring.newest(shots_within(info, 192 if two_cameras else prompt))
+    shots = source.ring.recent(shots_within(info, 192 if two_cameras else prompt))
     found = Survey(info=info, calibration=calibration, signal=signal)
     if len(shots) < 2:
         return found
-    series = source.ring.newest(1024, {BUCKET, CLIPPED, MONITOR, PATTERN})
+    series = source.ring.recent(1024, {BUCKET, CLIPPED, MONITOR, PATTERN})
     found = replace(
         found,
         levels=_levels(source, shots[-16:], series[-max(prompt, 64) :]),
@@ -69,10 +69,10 @@ def survey(source: Source, signal: SignalCheck | None = None) -> Survey:
         lost=1 - len(series) / int(series.trigger[-1] - series.trigger[0] + 1),
     )
     sequence = source.sequence
-    if FRAME in shots.channels and (sequence is None or sequence.mode == "far-field"):
+    if FRAME in found.levels and (sequence is None or sequence.mode == "far-field"):
         found = replace(found, speckle=speckle_statistics(_own_pixels(shots[-prompt:], calibration)))
     if sequence is not None:
-        steady = series if BUCKET in series.channels else source.ring.newest(shots_within(info, 1024))
+        steady = series if BUCKET in series.channels else source.ring.recent(shots_within(info, 1024))
         found = replace(
             found, carry_over=carry_over(calibration.buckets(steady), steady.channels[PATTERN], sequence)
         )

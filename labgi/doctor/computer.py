@@ -1,4 +1,4 @@
-"""What this computer has: the compute device, cameras, cards and screens."""
+"""What this computer has: the compute device, cameras, cards, screens, and other packages' drivers."""
 
 import platform
 import shutil
@@ -12,6 +12,7 @@ from typing import TypeVar
 
 from labgi.data.errors import LabgiError
 from labgi.doctor.finding import Finding, Verdict
+from labgi.rig.drivers import drivers_named, outside_drivers
 from labgi_drivers.errors import DeviceError
 from labgi_drivers.genicam.producers import find_producers, library_errors, list_cameras
 from labgi_drivers.nidaq.session import list_cards
@@ -95,6 +96,17 @@ def cards(servers: Iterable[str | None]) -> Iterator[Finding]:
 def screens() -> Iterator[Finding]:
     yield from _listed("screen", list_screens, str, "There is no screen.")
     yield from _listed("HOLOEYE SDK", lambda: [find_sdk()], lambda sdk: f"version {sdk[1]} in {sdk[0]}", "")
+
+
+def added_drivers() -> Iterator[Finding]:
+    """Those of other installed packages."""
+    for name, entry in outside_drivers().items():
+        try:
+            kinds = ", ".join(driver.kind for driver in drivers_named(name))
+        except LabgiError as error:
+            yield Finding("warning", "driver", str(error))
+        else:
+            yield Finding("ok", "driver", f'driver = "{name}": {kinds}, from {entry.module}')
 
 
 def _listed(

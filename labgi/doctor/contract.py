@@ -45,7 +45,7 @@ def check_drivers(rig: str | PathLike[str] | Rig) -> None:
         AssertionError: A driver broke a rule. The message names the device and the rule.
         DeviceError: A device failed.
     """
-    bench = _Bench(rig if isinstance(rig, Rig) else load_rig(rig))
+    bench = _Bench(load_rig(rig))
     try:
         bench.open()
         _check_reopening(bench)

@@ -60,10 +60,15 @@ def list_images(folder: Path) -> list[Path]:
 
 
 def read_image(path: str | Path, *, unit: bool = False) -> NDArray[Any]:
-    """One grey picture, (row, column), with finite values.
+    """Read one picture as grey values.
 
-    A grey file keeps its type and counts. Colour becomes the float32 mean of its channels, and alpha is
-    dropped. With `unit`, the result is float32, and integers are divided by their type's full scale.
+    Args:
+        path: A PNG, TIFF, BMP, JPEG, PGM or NPY file.
+        unit: Give float32, with integers divided by their type's full scale, so that they run from 0 to 1.
+
+    Returns:
+        (H, W), all finite. A grey file keeps its type and counts. Colour becomes the float32 mean of its
+        channels, and alpha is dropped.
     """
     path = Path(path)
     with reading(path, "a picture"):

@@ -1,7 +1,7 @@
 """Patterns and buckets, from whatever files a lab has."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, replace
+from dataclasses import asdict, fields, replace
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from labgi.data.calibration import Calibration, Region
-from labgi.data.errors import LabgiError, translated
+from labgi.data.calibration import Calibration, Region, as_region
+from labgi.data.errors import LabgiError, translated, whole_number
 from labgi.data.measurement import Measurement, shot_range
+from labgi.data.notices import Notice
 from labgi.data.stacks import Stack
 from labgi.files import roles, traces
 from labgi.files.choices import ImportOptions
@@ -34,16 +35,28 @@ def load_measurement(
     binning: int | None = None,
     **options: Any,
 ) -> Measurement:
-    """Read a session, or the buckets in `path` with the patterns in it or in `patterns`.
+    """Read a session, or another set-up's files. docs/importing.md lists the formats and layouts.
 
-    `options` are the fields of `ImportOptions`. A region is (top, left, height, width).
+    Args:
+        path: A session, or the file that holds the buckets, and perhaps the patterns too.
+        patterns: The patterns' own file or folder, or a recipe such as "hadamard:natural".
+        shots: The range of shots to keep.
+        region: The part of each pattern to keep, as (top, left, height, width) in pixels.
+        binning: The side of the squares of pixels that are averaged.
+        options: What the files cannot say about themselves: the fields of `ImportOptions`.
+
+    Returns:
+        Patterns (N, H, W), which stay on disk if they are large, with buckets (N,) in the file's own unit.
     """
+    if unknown := options.keys() - {each.name for each in fields(ImportOptions)}:
+        raise LabgiError(f"There is no import option {min(unknown)!r}. docs/importing.md lists them.")
     if isinstance(options.get("column"), str):
         options["column"] = (options["column"],)
-    if options.get("bucket_region"):
-        options["bucket_region"] = Region(*options["bucket_region"])
+    if options.get("shape") is not None:
+        options["shape"] = tuple(whole_number("Each side of a shape", side) for side in options["shape"])
+    options["bucket_region"] = as_region(options.get("bucket_region"))
     chosen = ImportOptions(patterns=None if patterns is None else fspath(patterns), **options)
-    return read_measurement(Path(path), chosen, shots, region and Region(*region), binning)
+    return read_measurement(Path(path), chosen, shots, as_region(region), binning)
 
 
 @translated()
@@ -63,8 +76,8 @@ def read_measurement(
         session = open_session(path)
         return session.measurement(shots, replace(session.calibration, **pixels))
 
-    notes: list[str] = []
-    patterns, buckets, seen = _import(path, options, notes)
+    notices: list[Notice] = []
+    patterns, buckets, seen = _import(path, options, notices)
     rows, crop = shot_range(shots, len(buckets)), Calibration(**pixels).cropped
     given = {
         name: value for name, value in asdict(options).items() if value != getattr(ImportOptions(), name)
@@ -73,7 +86,7 @@ def read_measurement(
         patterns.part(rows).map(crop),
         buckets[shots],
         np.arange(len(buckets))[shots],
-        tuple(notes),
+        tuple(notices),
         {"input": str(path), "import": given, "region": region, "binning": binning or 1},
         object_frames=seen.part(rows).map(crop)
         if seen is not None and seen.shape == patterns.shape
@@ -88,7 +101,7 @@ def read_patterns(path: Path) -> NDArray[Any]:
     return as_stack(stored, None, ImportOptions(), str(path), [])[:]
 
 
-def _import(path: Path, options: ImportOptions, notes: list[str]) -> tuple[Stack, Series, Stack | None]:
+def _import(path: Path, options: ImportOptions, notices: list[Notice]) -> tuple[Stack, Series, Stack | None]:
     """The patterns, their buckets, and the object camera's frames if the buckets came from those."""
     arrays, where = open_arrays(path), str(path)
     together = options.patterns is None or Path(options.patterns) == path
@@ -96,14 +109,16 @@ def _import(path: Path, options: ImportOptions, notes: list[str]) -> tuple[Stack
         raise roles.no_patterns(where)
     spoken_for = (options.sync, options.variable if together else None)
     free = {name: each for name, each in arrays.items() if name not in spoken_for} or arrays
-    sources = roles.bucket_sources(free, options.column, where, together and not options.variable, notes)
-    readings, seen = _readings(sources, options, path, notes)
-    buckets = _from_trace(readings, arrays, options, path, notes)
+    sources = roles.bucket_sources(free, options.column, where, together and not options.variable, notices)
+    readings, seen = _readings(sources, options, path, notices)
+    buckets = _from_trace(readings, arrays, options, path, notices)
 
     if (recipe := options.patterns) and is_recipe(recipe) and not Path(recipe).exists():
         if options.pairs is None and traces.looks_paired(buckets):
             options = replace(options, pairs=True)
-        patterns = recipe_patterns(recipe, options.shape, len(buckets) // (2 if options.pairs else 1), notes)
+        patterns = recipe_patterns(
+            recipe, options.shape, len(buckets) // (2 if options.pairs else 1), notices
+        )
     else:
         where = options.patterns or where
         if together:  # a column is named after the array that it was cut from
@@ -112,12 +127,12 @@ def _import(path: Path, options: ImportOptions, notes: list[str]) -> tuple[Stack
         else:
             stored = roles.as_matrix(open_arrays(Path(where)))
         array = roles.pattern_source(stored, options.variable, len(buckets), where)
-        patterns = as_stack(array, len(buckets), options, where, notes)
-    return *_matched(patterns, buckets, options, notes), seen
+        patterns = as_stack(array, len(buckets), options, where, notices)
+    return *_matched(patterns, buckets, options, notices), seen
 
 
 def _readings(
-    sources: Mapping[str, Stored], options: ImportOptions, path: Path, notes: list[str]
+    sources: Mapping[str, Stored], options: ImportOptions, path: Path, notices: list[Notice]
 ) -> tuple[Series, Stack | None]:
     """The mean of the chosen series. An object camera's frames are summed, and also returned."""
     series, frames = [], None
@@ -128,11 +143,14 @@ def _readings(
                 raise LabgiError(f'"{name}" is not a camera stack. Leave out --bucket-region.')
             values = source.read().astype(np.float64)
         else:
-            frames = as_stack(source, None, ImportOptions(shot_axis=options.shot_axis), str(path), notes)
+            frames = as_stack(source, None, ImportOptions(shot_axis=options.shot_axis), str(path), notices)
             crop = Calibration(region=options.bucket_region).cropped
             values = np.concatenate([crop(block).sum((1, 2), np.float64) for block in frames.blocks()])
-            notes.append(
-                f"Each bucket is the sum of {'a region of ' if options.bucket_region else ''}one frame."
+            notices.append(
+                Notice(
+                    "frames_summed",
+                    f"Each bucket is the sum of {'a region of ' if options.bucket_region else ''}one frame.",
+                )
             )
         if len(bad := np.flatnonzero(~np.isfinite(values))):
             raise LabgiError(
@@ -146,29 +164,32 @@ def _readings(
 
 
 def _from_trace(
-    readings: Series, arrays: Mapping[str, Stored], options: ImportOptions, path: Path, notes: list[str]
+    readings: Series, arrays: Mapping[str, Stored], options: ImportOptions, path: Path, notices: list[Notice]
 ) -> Series:
     if options.sync:
         sync = dict([roles.named(roles.all_series(arrays), options.sync, "sync", str(path))])
-        edges = traces.sync_edges(_readings(sync, ImportOptions(), path, notes)[0], options.first_sample)
+        edges = traces.sync_edges(_readings(sync, ImportOptions(), path, notices)[0], options.first_sample)
     elif options.samples_per_pattern:
         edges = traces.even_edges(len(readings), options.first_sample, options.samples_per_pattern)
     else:
         return readings[options.first_sample :]
-    return _averaged(readings, edges, options, notes)
+    return _averaged(readings, edges, options, notices)
 
 
-def _averaged(trace: Series, edges: Series, options: ImportOptions, notes: list[str]) -> Series:
+def _averaged(trace: Series, edges: Series, options: ImportOptions, notices: list[Notice]) -> Series:
     buckets = traces.averaged(trace, edges, options.settle)
-    notes.append(
-        f"The trace is averaged over {len(buckets):,} steps of {np.median(np.diff(edges)):g} samples, "
-        f"leaving out the first {options.settle:.0%} of each."
+    notices.append(
+        Notice(
+            "trace_averaged",
+            f"The trace is averaged over {len(buckets):,} steps of {np.median(np.diff(edges)):g} samples, "
+            f"leaving out the first {options.settle:.0%} of each.",
+        )
     )
     return buckets
 
 
 def _matched(
-    patterns: Stack, buckets: Series, options: ImportOptions, notes: list[str]
+    patterns: Stack, buckets: Series, options: ImportOptions, notices: list[Notice]
 ) -> tuple[Stack, Series]:
     """One bucket for each pattern. Unequal counts are explained only on the evidence of the readings."""
     count, pairs = len(patterns), options.pairs
@@ -176,12 +197,12 @@ def _matched(
     if len(buckets) != count and not options.trim:
         for steps in (2 * count, count) if pairs is not False else (count,):
             step_values, stepped = buckets, not timed and traces.looks_stepped(buckets, steps)
-            found: list[str] = []
+            found: list[Notice] = []
             if stepped:
                 edges = traces.even_edges(len(buckets), 0, len(buckets) / steps)
                 step_values = _averaged(buckets, edges, options, found)
             if len(step_values) == steps and (steps == count or pairs or traces.looks_paired(step_values)):
-                notes.extend(found)
+                notices.extend(found)
                 buckets, pairs = step_values, pairs or steps != count
                 break
     if pairs:
@@ -193,7 +214,12 @@ def _matched(
                 lambda start, stop: np.subtract(*_alternate(both[2 * start : 2 * stop]), dtype=np.float32),
             )
         buckets = np.subtract(*_alternate(buckets))
-        notes.append("Each bucket is a pattern's reading less that of its inverse, which follows it.")
+        notices.append(
+            Notice(
+                "pairs_subtracted",
+                "Each bucket is a pattern's reading less that of its inverse, which follows it.",
+            )
+        )
     # A recording usually runs on after the last pattern; a list of buckets has no such excuse.
     runs_on = timed and not options.sync and len(buckets) > len(patterns)
     if len(buckets) != len(patterns) and not (options.trim or runs_on):
@@ -202,8 +228,11 @@ def _matched(
     if not kept:
         raise LabgiError("No bucket is left. Check --first-sample.")
     if len(buckets) != len(patterns):
-        notes.append(
-            f"The first {kept:,} of {len(patterns):,} patterns and {len(buckets):,} buckets are used."
+        notices.append(
+            Notice(
+                "trimmed",
+                f"The first {kept:,} of {len(patterns):,} patterns and {len(buckets):,} buckets are used.",
+            )
         )
     return patterns.part(range(kept)), buckets[:kept]
 

@@ -17,9 +17,9 @@ from numpy.typing import NDArray
 from labgi.data.errors import LabgiError
 from labgi.files.limits import MAX_TABLE_BYTES, check_loadable, reading
 from labgi.files.stored import Key, Stored
-from labgi.files.tables import table_columns
+from labgi.files.tables import NoNumbersError, table_columns
 
-EXCEL_ROWS = 2**20
+EXCEL_ROWS = 2**20  # the most that a sheet can have
 
 
 def xlsx_columns(path: Path) -> dict[str, Stored]:
@@ -42,7 +42,7 @@ def xlsx_columns(path: Path) -> dict[str, Stored]:
                 errors.append(error)
     # A sheet of notes is no reason to refuse the others, but a sheet of data with a bad row is.
     for failure in errors:
-        if not sheets or "no column of numbers" not in str(failure):
+        if not sheets or not isinstance(failure, NoNumbersError):
             raise failure
     return _named(sheets)
 

@@ -7,6 +7,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from labgi.data.errors import LabgiError
+from labgi.data.notices import Notice
 from labgi.data.shots import MAX_SHOTS
 from labgi.data.stacks import Stack
 from labgi.files.choices import ChoiceNeededError, ImportOptions
@@ -17,7 +18,9 @@ from labgi.files.stored import Stored
 IN_MEMORY_BYTES = 256 * 2**20  # a smaller array is read once, since methods pass over it many times
 
 
-def as_stack(array: Stored, count: int | None, options: ImportOptions, where: str, notes: list[str]) -> Stack:
+def as_stack(
+    array: Stored, count: int | None, options: ImportOptions, where: str, notices: list[Notice]
+) -> Stack:
     """`count` is the number of buckets or samples that the shots should match, if it is known."""
     array.check()
     sides = array.sides
@@ -34,7 +37,7 @@ def as_stack(array: Stored, count: int | None, options: ImportOptions, where: st
             f"{where} declares {sides[axis]:,} shots; labgi reads at most {MAX_SHOTS:,}. Split it."
         )
     flat = len(frame) == 1
-    shape = _image_shape(frame[0], options, where, notes) if flat else frame
+    shape = _image_shape(frame[0], options, where, notices) if flat else frame
     if options.shape not in (None, shape):
         raise LabgiError(
             f"{where} holds pictures of {sized(shape)}, which --shape cannot change. Leave it out."
@@ -91,13 +94,15 @@ def _is_symmetric(array: Stored) -> bool:
     return all((array.read(0, rows) == array.read(1, rows)).all() for rows in blocks)
 
 
-def _image_shape(pixels: int, options: ImportOptions, where: str, notes: list[str]) -> tuple[int, int]:
+def _image_shape(pixels: int, options: ImportOptions, where: str, notices: list[Notice]) -> tuple[int, int]:
     side = isqrt(pixels)
     if options.shape and options.shape[0] * options.shape[1] == pixels:
         return options.shape
     if not options.shape and side**2 == pixels:
         order = "column by column" if options.column_major else "row by row"
-        notes.append(f"The flattened patterns are read as {side}×{side}, {order}.")
+        notices.append(
+            Notice("shape_inferred", f"The flattened patterns are read as {side}×{side}, {order}.")
+        )
         return side, side
     heights = [rows for rows in range(side, 0, -1) if pixels % rows == 0][:4]
     shapes = [f"{a}x{b}" for rows in heights for a, b in ((rows, pixels // rows), (pixels // rows, rows))]

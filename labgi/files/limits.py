@@ -7,9 +7,9 @@ from pathlib import Path
 
 from labgi.data.errors import LabgiError
 
-MAX_PIXELS = 80_000_000
+MAX_PIXELS = 80_000_000  # of one picture: above a lab camera's, and under Pillow's own limit
 MAX_LOADED_BYTES = 4 * 2**30  # for formats that can only be read whole
-MAX_TABLE_BYTES = 2**30
+MAX_TABLE_BYTES = 2**30  # of text, which takes several times its size to parse
 
 
 def sized(shape: Sequence[int]) -> str:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labgi.data.errors import LabgiError
+from labgi.data.notices import Notice
 from labgi.data.stacks import Stack
 from labgi.files.choices import ChoiceNeededError
 from labgi.files.limits import check_loadable, check_pixels
@@ -33,13 +34,13 @@ def is_recipe(text: str) -> bool:
     return text.lower().partition(":")[0] in ("hadamard", "seed", *SEEDED)
 
 
-def recipe_patterns(recipe: str, shape: Shape | None, count: int, notes: list[str]) -> Stack:
+def recipe_patterns(recipe: str, shape: Shape | None, count: int, notices: list[Notice]) -> Stack:
     """The first `count` patterns, or the whole basis if it has fewer."""
     name, _, detail = recipe.lower().partition(":")
     if name == "hadamard":
         if recipe.lower() not in HADAMARD:
             raise ChoiceNeededError("Hadamard patterns come in several orders.", "patterns", HADAMARD)
-        return _hadamard(detail, shape or _full_basis(count, notes), count)
+        return _hadamard(detail, shape or _full_basis(count, notices), count)
     if name == "seed":
         problem = "NumPy draws other patterns from one seed with each call."
         raise ChoiceNeededError(problem, "patterns", (f"{call}:{detail}" for call in SEEDED))
@@ -57,13 +58,13 @@ def recipe_patterns(recipe: str, shape: Shape | None, count: int, notes: list[st
     return Stack.of(patterns)
 
 
-def _full_basis(count: int, notes: list[str]) -> Shape:
+def _full_basis(count: int, notices: list[Notice]) -> Shape:
     side = isqrt(count)
     if side**2 != count or side & (side - 1):
         raise LabgiError(
             f"{count} patterns are not a whole square basis. Add --shape, such as --shape 64x64."
         )
-    notes.append(f"The patterns are taken to be the whole {side}×{side} basis.")
+    notices.append(Notice("shape_inferred", f"The patterns are taken to be the whole {side}×{side} basis."))
     return side, side
 
 

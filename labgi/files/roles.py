@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from labgi.data.errors import LabgiError
+from labgi.data.notices import Notice
 from labgi.data.shots import MAX_SHOTS
 from labgi.files.choices import ChoiceNeededError
 from labgi.files.limits import check_loadable, sized
@@ -22,7 +23,11 @@ _NOT_BUCKETS = re.compile(
 
 
 def bucket_sources(
-    arrays: Mapping[str, Stored], wanted: tuple[str, ...], where: str, with_patterns: bool, notes: list[str]
+    arrays: Mapping[str, Stored],
+    wanted: tuple[str, ...],
+    where: str,
+    with_patterns: bool,
+    notices: list[Notice],
 ) -> dict[str, Stored]:
     """One or more series, or one camera stack. `with_patterns`: the patterns are among these arrays."""
     series = all_series(arrays)
@@ -51,7 +56,7 @@ def bucket_sources(
         signals or stacks, _BUCKETS, f"{where} has several arrays that could be the buckets.", "column"
     )
     if len(series) > 1 or name in stacks:
-        notes.append(f'The buckets are taken from "{name}".')
+        notices.append(Notice("buckets_chosen", f'The buckets are taken from "{name}".'))
     return {name: (signals or stacks)[name]}
 
 

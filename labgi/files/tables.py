@@ -17,7 +17,7 @@ from labgi.files.limits import MAX_TABLE_BYTES, check_loadable
 from labgi.files.stored import Stored
 
 HEAD_LINES = 1000  # of titles and instrument settings
-MAX_COLUMNS = 65_536
+MAX_COLUMNS = 65_536  # a flattened pattern of 256 × 256
 
 _LINE = re.compile(r"(?!\Z)(.*)\n?")
 _NUMBER = re.compile(r"[-+]?(?:\d[\d.,]*|[.,]\d+)(?:[eE][-+]?\d+)?")
@@ -28,6 +28,10 @@ _UNIT = re.compile(
 )
 _COMMENT = re.compile(r"^#(?!(?:DIV/0|N/A|NAME|NULL|NUM|REF|VALUE)\b).*", re.MULTILINE)
 _PRINTED = re.compile(r"(?:np\.\w+|tensor|array)\(\[?([^()\[\]]*)\]?\)")  # what print() makes of a number
+
+
+class NoNumbersError(LabgiError):
+    """The text is no table of numbers at all, as opposed to one with a fault."""
 
 
 def text_columns(path: Path) -> dict[str, Stored]:
@@ -55,7 +59,7 @@ def table_columns(text: str, where: str, separator: str | None = None) -> dict[s
     columns = sorted(i for i, count in counts.items() if count >= len(sample_rows) / 2)
     first = _first_row(head, separator, columns)
     if first is None:
-        raise LabgiError(f"{where} holds no column of numbers. Give a table with one row for each shot.")
+        raise NoNumbersError(f"{where} holds no column of numbers. Give a table with one row for each shot.")
     width = max(columns[-1] + 1, Counter(map(len, sample_rows)).most_common(1)[0][0])
     if width > MAX_COLUMNS:
         raise LabgiError(f"{where} has {width:,} columns; at most {MAX_COLUMNS:,} are read. Save it as NPY.")

@@ -52,7 +52,7 @@ def assemble(source: Source, ring: Ring, plan: Plan, ended: bool) -> Batch:
     most = max(_PROBE_SHOTS, (_WHOLE_VALUES if ended or basis else _GROWING_VALUES) // pixels)
     if basis and not ended:
         most = min(most, basis)
-    shots = ring.newest(min(plan.window_for(pixels) or most, ring.written - plan.start))
+    shots = ring.recent(min(plan.window_for(pixels) or most, ring.written - plan.start))
     sample = source.measurement(shots[:0])[0]
     shape = (len(shots), *sample.shape[1:])
     patterns = Stack(shape, sample.dtype, lambda start, stop: source.measurement(shots[start:stop])[0])

@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 from labgi.acquisition.ring import Ring
 from labgi.data.errors import LabgiError, translated
 from labgi.fringes.phase import WrappedPhase, phase_from_steps
+from labgi.rig.tables import MOST_PHASE_STEPS
 from labgi_drivers.channels import FRAME, STEP, STEP_RAD
 from labgi_models.fringe.smoothing import gaussian_blur
 from labgi_models.fringe.steps import measured_steps
 
 DECORRELATED = 0.55  # of `speckle_correlation`; unrelated speckle gives 0.25 to 0.45, rising with the grain
-_LONGEST_CYCLE = 64
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -34,7 +34,9 @@ def newest_cycle(ring: Ring, average: int = 1, back: int = 0, not_before: int = 
     """
     stop = ring.written
     # The oldest half of the ring is left alone, since the writer may be about to reach it.
-    first = max(min(not_before, stop), stop - min(_LONGEST_CYCLE * (average + back + 2), ring.capacity // 2))
+    first = max(
+        min(not_before, stop), stop - min(MOST_PHASE_STEPS * (average + back + 2), ring.capacity // 2)
+    )
     labels = ring.get(first, stop, (STEP, STEP_RAD))
     step = labels.channels.get(STEP, np.zeros(len(labels), np.int64))
     if len(step) < 2:

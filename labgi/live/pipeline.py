@@ -16,6 +16,10 @@ class Pipeline:
     """Makes images of a source that has started. Reading a result never blocks.
 
     It outlives the run: until it is closed, new settings are applied to the shots left in the ring.
+
+    Args:
+        source: An `Acquisition`, or a replay, after its `start`.
+        settings: The method and the shots of each image. `configure` replaces them.
     """
 
     def __init__(self, source: Source, settings: LiveSettings | None = None) -> None:
@@ -31,10 +35,12 @@ class Pipeline:
 
     @property
     def correlation(self) -> Correlation | None:
+        """The newest plain correlation: `values` (H, W), and the `span` of its shots. None at first."""
         return self._sums.newest
 
     @property
     def image(self) -> LiveImage | None:
+        """The newest `reconstruction`, with the `span` of its shots. None at first."""
         return self._worker.newest
 
     @property

@@ -9,7 +9,8 @@ from typing import Any
 from labgi.acquisition.source import Source
 from labgi.data.calibration import Calibration
 from labgi.ghost.result import Reconstruction
-from labgi.live.settings import FEWEST_SHOTS, LiveSettings
+from labgi.live.settings import LiveSettings
+from labgi.rig.tables import SHORTEST_WINDOW
 
 _WINDOW_VALUES = 2**27  # of the patterns in a sliding window: 512 MB as float32
 _LAG_CURE = "Check the trigger wiring, and whether a device skips pulses."
@@ -37,7 +38,7 @@ class Plan:
     def fixed_lag(self) -> int | None:
         """The user's lag, or else the calibrated one."""
         lag = self.settings.options.lag
-        return lag if isinstance(lag, int) else self.calibration.lag
+        return self.calibration.lag if isinstance(lag, str) else int(lag)
 
     @property
     def lag(self) -> int:
@@ -49,7 +50,7 @@ class Plan:
 
     def window_for(self, pixels: int) -> int | None:
         """The window, cut to what memory allows for patterns of this size."""
-        return self.window and min(self.window, max(FEWEST_SHOTS, _WINDOW_VALUES // pixels))
+        return self.window and min(self.window, max(SHORTEST_WINDOW, _WINDOW_VALUES // pixels))
 
 
 class Planner:

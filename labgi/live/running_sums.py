@@ -89,7 +89,7 @@ class RunningSums:
 
     def _add(self, shots: Shots, plan: Plan) -> None:
         began = time.perf_counter()
-        waited_s = float(self._ring.newest(1, ()).time_s[-1] - shots.time_s[-1])
+        waited_s = float(self._ring.recent(1, ()).time_s[-1] - shots.time_s[-1])
         patterns, buckets = self._source.measurement(shots)
         if self._source.calibration is not plan.calibration:
             return  # it changed under this block; the next step begins again

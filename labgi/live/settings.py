@@ -3,23 +3,30 @@
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from labgi.data.errors import LabgiError
+from labgi.data.errors import whole_number
 from labgi.ghost.options import Options
-from labgi.rig.tables import Live
-
-FEWEST_SHOTS = 16
+from labgi.rig.tables import SHORTEST_WINDOW, Live
 
 
 @dataclass(frozen=True, slots=True)
 class LiveSettings:
+    """How a `Pipeline` makes its images.
+
+    Attributes:
+        options: The method, prior, lag and motion, as for `labgi.reconstruct`.
+        accumulate: Keep adding shots to the image. Otherwise it follows the newest `shots_per_image`.
+        shots_per_image: The length of that sliding window, in shots.
+        uncompensated: Also reconstruct a moving object as if it were still.
+    """
+
     options: Options = field(default_factory=Options)
-    accumulate: bool = True  # otherwise images follow the newest `shots_per_image`
+    accumulate: bool = True
     shots_per_image: int = 512
-    uncompensated: bool = False  # also reconstruct a moving object as if it were still
+    uncompensated: bool = False
 
     def __post_init__(self) -> None:
-        if self.shots_per_image < FEWEST_SHOTS:
-            raise LabgiError(f"shots_per_image is {self.shots_per_image}. Make it {FEWEST_SHOTS} or more.")
+        shots = whole_number("shots_per_image", self.shots_per_image, least=SHORTEST_WINDOW)
+        object.__setattr__(self, "shots_per_image", shots)
 
     def with_options(self, **changes: Any) -> "LiveSettings":
         return replace(self, options=replace(self.options, **changes))

@@ -16,8 +16,8 @@ from labgi.live.batch import SURE_SHOTS, Batch, assemble
 from labgi.live.plan import Plan, Planner
 from labgi.live.results import LiveImage, Span
 from labgi.live.running_sums import RunningSums
-from labgi.live.settings import FEWEST_SHOTS
 from labgi.live.stage import Stage
+from labgi.rig.tables import SHORTEST_WINDOW
 from labgi_drivers.channels import OBJECT_FRAME
 from labgi_models.compute import CancelledError, cancellable, spare_a_core
 from labgi_models.ghost.trust import Trust
@@ -63,7 +63,7 @@ class Worker:
             return _PERIOD_S
         spare_a_core(not self._ended)
         batch = assemble(self._source, self._ring, plan, self._ended)
-        enough = len(batch.shots) >= (1 if self._ended else FEWEST_SHOTS)
+        enough = len(batch.shots) >= (1 if self._ended else SHORTEST_WINDOW)
         whole = self._ended or batch.basis is not None  # no shot may be left out to save time
         try:
             with cancellable(lambda: self._unwanted(plan)):

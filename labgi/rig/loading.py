@@ -1,14 +1,16 @@
 """Finding and reading rig files."""
 
 import tomllib
+from collections.abc import Iterable, Mapping
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 from labgi.data.errors import LabgiError, translated
-from labgi.rig.rig import Rig
+from labgi.rig.rig import Rig, with_changes
 from labgi.rig.tables import unknown
 
-LARGEST_BYTES = 1_000_000
+LARGEST_BYTES = 1_000_000  # a thousand times a usual rig file
 _ROOT = Path(__file__).parents[2]
 # The wheel holds the source tree's config/ under a name that cannot collide.
 SHIPPED = _ROOT / "labgi_config" if (_ROOT / "labgi_config").is_dir() else _ROOT / "config"
@@ -21,8 +23,21 @@ def rig_names() -> list[str]:
 
 
 @translated()
-def load_rig(name_or_path: str | PathLike[str]) -> Rig:
-    """The rig in a TOML file, or the shipped rig of that name."""
+def load_rig(rig: str | PathLike[str] | Rig, changes: Mapping[str, Any] | None = None) -> Rig:
+    """Read and check a rig. No device is opened.
+
+    Args:
+        rig: A rig file, the name of a shipped rig such as "simulated", or a `Rig`.
+        changes: Values to use in place of the file's, such as {"timing.rate_hz": 500}. None removes a key or
+            a table. A relative path among them starts at the working folder, and not at the rig's.
+    """
+    changes = changes or {}
+    loaded = rig.changed(changes) if isinstance(rig, Rig) else _read(rig, changes)
+    paths = {key: Path(changes[key]).absolute() for key in loaded.paths() if changes.get(key)}
+    return loaded.changed(paths) if paths else loaded
+
+
+def _read(name_or_path: str | PathLike[str], changes: Mapping[str, Any]) -> Rig:
     path = Path(name_or_path)
     if not path.is_file():
         if str(name_or_path) in rig_names():
@@ -34,17 +49,39 @@ def load_rig(name_or_path: str | PathLike[str]) -> Rig:
     if path.stat().st_size > LARGEST_BYTES:
         raise LabgiError(f"{path} is over 1 MB, so it is not a rig file. Choose a TOML file.")
     try:
-        return parse_rig(path.read_text(encoding="utf-8-sig"), path.stem, path.parent)
+        return parse_rig(path.read_text(encoding="utf-8-sig"), path.stem, path.parent, changes)
     except UnicodeDecodeError:
         raise LabgiError(f"{path} is not UTF-8 text. Save the rig file as UTF-8.") from None
     except LabgiError as error:
-        raise LabgiError(f"{path}: {error}") from None
+        changed = f", with {', '.join(changes)} set" if changes else ""
+        raise LabgiError(f"{path}{changed}: {error}") from None
 
 
-def parse_rig(text: str, name: str = "rig", folder: Path = Path()) -> Rig:
+def parse_rig(
+    text: str, name: str = "rig", folder: Path = Path(), changes: Mapping[str, Any] | None = None
+) -> Rig:
     try:
         document = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         hint = " Put Windows paths in single quotes." if "\\" in text else ""
         raise LabgiError(f"This is not valid TOML: {error}.{hint}") from None
-    return Rig.of(document, name, folder.absolute())
+    return Rig.of(with_changes(document, changes or {}), name, folder.absolute())
+
+
+def parse_value(text: str) -> Any:
+    """A value as a rig file has it, but text needs no quotes. Empty text gives None, which is the default."""
+    try:
+        return tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        return text.strip() or None  # the rig's own check explains a wrong one
+
+
+def parse_changes(assignments: Iterable[str]) -> dict[str, Any]:
+    """From texts such as timing.rate_hz=500 to the changes that `load_rig` takes."""
+    changes = {}
+    for assignment in assignments:
+        key, equals, text = assignment.partition("=")
+        if not (equals and key.strip()):
+            raise LabgiError(f"Cannot read {assignment!r}. Give TABLE.KEY=VALUE, such as timing.rate_hz=500.")
+        changes[key.strip()] = parse_value(text)
+    return changes

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
 import tomlkit
 from pydantic import TypeAdapter
 
@@ -35,8 +36,10 @@ class DeviceChoice:
     settings: Any
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Rig:
+    """A bench's devices and settings, from `load_rig`. It never changes: `changed` makes another."""
+
     name: str
     folder: Path  # relative paths in the file start here
     document: Mapping[str, Any]  # as written
@@ -79,6 +82,10 @@ class Rig:
             **tables,
         )
 
+    def __repr__(self) -> str:
+        devices = "".join(f", {role}={choice.name!r}" for role, choice in self.devices.items())
+        return f"Rig({self.name!r}{devices})"
+
     @property
     def simulated(self) -> bool:
         """Whether any device is simulated."""
@@ -86,15 +93,7 @@ class Rig:
 
     def changed(self, values: Mapping[str, Any]) -> "Rig":
         """A checked copy with values such as {"timing.rate_hz": 500}. None removes a key or a table."""
-        document = deepcopy(dict(self.document))
-        for path, value in values.items():
-            table, _, key = path.rpartition(".")
-            place = document.setdefault(table, {}) if table else document
-            if value is None:
-                place.pop(key, None)
-            else:
-                place[key] = value
-        return Rig.of(document, self.name, self.folder)
+        return Rig.of(with_changes(self.document, values), self.name, self.folder)
 
     def tables(self) -> dict[str, dict[str, Any]]:
         """Every setting that applies to this rig, defaults included, as JSON values by table."""
@@ -107,8 +106,8 @@ class Rig:
         others += ["simulator", "faults"] * any(choice.name == SIMULATOR for choice in self.devices.values())
         return tables | {name: _plain(getattr(self, name)) for name in others}
 
-    def to_toml(self, folder: Path) -> str:
-        """The text of a rig file for `folder`. In another folder than its own, its paths are made whole."""
+    def paths(self) -> dict[str, Path]:
+        """The files and folders that it names, by their keys, such as "patterns.file"."""
         paths = {
             f"{role}.{each.name}": path
             for role, choice in self.devices.items()
@@ -119,8 +118,41 @@ class Rig:
             paths["patterns.file"] = self.patterns.file
         if Path(self.simulator.object).suffix:
             paths["simulator.object"] = self.folder / self.simulator.object
-        moved = {key: str(path) for key, path in paths.items() if folder.absolute() != self.folder}
-        return tomlkit.dumps(self.changed(moved).document)
+        return paths
+
+    def to_toml(self, folder: Path) -> str:
+        """The text of a rig file for `folder`. In another folder than its own, its paths are made whole."""
+        return tomlkit.dumps(
+            with_changes(self.document, {} if folder.absolute() == self.folder else self.paths())
+        )
+
+
+def with_changes(document: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy of a rig file's tables, with values set or removed by their dotted keys."""
+    changed = deepcopy(dict(document))
+    for path, value in values.items():
+        *tables, key = path.split(".")
+        place = changed
+        for table in tables:
+            if not isinstance(place := place.setdefault(table, {}), dict):
+                raise LabgiError(f"{path} cannot be set, since {table} is not a table.")
+        if value is None:
+            place.pop(key, None)
+        else:
+            place[key] = _toml_value(value)
+    return changed
+
+
+def _toml_value(value: Any) -> Any:
+    """NumPy's numbers and arrays, tuples and paths, as a rig file would hold them."""
+    match value:
+        case np.ndarray() | np.generic():
+            return value.tolist()
+        case list() | tuple():
+            return [_toml_value(item) for item in value]
+        case Mapping():
+            return {key: _toml_value(item) for key, item in value.items()}
+    return str(value) if isinstance(value, Path) else value
 
 
 def _plain(settings: object) -> dict[str, Any]:
@@ -146,6 +178,4 @@ def _patterns(table: Any, folder: Path) -> Patterns:
     if patterns.file is None:
         patterns.sequence()  # refuses keys that do not go together
         return patterns
-    if not (file := folder / patterns.file).exists():
-        raise LabgiError(f"[patterns] names the file {file}, which does not exist. Check the path.")
-    return patterns.model_copy(update={"file": file, "kind": table.get("kind", "stack")})
+    return patterns.model_copy(update={"file": folder / patterns.file, "kind": table.get("kind", "stack")})

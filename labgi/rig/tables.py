@@ -17,6 +17,8 @@ from labgi_models.optics.bases import Order
 from labgi_models.optics.patterns import Kind, Mode, PatternSequence
 
 T = TypeVar("T")
+SHORTEST_WINDOW = 16  # shots in a live image; fewer cannot show whether there is a signal
+MOST_PHASE_STEPS = 64  # in a cycle; benches use 3 to 8, and a live view searches this far back
 _adapter: Any = cache(TypeAdapter)
 
 
@@ -48,7 +50,9 @@ class TimingTable(Table):
 class Stepping(Table):
     """Phase stepping by the piezo or the SLM. The steps are spread evenly over one turn."""
 
-    steps: int = Field(default=1, ge=1, le=64, description="Steps in a cycle; 1 holds the phase still")
+    steps: int = Field(
+        default=1, ge=1, le=MOST_PHASE_STEPS, description="Steps in a cycle; 1 holds the phase still"
+    )
     volts_per_turn: float = Field(default=4.0, description="The piezo's drive for a phase change of 2π, in V")
     start_v: float = Field(default=0.0, description="The piezo's drive at the first step, in V")
     settle_ms: float = Field(default=10.0, ge=0, le=60e3, description="Wait after moving the piezo, in ms")
@@ -106,7 +110,7 @@ class Live(Table):
     prior: str = "general"
     motion: Literal["none", "rotation", "translation"] = "none"
     accumulate: bool = True
-    shots_per_image: int = Field(default=512, ge=2, le=10**6)
+    shots_per_image: int = Field(default=512, ge=SHORTEST_WINDOW, le=10**6)
 
 
 def unknown(what: str, name: object, known: Iterable[str]) -> LabgiError:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from labgi.data.calibration import Calibration, PatternLookup
 from labgi.data.errors import LabgiError, translated
-from labgi.data.measurement import Measurement, shot_range
+from labgi.data.measurement import Measurement, pairing_notices, shot_range
 from labgi.data.shots import Shots
 from labgi.data.stacks import BLOCK_BYTES, Stack
 from labgi.sessions.chunks import MAX_ARRAY_BYTES, ChunkedArray
@@ -21,11 +21,19 @@ from labgi.sessions.layout import PATTERN_STACK, TIME, TRIGGER, read_record, rea
 from labgi_drivers.channels import BUCKET, FRAME, MONITOR, OBJECT_FRAME, PATTERN
 from labgi_models.optics.patterns import PatternSequence
 
-_SILENCE_S = 10.0  # a recorder commits several times a second, with or without new shots
+SILENCE_S = 10.0  # a recorder commits several times a second, with or without new shots
 
 
 def open_session(path: str | PathLike[str]) -> "Session":
-    """Open a recorded session. Frames are read only where they are sliced."""
+    """Open a recorded session, finished or still being written.
+
+    Args:
+        path: The session's folder, such as "run.labgi".
+
+    Returns:
+        Its N raw shots: `frames` (N, H, W) in counts, read only where they are sliced, `buckets` (N,) in the
+        detector's unit, `triggers` (N,) and `times_s` (N,). `measurement()` applies the calibration.
+    """
     path = Path(path)
     return Session(path.parent if path.name == "zarr.json" else path)
 
@@ -65,7 +73,7 @@ class Session:
     @property
     def state(self) -> str:
         """One of completed, stopped, failed, recording, or interrupted (by a crash)."""
-        silent = time.time() - self.record.updated_unix_s > _SILENCE_S
+        silent = time.time() - self.record.updated_unix_s > SILENCE_S
         return self.record.ended or ("interrupted" if silent else "recording")
 
     @property
@@ -90,10 +98,12 @@ class Session:
 
     @property
     def triggers(self) -> NDArray[np.int64]:
+        """(N,), increasing, with a jump where shots were lost."""
         return self.channels[TRIGGER][:]
 
     @property
     def times_s(self) -> NDArray[np.float64]:
+        """(N,), in seconds since the run began."""
         return self.channels[TIME][:]
 
     @property
@@ -151,18 +161,14 @@ class Session:
             return [fault for array, rows in spans for fault in islice(array.damage(0, rows), 10)]
 
     def measurement(self, shots: slice = slice(None), calibration: Calibration | None = None) -> Measurement:
-        """The calibrated patterns and buckets, by default as the live run saw them."""
+        """The patterns and buckets of these `shots`, under `calibration` or else the last one recorded."""
         if self.info.kind != "ghost":
             raise LabgiError(f"{self.path} is an ESPI session, with no buckets. Open it in the window.")
         if not len(self):
             raise LabgiError(f"{self.path} holds no shots.")
         rows, calibration = shot_range(shots, len(self)), calibration or self.calibration
         triggers = self.channels[TRIGGER][shots]
-        notes = [
-            f"Triggers {gap.start}:{gap.stop} may be wrongly paired: {gap.reason}"
-            for gap in self.record.run.gaps
-            if gap.kept and gap.start <= triggers[-1] and gap.stop > triggers[0]
-        ]
+        notices = pairing_notices(self.record.run.gaps, triggers)
         origin = {
             "input": str(self.path),
             "simulated": self.record.simulated,
@@ -170,10 +176,11 @@ class Session:
             "calibration": calibration.to_record()[0],
         }
         patterns, buckets = self._patterns(calibration).part(rows), self._buckets(calibration, rows)
-        seen = self.channels[OBJECT_FRAME].part(rows) if OBJECT_FRAME in self._arrays else None
-        if seen is not None and seen.shape[1:] != patterns.shape[1:]:
-            seen = seen.map(calibration.cropped) if seen.shape[1:] == self.frames.shape[1:] else None
-        return Measurement(patterns, buckets, triggers, tuple(notes), origin, calibration.lag, seen)
+        seen = None
+        if OBJECT_FRAME in self._arrays:
+            raw = self.channels[OBJECT_FRAME].part(rows)
+            seen = calibration.object_frames(raw, self.frames.shape[1:], patterns.shape[1:])
+        return Measurement(patterns, buckets, triggers, notices, origin, calibration.lag, seen)
 
     def _patterns(self, calibration: Calibration) -> Stack:
         needed = {FRAME if FRAME in self._arrays else PATTERN}

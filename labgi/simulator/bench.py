@@ -23,7 +23,7 @@ from labgi_models.compute import limit_torch
 from labgi_models.optics.patterns import PatternSequence
 
 Signals = dict[str, tuple[NDArray[Any], ...]]  # what each sensor makes of the light, by role
-_PIXELS_AT_ONCE = 2**20
+_RENDERED_PIXELS = 2**20  # at once, so that catching up never holds the lock for long
 
 
 class Bench:
@@ -53,7 +53,7 @@ class Bench:
         self.piezo_v = 0.0
         self.exposure_s = rig.timing.exposure_us / 1e6
         self.sensors: dict[str, SimulatedSensor] = {}
-        self._trigger = 0
+        self.next_trigger = 0
         self._next_pulse_s = math.inf
         self._period_s = 0.0
         self._loop: Signals | None = None
@@ -65,7 +65,7 @@ class Bench:
 
     @settings.setter
     def settings(self, settings: Simulation) -> None:
-        self._scene.change(settings, self._trigger)
+        self._scene.change(settings, self.next_trigger)
         self._settings = settings
 
     @property
@@ -77,7 +77,7 @@ class Bench:
     def announce(self, trigger: int) -> None:
         """Give the next pulse its number in the run, which is the clock of everything that moves."""
         with self.lock:
-            self._trigger, self._shared = trigger, {}
+            self.next_trigger, self._shared = trigger, {}
 
     def truth(self, trigger: int) -> NDArray[np.float32]:
         if isinstance(self._optics, EspiOptics):
@@ -113,7 +113,7 @@ class Bench:
         with self.lock:
             if (late_s := self.late_s) < 0:
                 return
-            count = min(int(late_s / self._period_s) + 1, max(1, _PIXELS_AT_ONCE // math.prod(self.shape)))
+            count = min(int(late_s / self._period_s) + 1, max(1, _RENDERED_PIXELS // math.prod(self.shape)))
             times_s = self._next_pulse_s + self._period_s * np.arange(count)
             self._next_pulse_s += self._period_s * count
             self._deliver(self._signals(count), times_s, {"clock", "free"})
@@ -132,8 +132,8 @@ class Bench:
                 exposed = answered if role == order[0] else exposed
 
     def _signals(self, count: int) -> Signals:
-        triggers = np.arange(self._trigger, self._trigger + count)
-        self._trigger += count
+        triggers = np.arange(self.next_trigger, self.next_trigger + count)
+        self.next_trigger += count
         if not (length := self._settings.loop_shots):
             return self._rendered(triggers)
         if self._loop is None:

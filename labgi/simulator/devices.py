@@ -37,7 +37,7 @@ Parts = tuple[NDArray[Any], ...]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 NotNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 _POLL_S = 0.008  # rendering is cheaper in batches
-_BUFFERED_BLOCKS = 256
+_BUFFERED_BLOCKS = 256  # a real device's buffer is bounded too, and loses what is not read
 _CLOCK_ERROR = 1 + 5e-5  # of a camera's quartz
 
 

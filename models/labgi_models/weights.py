@@ -18,7 +18,7 @@ from labgi_models.errors import ModelError
 
 SHIPPED = Path(__file__).parent / "trained"
 FORMAT_VERSION = 1
-MAX_BYTES = 500_000_000
+MAX_BYTES = 500_000_000  # far above any network that labgi trains
 
 Network = TypeVar("Network", bound=nn.Module)
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from labgi.acquisition.run import Acquisition
-from labgi.doctor import computer, first_light
+from labgi.doctor import computer, examination
 from labgi.doctor.examination import examine
 from labgi.rig import load_rig
 from support.hardware import ni, own_threads, plug_in, viky, wait_until, wires  # noqa: F401
@@ -18,7 +18,7 @@ from support.rigs import example
 @pytest.fixture(autouse=True)
 def no_real_devices(monkeypatch):
     monkeypatch.delenv("GENICAM_GENTL64_PATH", raising=False)
-    monkeypatch.setitem(first_light.SHOTS, "ghost", 96)
+    monkeypatch.setitem(examination.SHOTS, "ghost", 96)
 
 
 def saved(rig, tmp_path):

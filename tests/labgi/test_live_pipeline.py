@@ -19,6 +19,7 @@ from labgi.live.motion import read_motion
 from labgi.live.pipeline import Pipeline
 from labgi.live.settings import LiveSettings
 from labgi.rig import load_rig
+from labgi_models.compute import stop_if_cancelled
 from labgi_drivers.channels import Channel
 from labgi_models.compute import limit_torch
 
@@ -252,7 +253,8 @@ def test_a_long_last_image_is_given_up_for_new_settings(monkeypatch):
         deadline = time.monotonic() + 2 * PATIENCE_S
         while follower.options.method == "tv" and time.monotonic() < deadline:
             began.set()
-            time.sleep(0.001 * float(torch.ones(1)))
+            stop_if_cancelled()
+            time.sleep(0.001)
         return update(follower, *given)
 
     monkeypatch.setattr(Follower, "update", endless_for_tv)

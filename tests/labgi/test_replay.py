@@ -65,7 +65,7 @@ def test_an_espi_run_is_recorded_by_the_command(tmp_path, cli):
 
 def test_a_growing_session_larger_than_the_ring_is_followed_without_loss(tmp_path, monkeypatch):
     monkeypatch.setattr(replaying, "RING_BYTES", 1000)
-    monkeypatch.setattr("labgi.sessions.session._SILENCE_S", 600)
+    monkeypatch.setattr("labgi.sessions.session.SILENCE_S", 600)
     source = CountingSource()
     writer = SessionWriter(tmp_path / "run.labgi", source.info, source.calibration)
     replay, seen = Replay(open_session(writer.path)), []

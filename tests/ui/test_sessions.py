@@ -179,7 +179,7 @@ def test_a_session_of_a_turning_object_replays_with_its_motion_undone(window, cl
     )
 
 
-def test_an_import_is_not_surveyed_as_if_it_were_a_bench(window, until, tmp_path):
+def test_an_import_is_not_surveyed_as_if_it_were_a_bench(window, until, qtbot, tmp_path):
     np.savez(tmp_path / "run.npz", patterns=PATTERNS, buckets=BUCKETS)
     messages = []
     window.context.message.connect(lambda text, tone: tone != "plain" and messages.append(text))
@@ -187,7 +187,8 @@ def test_an_import_is_not_surveyed_as_if_it_were_a_bench(window, until, tmp_path
     until(lambda: window.context.info)
     window.panels["Replay"].seek(100)
     until(lambda: window.context.running and window.context.source.position == 100)
-    window.panels["Align"].watch._forget()  # makes a survey due
+    window.panels["Align"].bring_forward()  # where surveys are due several times a second
+    qtbot.wait(400)
     window.context.tick()
     until(lambda: not window.context.tasks.busy())
-    assert messages == []
+    assert messages == [] and window.panels["Align"].watch.survey is None

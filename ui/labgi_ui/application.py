@@ -3,7 +3,9 @@
 import gc
 import signal
 import sys
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from PyQt6.QtCore import QSettings
 from PyQt6.QtWidgets import QApplication
@@ -25,11 +27,11 @@ def prepare_application() -> QApplication:
     return app
 
 
-def load_rig(window: MainWindow, rig: str, start: bool) -> None:
-    next(panel for panel in window.panels.values() if isinstance(panel, RigPanel)).load(rig, start)
+def load_rig(window: MainWindow, rig: str, start: bool, changes: Mapping[str, Any] | None = None) -> None:
+    next(panel for panel in window.panels.values() if isinstance(panel, RigPanel)).load(rig, start, changes)
 
 
-def run(rig: str | None, path: Path | None, start: bool) -> int:
+def run(rig: str | None, changes: Mapping[str, Any], path: Path | None, start: bool) -> int:
     """Show the window until it is closed. With no rig named, it offers the last one, and starts nothing."""
     start_logging()
     app = prepare_application()
@@ -41,7 +43,8 @@ def run(rig: str | None, path: Path | None, start: bool) -> int:
     window.show()
     if rig is not None or path is None:
         last = preferences.value("rig", "simulated")
-        load_rig(window, rig or (last if last in rig_names() or Path(last).is_file() else "simulated"), start)
+        usual = last if last in rig_names() or Path(last).is_file() else "simulated"
+        load_rig(window, rig or usual, start, changes)
     if path is not None:
         window.open_path(path)
     return app.exec()

@@ -18,11 +18,11 @@ from labgi_drivers.genicam.producers import acquirer, library_errors
 from labgi_drivers.genicam.settings import CameraSettings
 from labgi_drivers.protocols import CameraInfo, Records, Timing
 
-BUFFERED_S = 2.0
-BUFFERED_BYTES = 256e6
-BLOCK_BYTES = 8e6
-INCOMPLETE_IN_A_ROW = 20
-FIRST_FRAME_S = 5.0
+BUFFERED_S = 2.0  # of frames that the producer holds while the computer is busy
+BUFFERED_BYTES = 256e6  # or fewer, where frames are large
+BLOCK_BYTES = 8e6  # of one read, so that a backlog reaches the ring in pieces
+INCOMPLETE_IN_A_ROW = 20  # a few are chance; this many are a bad link
+FIRST_FRAME_S = 5.0  # for a stream to start, beyond the time between frames
 CLOCKED_TRANSPORTS = ("GEV", "U3V", "CXP")  # their standards demand a 64-bit timestamp
 
 

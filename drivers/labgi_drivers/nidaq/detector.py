@@ -13,10 +13,10 @@ from labgi_drivers.errors import DataLostError, DeviceError, release
 from labgi_drivers.nidaq.session import connection, explained, new_task, stop_early
 from labgi_drivers.protocols import DetectorInfo, Records, Timing
 
-BUFFERED_S = 10.0
+BUFFERED_S = 10.0  # of samples; they are small, so the buffer can outlast a long pause of the computer
 READ_EVERY_S = 0.01  # thousands of tiny reads a second overflow the buffer
-POLL_S = 0.002
-DEFAULT_SAMPLE_RATE_HZ = 50e3
+POLL_S = 0.002  # short beside an SLM's settling, since single shots wait for it
+DEFAULT_SAMPLE_RATE_HZ = 50e3  # 50 samples to average in an exposure of 1 ms
 REARM_US = 20.0  # the least pause between bursts: a trigger that comes during one is ignored
 WIRINGS = {"differential": "DIFF", "rse": "RSE", "nrse": "NRSE", "pseudo-differential": "PSEUDO_DIFF"}
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from labgi_drivers.errors import DataLostError, DeviceError
 
-CALL_LIMIT_S = 5.0
+CALL_LIMIT_S = 5.0  # no call waits for data, so one that takes this long has lost its card or server
 
 LOST_COUNT = {
     -200279: "its buffer overflowed. Lower sample_rate_hz, or close programs that load the computer",

@@ -21,7 +21,7 @@ from labgi_drivers.errors import DeviceError, release
 from labgi_drivers.protocols import ModulatorInfo, Timing
 from labgi_drivers.slm.layout import PanelSettings
 
-OPEN_LIMIT_S = 30.0
+OPEN_LIMIT_S = 30.0  # a new process loads Qt or the maker's SDK, which is slow from a cold disk
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

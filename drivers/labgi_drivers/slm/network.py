@@ -21,7 +21,7 @@ from labgi_drivers.errors import DeviceError
 from labgi_drivers.protocols import ModulatorInfo, Timing
 from labgi_drivers.slm.layout import Layout, PanelSettings
 
-OPEN_LIMIT_S = 5.0
+CONNECT_LIMIT_S = 5.0  # a server on the lab's network answers well within it
 COMPRESSORS: dict[str, Callable[[bytes, int], bytes]] = {
     "zlib": zlib.compress,
     "gzip": gzip.compress,
@@ -65,12 +65,12 @@ class SlmpyClient:
         self._layout = Layout(self._settings, self._settings.panel)
         self._socket = _idle.pop(self._address, None)
         try:
-            self._send(self._layout.blank(), OPEN_LIMIT_S)
+            self._send(self._layout.blank(), CONNECT_LIMIT_S)
         except DeviceError:  # there was no idle connection, or the server has been restarted since
             if self._socket is not None:
                 raise
             self._connect()
-            self._send(self._layout.blank(), OPEN_LIMIT_S)
+            self._send(self._layout.blank(), CONNECT_LIMIT_S)
         return self._layout.info(self._name, self._settings.refresh_hz)
 
     def show(self, levels: NDArray[np.uint8], timeout_s: float) -> None:
@@ -82,7 +82,7 @@ class SlmpyClient:
 
     def _connect(self) -> None:
         try:
-            self._socket = socket.create_connection(self._address, OPEN_LIMIT_S)
+            self._socket = socket.create_connection(self._address, CONNECT_LIMIT_S)
         except (OSError, UnicodeError) as error:
             raise DeviceError(
                 f"{self._name} cannot be reached ({error}). Check host and port, and start its server."

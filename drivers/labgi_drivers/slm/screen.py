@@ -12,7 +12,7 @@ from PyQt6.QtGui import QCursor, QGuiApplication, QImage, QPainter, QPaintEvent,
 from labgi_drivers.errors import DeviceError
 from labgi_drivers.slm.hosted import ScreenSettings
 
-EXPOSE_LIMIT_S = 10.0
+EXPOSE_LIMIT_S = 10.0  # for the window system to show a new full-screen window
 
 
 class _Window(QRasterWindow):

@@ -10,7 +10,7 @@ from scipy import fft, ndimage
 
 Image = NDArray[np.float32]
 _SIDE = 128  # of the patch that is measured: plenty of grains, at a cost that no camera raises
-_FRAMES = 128
+_FRAMES = 128  # enough for about 1 % in the contrast
 _FROZEN = 0.85  # the share of a frame's structure that stays, above which the speckle counts as still
 _LIT = 0.2  # of the brightest part of the beam
 

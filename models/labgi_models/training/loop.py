@@ -19,7 +19,7 @@ from labgi_models.training.optimisers import Optimiser
 from labgi_models.training.recipe import Job, Recipe
 from labgi_models.weights import Card, load_weights, save_weights, shipped
 
-CHECKPOINT_EVERY_S = 90.0
+CHECKPOINT_EVERY_S = 90.0  # what a crash may cost; each checkpoint also pays for a validation
 
 
 @dataclass

@@ -31,9 +31,14 @@ def test_a_ring_behaves_like_the_end_of_a_list(capacity, steps):
     for more, wanted in steps:
         ring.write(numbered(written, written + more))
         written += more
-        newest = ring.newest(wanted)
+        newest = ring.recent(wanted)
         assert newest.trigger.tolist() == list(range(written))[-min(wanted, capacity) :]
         assert_whole(newest)
+        if min(wanted, written) > capacity:
+            with pytest.raises(OverrunError, match=f"it holds {capacity}"):
+                ring.newest(wanted)
+        else:
+            assert ring.newest(wanted).trigger.tolist() == newest.trigger.tolist()
         assert ring.fill == min(1, (written - read) / capacity)
         if written - read > capacity:
             with pytest.raises(OverrunError, match="The test fell"):
@@ -48,7 +53,7 @@ def test_a_reader_racing_the_writer_never_sees_a_torn_shot():
     writer = threading.Thread(target=lambda: [ring.write(block) for block in blocks])
     writer.start()
     while writer.is_alive():
-        assert_whole(ring.newest(8))
+        assert_whole(ring.recent(8))
     assert ring.newest(1).trigger == [449]
 
 

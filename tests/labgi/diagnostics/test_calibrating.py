@@ -22,7 +22,7 @@ SLOWER = {"timing__rate_hz": 1000}
 
 def next_shots(source, count):
     with source.bench.lock:  # what was rendered before a change is then on its way to the ring
-        skipped = source.bench._trigger
+        skipped = source.bench.next_trigger
     assert source.ring.wait_for(skipped + count, 60)
     return source.ring.newest(count)
 

@@ -44,7 +44,7 @@ def test_every_shipped_rig_loads_and_survives_saving(name):
 )
 def test_a_mistake_is_named_with_its_cure(text, message):
     with pytest.raises(LabgiError, match=message):
-        parse_rig(text)
+        Acquisition(parse_rig(text))
 
 
 VALUES = st.integers() | st.floats() | st.text(max_size=5) | st.booleans()

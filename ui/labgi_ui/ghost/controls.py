@@ -7,7 +7,7 @@ from PyQt6.QtWidgets import QCheckBox, QFileDialog, QHBoxLayout, QToolButton
 
 from labgi.ghost.methods import METHODS, PRIORS
 from labgi.ghost.options import MOTIONS
-from labgi.live.settings import FEWEST_SHOTS
+from labgi.rig.tables import SHORTEST_WINDOW
 from labgi_models.compute import find_device
 from labgi_models.ghost.networks import load_trained
 from labgi_models.weights import Weights, load_weights
@@ -33,7 +33,7 @@ class ReconstructionPanel(Panel):
         load.setText("…")
         load.setToolTip("Load weights that you trained with labgi train.")
         self.mode = narrow_combo("Keep adding shots to the image, or follow the newest ones.", _MODES)
-        self.shots = number_box("The length of the sliding window, in shots.", FEWEST_SHOTS, 100_000)
+        self.shots = number_box("The length of the sliding window, in shots.", SHORTEST_WINDOW, 100_000)
         self.shots.setSingleStep(64)
         self.find_lag = QCheckBox("auto")
         self.find_lag.setToolTip("Use the calibrated lag, or else search within 8 shots.")

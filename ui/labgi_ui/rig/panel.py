@@ -54,13 +54,13 @@ class RigPanel(Panel):
         context.started.connect(self._show_read_back)
         self._show_source()
 
-    def load(self, name_or_path: str, start: bool = False) -> None:
+    def load(self, name_or_path: str, start: bool = False, changes: Mapping[str, Any] | None = None) -> None:
         def loaded(acquisition: Acquisition) -> None:
             if self._use(acquisition, name_or_path, start):
                 self.context.configure(self.context.settings.starting_from(acquisition.rig.live))
 
         def work() -> Acquisition:
-            rig = load_rig(name_or_path)
+            rig = load_rig(name_or_path, changes)
             LiveSettings().starting_from(rig.live)  # refuse a wrong [live] before leaving the rig in use
             return Acquisition(rig)
 

@@ -1,7 +1,6 @@
 """A rig's settings as an editable tree, beside what the devices read back."""
 
 import json
-import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, get_args, get_type_hints
@@ -12,6 +11,7 @@ from PyQt6.QtGui import QColor
 from PyQt6.QtWidgets import QStyledItemDelegate, QTreeWidget, QTreeWidgetItem, QWidget
 
 from labgi.rig import Rig
+from labgi.rig.loading import parse_value
 from labgi_ui.theme import DIM
 from labgi_ui.widgets.text import plain_tip
 
@@ -47,8 +47,7 @@ class SettingsTree(QTreeWidget):
         for table, values in rig.tables().items():
             if table in _IN_OTHER_PANELS:
                 continue
-            devices: Mapping[Any, Any] = rig.devices
-            kind = type(devices[table].settings if table in devices else getattr(rig, table))
+            kind = type(rig.devices[table].settings if table in rig.devices else getattr(rig, table))
             types = get_type_hints(kind)
             branch = QTreeWidgetItem([table, values.pop("driver", "")])
             for key, value in values.items():
@@ -80,7 +79,7 @@ class SettingsTree(QTreeWidget):
         """The edited values, as `Rig.changed` takes them."""
         typed = {path: row.text(1).strip() for path, row in self.rows.items()}
         return {
-            path: (text or None) if path in self._texts else _as_value(text)
+            path: (text or None) if path in self._texts else parse_value(text)
             for path, text in typed.items()
             if text != self._given[path]
         }
@@ -90,13 +89,6 @@ def _as_text(value: object) -> str:
     if isinstance(value, dict):
         return "{" + ", ".join(f"{json.dumps(k)} = {json.dumps(v)}" for k, v in value.items()) + "}"
     return "" if value is None else value if isinstance(value, str) else json.dumps(value)
-
-
-def _as_value(text: str) -> object:
-    try:
-        return tomllib.loads(f"value = {text}")["value"]
-    except tomllib.TOMLDecodeError:
-        return text or None  # a bare word; the rig's own check explains it if it is wrong
 
 
 def _tip(kind: type, key: str) -> str:
