@@ -8,7 +8,7 @@ from dataclasses import replace
 from labgi.acquisition.source import Source
 from labgi.data.errors import LabgiError
 from labgi.ghost.follower import BUDGET_S, Follower
-from labgi.ghost.methods import METHODS
+from labgi.ghost.methods import find_method
 from labgi.ghost.options import Options
 from labgi.ghost.reconstruction import reconstruct_with
 from labgi.ghost.result import Reconstruction, for_viewing
@@ -99,13 +99,12 @@ class Worker:
         if result.motion is not None:
             grain = grain_px(batch.patterns[-32:])
             if plan.settings.uncompensated:
-                alike = replace(
-                    options, method=result.method, prior=result.prior or "general", lag=result.lag
-                )
+                method = result.method if options.method == "auto" else options.method
+                alike = replace(options, method=method, prior=result.prior or "general", lag=result.lag)
                 unmoved = replace(alike, motion="none", estimator="likelihood")
                 same = batch.rows(slice(shots.trigger.searchsorted(result.first_trigger), None))
                 still = reconstruct_with(unmoved, *same)
-        elif plan.window is None and METHODS[options.method].kind == "correlation":
+        elif plan.window is None and find_method(options.method).kind == "correlation":
             result = self._from_all_shots(result)
         duration_s = float(shots.time_s[-1] - shots.time_s[0])
         triggers = int(shots.trigger[-1] - shots.trigger[0])

@@ -104,7 +104,7 @@ class Espi(Table):
 
 
 class Live(Table):
-    """Where the window and the demo start. The pipeline checks the names."""
+    """Where the window and the demo start. The names are checked where the live settings are made."""
 
     method: str = "auto"
     prior: str = "general"

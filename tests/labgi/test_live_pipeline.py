@@ -19,9 +19,8 @@ from labgi.live.motion import read_motion
 from labgi.live.pipeline import Pipeline
 from labgi.live.settings import LiveSettings
 from labgi.rig import load_rig
-from labgi_models.compute import stop_if_cancelled
 from labgi_drivers.channels import Channel
-from labgi_models.compute import limit_torch
+from labgi_models.compute import limit_torch, stop_if_cancelled
 
 PATIENCE_S = 60
 OBJECT = np.zeros((16, 20))

@@ -12,6 +12,7 @@ import labgi
 from labgi.doctor.computer import added_drivers
 from labgi.doctor.contract import check_drivers
 from labgi.rig import parse_rig
+from labgi_ui.application import load_rig
 
 PAGE = (Path(__file__).parents[2] / "docs" / "extending.md").read_text(encoding="utf-8")
 FILES = ("pyproject.toml", "my_camera.py", "my_method.py", "my-rig.toml")
@@ -25,7 +26,16 @@ def folder(tmp_path_factory):
     blocks = re.findall(r"^```(?:python|toml)\n(.*?)^```", PAGE, re.DOTALL | re.MULTILINE)
     for name, text in zip(FILES, blocks, strict=True):
         (folder / name).write_text(text, encoding="utf-8")
-    pip = [sys.executable, "-m", "pip", "install", "-q", "--no-index", "--no-build-isolation", "--no-cache-dir"]
+    pip = [
+        sys.executable,
+        "-m",
+        "pip",
+        "install",
+        "-q",
+        "--no-index",
+        "--no-build-isolation",
+        "--no-cache-dir",
+    ]
     subprocess.run([*pip, "--target", folder / "installed", folder], check=True)
     return folder
 
@@ -44,14 +54,38 @@ def likeness(values):
 
 
 def test_the_camera_keeps_the_contract_and_is_recorded_as_simulated(rig_file, tmp_path):
-    assert "my_camera" not in sys.modules and labgi.load_rig("simulated") and "my_camera" not in sys.modules
+    assert labgi.load_rig("simulated") and "my_camera" not in sys.modules
     check_drivers(rig_file)
     session = labgi.record(rig_file, tmp_path / "run.labgi", shots=20)
     assert session.frames.shape == (20, 32, 64) and session.metadata["simulated"]
     assert session.info.settings["devices"]["camera"] == {"name": "My camera", "gain": 2.0}
-    assert ['driver = "my-camera": camera, from my_camera'] == [each.text for each in added_drivers()]
+    assert [each.text for each in added_drivers()] == ['driver = "my-camera": camera, from my_camera']
     with pytest.raises(labgi.LabgiError, match="Unknown detector driver"):
         labgi.load_rig(rig_file, {"bucket.driver": "my-camera"})
+
+
+def test_the_rig_runs_the_camera_and_the_method_in_the_window(rig_file, open_window, until):
+    window = open_window()
+    menu, view = window.panels["Reconstruction"].method, window.panels["Ghost image"]
+    load_rig(window, str(rig_file), start=True)
+    until(lambda: view.shown_image and view.shown_image.span.count >= 400)
+    window.context.stop()
+    until(lambda: not window.context.running and window.context.pipeline.settled)
+    result, source = window.context.pipeline.image.reconstruction, window.context.source
+    assert menu.currentText() == result.method == "my-ridge" and "SIMULATED" in window.source_label.text()
+    direct = sys.modules["my_method"].ridge(*source.measurement(source.ring.newest(source.status.shots)))
+    assert likeness(result.values) > 0.9 and np.corrcoef(result.values.ravel(), direct.ravel())[0, 1] > 0.995
+
+    for name in ("dgi", "my-ridge"):
+        menu.setCurrentText(name)
+        until(lambda: view.shown_image.reconstruction.method == menu.currentText())
+        assert (likeness(view.shown_image.reconstruction.values) > 0.9) == (name == "my-ridge")
+
+
+def test_the_rig_runs_both_on_the_command_line(rig_file, cli, tmp_path):
+    ended = cli("demo", "--rig", rig_file, "--seconds", 1, "-o", tmp_path / "slit.tif")
+    assert "by my-ridge" in ended.out, ended.err
+    assert likeness(labgi.read_image(tmp_path / "slit.tif")) > 0.7
 
 
 def test_a_driver_that_does_not_load_is_named_and_hinders_no_other_rig(rig_file, monkeypatch):

@@ -5,7 +5,7 @@ from pathlib import Path
 from PyQt6.QtCore import QSignalBlocker, Qt
 from PyQt6.QtWidgets import QCheckBox, QFileDialog, QHBoxLayout, QToolButton
 
-from labgi.ghost.methods import METHODS, PRIORS
+from labgi.ghost.methods import PRIORS, find_method, installed_methods
 from labgi.ghost.options import MOTIONS
 from labgi.rig.tables import SHORTEST_WINDOW
 from labgi_models.compute import find_device
@@ -23,9 +23,10 @@ _KNOWN = "known"
 class ReconstructionPanel(Panel):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self.method = narrow_combo("How the shots become an image.", METHODS)
-        for index, method in enumerate(METHODS.values()):
-            self.method.setItemData(index, method.description, Qt.ItemDataRole.ToolTipRole)
+        methods = installed_methods()
+        self.method = narrow_combo("How the shots become an image.", methods)
+        for index, method in enumerate(methods.values()):
+            self.method.setItemData(index, plain_tip(method.description), Qt.ItemDataRole.ToolTipRole)
         self.prior = narrow_combo("What kind of object to expect. A prior for digits draws digits.")
         for name in PRIORS:
             self.prior.addItem(name, name)
@@ -96,7 +97,7 @@ class ReconstructionPanel(Panel):
 
     def _set_method(self) -> None:
         method = self.method.currentText()
-        prior = self.prior.currentData() if METHODS[method].takes_prior else "general"
+        prior = self.prior.currentData() if find_method(method).takes_prior else "general"
         self.context.change_options(method=method, prior=prior)
 
     def _set_lag(self) -> None:
@@ -110,8 +111,9 @@ class ReconstructionPanel(Panel):
         inputs = (self.method, self.prior, self.mode, self.shots, self.find_lag, self.lag, self.motion)
         for widget in inputs:
             widget.blockSignals(True)
-        self.method.setCurrentText(options.method)
-        self.prior.setEnabled(METHODS[options.method].takes_prior)
+        method = find_method(options.method)
+        self.method.setCurrentText(method.name)
+        self.prior.setEnabled(method.takes_prior)
         if self.prior.isEnabled():  # otherwise it keeps the choice, for the next method that takes one
             if self.prior.findData(str(options.prior)) < 0:
                 self.prior.addItem(Path(options.prior).stem, str(options.prior))

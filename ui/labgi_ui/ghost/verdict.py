@@ -9,7 +9,7 @@ from labgi_ui.widgets.image_view import ImageView
 
 def present(view: ImageView, result: Reconstruction, caption: str) -> None:
     """Without signal, any prior makes shapes of the noise, so only a correlation is shown."""
-    if result.has_signal or METHODS[result.method].kind == "correlation":
+    if result.has_signal or (result.method in METHODS and METHODS[result.method].kind == "correlation"):
         view.set_image(result.values)
         view.set_notice("" if result.has_signal else "No signal: this is noise.", "bad")
     else:
