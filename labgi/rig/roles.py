@@ -6,6 +6,7 @@ recorded with NAME_ in front, so the frames of [object_camera] are "object_frame
 
 import re
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import cast
 
 from labgi_drivers.protocols import DeviceKind
@@ -23,12 +24,14 @@ _NAMED_SENSOR = re.compile(r"([a-z][a-z0-9]*_)(camera|detector)")
 _ORDER = ("modulator", "clock", "output", "camera", "detector")
 
 
+@lru_cache  # asked for every shot, as is `channel_name`
 def kind_of(role: str) -> DeviceKind | None:
     """The kind of device that a table of this name holds, if it holds one."""
     named = _NAMED_SENSOR.fullmatch(role)
     return cast(DeviceKind, named[2]) if named else USUAL_ROLES.get(role)
 
 
+@lru_cache
 def channel_name(role: str, declared: str) -> str:
     """The name under which a device's channel is recorded."""
     named = _NAMED_SENSOR.fullmatch(role)
