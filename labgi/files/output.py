@@ -2,7 +2,7 @@
 
 import csv
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
 from labgi.data.errors import LabgiError
@@ -25,13 +25,8 @@ def new_file(path: Path, overwrite: bool = False) -> Iterator[Path]:
     check_output(path, overwrite)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with ExitStack() as on_failure:
-            with replacing(path) as partial:
-                yield partial
-                if not overwrite:
-                    path.touch(exist_ok=False)  # another program may have taken the name meanwhile
-                    on_failure.callback(path.unlink)
-            on_failure.pop_all()
+        with replacing(path, overwrite) as partial:
+            yield partial
     except PermissionError as error:
         raise LabgiError(
             f"{path} could not be written: {error.strerror}. Close any program that has it open, or choose "

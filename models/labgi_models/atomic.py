@@ -4,7 +4,7 @@ import os
 import secrets
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TypeVar
 
@@ -13,14 +13,22 @@ _RETRIES, _RETRY_S = 50, 0.02  # a second in all, which outlasts a virus scanner
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a temporary path to write to. It becomes `path` if the block succeeds, and is removed if not."""
+def replacing(path: Path, overwrite: bool = True) -> Iterator[Path]:
+    """Yield a temporary path to write to. It becomes `path` if the block succeeds, and is removed if not.
+
+    Without `overwrite`, it raises `FileExistsError` if another program has taken the name meanwhile.
+    """
     partial = partial_name(path)
     try:
         yield partial
         with partial.open("r+b") as file:
             os.fsync(file.fileno())
-        with_retries(lambda: partial.replace(path))
+        with ExitStack() as on_failure:
+            if not overwrite:
+                path.touch(exist_ok=False)  # only after the slow sync, since the claim is an empty file
+                on_failure.callback(path.unlink)
+            with_retries(lambda: partial.replace(path))
+            on_failure.pop_all()
         sync_folder(path.parent)
     finally:
         if partial.exists():

@@ -134,3 +134,11 @@ def test_a_file_that_stays_held_is_left_as_it_was(tmp_path, sharing_violations, 
     with pytest.raises(LabgiError, match="Close any program that has it open"):
         write_csv(tmp_path / "a.csv", ["new"], [], overwrite=bool(old))
     assert [file.read_text() for file in tmp_path.iterdir()] == old
+
+
+def test_a_new_file_has_no_name_until_its_contents_are_on_disk(tmp_path, monkeypatch):
+    path, seen = tmp_path / "result.txt", []
+    monkeypatch.setattr("os.fsync", lambda _: seen.append(path.read_text() if path.exists() else None))
+    with new_file(path) as partial:
+        partial.write_text("whole")
+    assert seen[0] is None and "" not in seen and path.read_text() == "whole"
