@@ -12,6 +12,7 @@ from labgi.data.errors import LabgiError
 from labgi.data.notices import Notice
 from labgi.data.runs import Gap
 from labgi.data.stacks import Stack
+from labgi_models.optics.bases import BasisPatterns
 
 _SHOWN_BUCKETS = 1000  # more would fill the plot solid
 
@@ -30,9 +31,11 @@ class Measurement:
         lag: In shots, if it was calibrated at the bench: `buckets[i + lag]` belongs to `patterns[i]`.
         object_frames: (N, H, W), of a camera in the object arm, for the estimator "frames".
         channels: From `labgi.acquire`, every raw channel by name, and "time_s". Otherwise empty.
+        monitor: (N,), the laser's power in any unit, if a monitor read it.
+        clipped: (N,), true where the detector was at its limit, if it says so.
     """
 
-    patterns: Stack | NDArray[Any]
+    patterns: Stack | BasisPatterns | NDArray[Any]
     buckets: NDArray[np.float64]
     triggers: NDArray[np.int64]
     notices: tuple[Notice, ...] = ()
@@ -40,6 +43,8 @@ class Measurement:
     lag: int | None = None
     object_frames: Stack | None = None
     channels: Mapping[str, NDArray[Any]] = field(default_factory=dict)
+    monitor: NDArray[np.float64] | None = None
+    clipped: NDArray[np.bool_] | None = None
 
     @property
     def notes(self) -> tuple[str, ...]:
