@@ -48,7 +48,8 @@ def frame_channel(shape: tuple[int, int], bit_depth: int) -> Channel:
     return Channel(shape, "uint8" if bit_depth <= 8 else "uint16", "counts")
 
 
-def voltage_channels(monitor: bool) -> dict[str, Channel]:
-    """Those of a photodiode on an analog input, and of a second one on the laser if there is a `monitor`."""
-    volts = Channel((), "float64", "V")
-    return {BUCKET: volts, CLIPPED: Channel((), "bool")} | ({MONITOR: volts} if monitor else {})
+def voltage_channels(monitor: bool, photodiodes: int = 1) -> dict[str, Channel]:
+    """Those of photodiodes on analog inputs, and of one more on the laser if there is a `monitor`."""
+    bucket = Channel(() if photodiodes == 1 else (photodiodes,), "float64", "V")
+    channels = {BUCKET: bucket, CLIPPED: Channel((), "bool")}
+    return channels | ({MONITOR: Channel((), "float64", "V")} if monitor else {})

@@ -111,6 +111,15 @@ class Records:
         return len(self.ids)
 
 
+class Levels(Protocol):
+    """Patterns (N, h, w) of uint8, computed where they are sliced. An array will do."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def __getitem__(self, patterns: slice, /) -> NDArray[np.uint8]: ...
+
+
 class Device(Protocol):
     def open(self, timing: Timing) -> DeviceInfo: ...
 
@@ -177,7 +186,7 @@ class SequenceModulator(Clock, Protocol):
 
     def open(self, timing: Timing) -> SequenceModulatorInfo: ...
 
-    def load(self, levels: NDArray[np.uint8]) -> None:
+    def load(self, levels: Levels) -> None:
         """Store the patterns (N, h, w), whose levels are those of `Modulator.show`."""
 
 

@@ -20,6 +20,7 @@ from labgi.data.calibration import Calibration
 from labgi.data.errors import LabgiError, translated, whole_number
 from labgi.data.runs import FinishReason, RunState, SourceInfo, Status
 from labgi.data.shots import Shots
+from labgi.data.stacks import Stack
 from labgi.rig import Rig
 from labgi.rig.roles import channel_name
 from labgi.rig.tables import Patterns
@@ -41,7 +42,7 @@ class SimulatedBench(Protocol):
         """Give the next pulse its number in the run."""
 
     def truth(self, trigger: int) -> NDArray[np.float32]:
-        """The object (H, W) at that trigger."""
+        """The object (H, W) at that trigger, or (3, H, W) where a detector sees colours."""
 
 
 @runtime_checkable
@@ -167,7 +168,7 @@ class Acquisition:
         return self.calibration.measurement(shots, self.sequence.intensity if self.sequence else None)
 
     def truth(self, trigger: int) -> NDArray[np.float32] | None:
-        """The simulated object (H, W) at that trigger, or None on a real bench. For scoring only."""
+        """The simulated object at that trigger, (H, W) or (3, H, W), or else None. For scoring only."""
         return None if self.bench is None else self.calibration.cropped(self.bench.truth(trigger))
 
     def probe(self, levels: NDArray[np.uint8], settle_ms: NDArray[np.float64]) -> Shots:
@@ -258,7 +259,9 @@ def _prepare_modulator(devices: OpenRig, sequence: PatternSequence) -> None:
                 f"{info.name} repeats a set of at most {info.capacity:,} patterns. In [patterns], choose a "
                 "basis or a file, and shorten it with set_size if need be."
             )
-        levels = sequence.levels(np.arange(sequence.period))
+        levels = Stack(
+            (sequence.period, *sequence.shape), np.uint8, lambda *span: sequence.levels(range(*span))
+        )
         devices.thread(ModulatorInfo).call(lambda dmd: dmd.load(levels), devices.limits.start_timeout_s)
 
 

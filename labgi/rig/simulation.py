@@ -82,6 +82,9 @@ class Simulation(Table):
 
 
 class Faults(Table):
+    from_shot: int = Field(default=0, ge=0, le=10**8, description="All the faults begin at this shot")
+    until_shot: int = Field(default=0, ge=0, le=10**8, description="They end at this shot; 0: never")
+
     dropped_frames: float = Field(
         default=0.0, ge=0, le=1, description="Fraction of frames exposed but not delivered"
     )
@@ -94,12 +97,28 @@ class Faults(Table):
     stalled: Role | None = Field(default=None, description="This device falls silent")
     unplugged: Role | None = Field(default=None, description="This device is gone")
 
-    lag_shots: int = Field(default=0, ge=0, le=64, description="The bucket is late by this many shots")
+    lag_shots: int = Field(default=0, ge=0, le=1024, description="The bucket is late by this many shots")
+    lost_trigger_shots: int = Field(
+        default=0, ge=0, le=10**8, description="The detector misses one trigger in this many; 0: none"
+    )
+    false_trigger_shots: int = Field(
+        default=0, ge=0, le=10**8, description="The detector counts one trigger in this many twice; 0: none"
+    )
+
     laser_drift: float = Field(
         default=0.0, ge=0, le=0.95, description="The laser's power swings by this fraction"
     )
     laser_drift_shots: int = Field(
         default=2000, ge=2, le=10**8, description="The period of that swing, in shots"
+    )
+    room_light: float = Field(
+        default=0.0, ge=0, le=100, description="Steady light behind the object, as a fraction of the beam's"
+    )
+    background_drift: float = Field(
+        default=0.0, ge=0, le=100, description="More room light, which swings from 0 to this fraction"
+    )
+    background_drift_shots: int = Field(
+        default=3000, ge=2, le=10**8, description="The period of that swing, in shots"
     )
     blocked: Literal["laser", "reference", "object"] | None = Field(
         default=None, description="Where the beam is blocked"
@@ -109,6 +128,25 @@ class Faults(Table):
         default=0, ge=0, le=10**8, description="The speckle repeats after this many shots; 0: never"
     )
     smear: int = Field(default=1, ge=1, le=32, description="Independent speckle patterns within one exposure")
+
+    photons_per_v: float = Field(
+        default=0.0, ge=0, le=1e9, description="A bucket of 1 V is so few photons, on average; 0: plenty"
+    )
+    response_shots: float = Field(
+        default=0.0, ge=0, le=1000, description="Time constant of a slow detector, in shots"
+    )
+    ac_coupling_shots: float = Field(
+        default=0.0, ge=0, le=1e6, description="Time constant of its AC coupling, in shots; 0: DC coupled"
+    )
+    hum_v: float = Field(default=0.0, ge=0, le=100, description="Amplitude of mains hum in the bucket, in V")
+    hum_hz: float = Field(default=50.0, ge=0.1, le=1e6, description="The frequency of that hum")
+    dropouts: float = Field(default=0.0, ge=0, le=1, description="Fraction of buckets that read 0 V")
+    spikes: float = Field(default=0.0, ge=0, le=1, description="Fraction of buckets that carry a spike")
+    spike_v: float = Field(default=3.0, ge=-100, le=100, description="The height of each spike, in V")
+    saturation_v: float = Field(
+        default=0.0, ge=0, le=100, description="The amplifier clips here, unseen by the card; 0: never"
+    )
+    inverted: bool = Field(default=False, description="More light gives a lower voltage")
 
     mirrored: bool = Field(default=False, description="The object arm is mirrored left to right")
     magnification: float = Field(

@@ -1,44 +1,36 @@
 """The simulated devices. Like real ones, each reports only its own counter and its own time."""
 
 import time
-from collections import deque
-from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Annotated, Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from labgi.rig import Rig
-from labgi_drivers.channels import BUCKET, CLIPPED, FRAME, MONITOR, frame_channel, voltage_channels
-from labgi_drivers.errors import DataLostError, DeviceError
+from labgi.simulator.base import NotNegative, Parts, Positive, Pulses, SimulatedDevice, SimulatedSensor
+from labgi.simulator.detector import DetectorSettings, SimulatedDetector
+from labgi_drivers.channels import FRAME, frame_channel
+from labgi_drivers.errors import DeviceError
 from labgi_drivers.protocols import (
     CameraDriver,
     CameraInfo,
     ClockDriver,
     ClockInfo,
     DetectorDriver,
-    DetectorInfo,
+    Levels,
     ModulatorDriver,
     ModulatorInfo,
     OutputDriver,
     OutputInfo,
     Records,
+    SequenceModulatorInfo,
     Timing,
     Trigger,
 )
-from labgi_models.optics.patterns import PatternSequence
 
 if TYPE_CHECKING:
-    from labgi.simulator.bench import Bench
     from labgi.simulator.optics import Light
-
-Parts = tuple[NDArray[Any], ...]
-Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
-NotNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
-_POLL_S = 0.008  # rendering is cheaper in batches
-_BUFFERED_BLOCKS = 256  # a real device's buffer is bounded too, and loses what is not read
-_CLOCK_ERROR = 1 + 5e-5  # of a camera's quartz
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,17 +48,6 @@ class CameraSettings:
 
 
 @dataclass(frozen=True, slots=True)
-class DetectorSettings:
-    trigger: Trigger = "clock"
-    gain_v: Annotated[float, Field(allow_inf_nan=False)] = 80.0  # for a field filled with a brightness of 1
-    offset_v: Annotated[float, Field(allow_inf_nan=False)] = 0.05
-    noise_v: NotNegative = 0.002
-    photons_per_v: Positive = 1e6
-    range_v: Positive = 10.0
-    monitor: bool = False
-
-
-@dataclass(frozen=True, slots=True)
 class ClockSettings:
     pass
 
@@ -75,105 +56,12 @@ class ClockSettings:
 class ModulatorSettings:
     settle_ms: NotNegative = 2.0
     refresh_hz: Positive = 1000.0
+    memory: Annotated[int, Field(ge=0, le=2**24)] = 0  # patterns; with any, it is a DMD and the shot clock
 
 
 @dataclass(frozen=True, slots=True)
 class PiezoSettings:
     range_v: Positive = 10.0
-
-
-class SimulatedDevice:
-    bench: "Bench"
-
-    def __init__(self, settings: Any) -> None:
-        self.settings = settings
-
-    def new_bench(self, rig: Rig, sequence: PatternSequence | None) -> "Bench":
-        from labgi.simulator.bench import Bench  # needs torch, which reading a rig file does not
-
-        return Bench(rig, sequence)
-
-    def connect(self, bench: "Bench", role: str) -> None:
-        self.bench, self.role = bench, role
-        self.name = f"Simulated {role.replace('_', ' ')}"
-
-    def close(self) -> None:
-        pass
-
-    def _working(self) -> bool:
-        """False while stalled."""
-        if self.bench.faults.unplugged == self.role:
-            raise DeviceError(f"{self.name} is unplugged. Plug it in, then start again.")
-        return self.bench.faults.stalled != self.role
-
-    def _described(self) -> dict[str, Any]:
-        self._working()
-        return {"name": self.name, "settings": asdict(self.settings)}
-
-
-class SimulatedSensor(SimulatedDevice):
-    """What cameras and detectors share: arming, a bounded buffer, and reading."""
-
-    def _open(self, timing: Timing) -> None:
-        self.wire: Trigger = self.settings.trigger
-        self._timing = timing
-        self._armed = False
-        self._count = 0
-        self._waiting: deque[Parts] = deque(maxlen=_BUFFERED_BLOCKS)
-        seeds = [self.bench.settings.seed, len(self.role)]
-        self._noise, self._luck = np.random.default_rng(seeds).spawn(2)
-        with self.bench.lock:
-            self.bench.sensors[self.role] = self
-            self.bench.exposure_s = timing.exposure_us / 1e6
-
-    def sense(self, light: "Light") -> Parts:
-        raise NotImplementedError
-
-    def receive(
-        self, signal: Parts, times_s: NDArray[np.float64], triggered: NDArray[np.bool_]
-    ) -> NDArray[np.bool_]:
-        """Take the pulses that reach this device, and say which it exposed."""
-        raise NotImplementedError
-
-    def start(self) -> None:
-        self._working()
-        with self.bench.lock:
-            self._waiting.clear()
-            self._count, self._armed = 0, True
-            if self.wire == "free":
-                self.bench.start_pulses(self._timing.rate_hz)
-
-    def trigger(self) -> None:
-        self._working()
-        self.bench.trigger(self.role)
-
-    def stop(self) -> None:
-        self._armed = False
-        if self.wire == "free":
-            self.bench.stop_pulses()
-
-    def close(self) -> None:
-        with self.bench.lock:
-            if self.bench.sensors.pop(self.role, None):
-                self.stop()
-
-    def _arrived(self, timeout_s: float) -> Parts | None:
-        deadline = time.perf_counter() + timeout_s
-        while True:
-            self._working()
-            if not self._waiting:
-                if (left_s := deadline - time.perf_counter()) > 0 and self.bench.late_s < _POLL_S:
-                    time.sleep(min(left_s, _POLL_S))
-                self.bench.advance()
-            if blocks := [self._waiting.popleft() for _ in range(len(self._waiting))]:
-                return (
-                    blocks[0] if len(blocks) == 1 else tuple(map(np.concatenate, zip(*blocks, strict=True)))
-                )
-            if time.perf_counter() >= deadline:
-                return None
-
-    def _listening(self) -> bool:
-        return self._armed and self.role not in (self.bench.faults.stalled, self.bench.faults.unplugged)
 
 
 class SimulatedCamera(SimulatedSensor):
@@ -198,9 +86,10 @@ class SimulatedCamera(SimulatedSensor):
             first_id=1,
         )
 
-    def sense(self, light: "Light") -> Parts:
+    def sense(self, colours: "list[Light]") -> Parts:
         settings, full_scale = self.settings, 2**self.settings.bit_depth - 1
-        seen = (light.reference if self.role == "camera" else light.transmitted).numpy()
+        arms = [(each.reference if self.role == "camera" else each.transmitted).numpy() for each in colours]
+        seen = arms[0] if len(arms) == 1 else np.mean(arms, 0)
         electrons = seen * np.float32(settings.full_well_e * self._timing.exposure_us / 1000)
         # Shot noise in its Gaussian limit, which holds wherever it stands above the read noise.
         noise = self._noise.standard_normal(seen.shape, np.float32)
@@ -210,10 +99,8 @@ class SimulatedCamera(SimulatedSensor):
         electrons += self._black * full_scale + 0.5
         return (electrons.clip(0, full_scale, out=electrons).astype(self._dtype),)
 
-    def receive(
-        self, signal: Parts, times_s: NDArray[np.float64], triggered: NDArray[np.bool_]
-    ) -> NDArray[np.bool_]:
-        faults, luck = self.bench.faults, self._luck.random((len(times_s), 3))
+    def receive(self, signal: Parts, pulses: Pulses, triggered: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        faults, luck = self.bench.acting, self._luck.random((len(triggered), 2))
         exposed = triggered & self._listening()
         if self.wire != "free":
             exposed &= luck[:, 0] >= faults.missed_triggers
@@ -222,7 +109,7 @@ class SimulatedCamera(SimulatedSensor):
         sent = exposed & (luck[:, 1] >= faults.dropped_frames)
         if sent.any():
             ids = (counts[sent] - 1) % self.settings.id_period + 1
-            stamps_s = (times_s[sent] + 2e-6 * luck[sent, 2]) * _CLOCK_ERROR
+            stamps_s = self._stamps(pulses.times_s[sent])
             self._waiting.append((signal[0] if sent.all() else signal[0][sent], ids, stamps_s))
         return exposed
 
@@ -230,49 +117,6 @@ class SimulatedCamera(SimulatedSensor):
         nothing = np.zeros((0, *self.bench.frame_shape), self._dtype), np.zeros(0, np.int64), np.zeros(0)
         pixels, ids, stamps_s = self._arrived(timeout_s) or nothing
         return Records(ids, {FRAME: pixels}, stamps_s if self.settings.timestamps else None)
-
-
-class SimulatedDetector(SimulatedSensor):
-    settings: DetectorSettings
-
-    def open(self, timing: Timing) -> DetectorInfo:
-        described, settings = self._described(), self.settings
-        self._open(timing)
-        limits = (-settings.range_v, settings.range_v)
-        self._channels = voltage_channels(settings.monitor)
-        return DetectorInfo(**described, channels=self._channels, trigger=settings.trigger, limits=limits)
-
-    def start(self) -> None:
-        self._taken = 0
-        super().start()
-
-    def sense(self, light: "Light") -> Parts:
-        settings = self.settings
-        volts = settings.gain_v * light.transmitted.mean((1, 2)).double().numpy()
-        noise = self._noise.standard_normal((2, len(volts)))
-        volts += settings.offset_v + noise[0] * np.sqrt(
-            settings.noise_v**2 + abs(volts) / settings.photons_per_v
-        )
-        monitor = 2.0 * light.power.double().numpy() + noise[1] * settings.noise_v / 10
-        return volts.clip(-settings.range_v, settings.range_v), abs(volts) >= settings.range_v, monitor
-
-    def receive(
-        self, signal: Parts, times_s: NDArray[np.float64], triggered: NDArray[np.bool_]
-    ) -> NDArray[np.bool_]:
-        exposed = triggered & self._listening()
-        if exposed.any():
-            self._count += int(exposed.sum())
-            self._waiting.append((*(part[exposed] for part in signal), np.array([self._count])))
-        return exposed
-
-    def read(self, timeout_s: float) -> Records:
-        nothing = np.zeros(0), np.zeros(0, bool), np.zeros(0), np.array([self._taken])
-        bucket, clipped, monitor, counts = self._arrived(timeout_s) or nothing
-        first, self._taken = self._taken, self._taken + len(bucket)
-        if counts[-1] != self._taken or 0 < self.bench.faults.overflow_shots < self._taken:
-            raise DataLostError(f"The buffer of {self.name} overflowed.")
-        values = {BUCKET: bucket, CLIPPED: clipped, MONITOR: monitor}
-        return Records(np.arange(first, self._taken), {name: values[name] for name in self._channels})
 
 
 class SimulatedClock(SimulatedDevice):
@@ -299,17 +143,39 @@ class SimulatedModulator(SimulatedDevice):
     settings: ModulatorSettings
 
     def open(self, timing: Timing) -> ModulatorInfo:
-        return ModulatorInfo(**self._described(), shape=self.bench.shape, **asdict(self.settings))
+        settle_ms, refresh_hz = self.settings.settle_ms, self.settings.refresh_hz
+        return ModulatorInfo(
+            **self._described(), shape=self.bench.shape, settle_ms=settle_ms, refresh_hz=refresh_hz
+        )
 
     def show(self, levels: NDArray[np.uint8], timeout_s: float) -> None:
         if not self._working():
             time.sleep(timeout_s)
             raise DeviceError(f"{self.name} did not confirm a pattern. Check its cable, then start again.")
-        if levels.ndim != 2 or np.greater(levels.shape, self.bench.shape).any():
-            raise DeviceError(
-                f"A pattern of {levels.shape} does not fit on {self.name}. Choose a smaller one."
-            )
+        _check_fit(self, levels.shape)
         self.bench.panel.show(levels, self.bench.settings)
+
+
+class SimulatedDmd(SimulatedClock):
+    settings: ModulatorSettings
+
+    def open(self, timing: Timing) -> SequenceModulatorInfo:
+        return SequenceModulatorInfo(
+            **vars(super().open(timing)), shape=self.bench.shape, capacity=self.settings.memory
+        )
+
+    def load(self, levels: Levels) -> None:
+        self._working()
+        _check_fit(self, levels.shape[1:])  # the bench knows the rig's sequence, and plays that
+
+
+def _modulator(settings: ModulatorSettings) -> SimulatedModulator | SimulatedDmd:
+    return SimulatedDmd(settings) if settings.memory else SimulatedModulator(settings)
+
+
+def _check_fit(modulator: SimulatedDevice, shape: tuple[int, ...]) -> None:
+    if len(shape) != 2 or np.greater(shape, modulator.bench.shape).any():
+        raise DeviceError(f"A pattern of {shape} does not fit on {modulator.name}. Choose a smaller one.")
 
 
 class SimulatedPiezo(SimulatedDevice):
@@ -332,6 +198,6 @@ DRIVERS = (
     CameraDriver(CameraSettings, SimulatedCamera, simulated=True),
     DetectorDriver(DetectorSettings, SimulatedDetector, simulated=True),
     ClockDriver(ClockSettings, SimulatedClock, simulated=True),
-    ModulatorDriver(ModulatorSettings, SimulatedModulator, simulated=True),
+    ModulatorDriver(ModulatorSettings, _modulator, simulated=True),
     OutputDriver(PiezoSettings, SimulatedPiezo, simulated=True),
 )

@@ -3,6 +3,7 @@
 import math
 from collections import deque
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -48,16 +49,20 @@ class _Stretch:
 
 
 class Scene:
-    def __init__(self, settings: Simulation, shape: tuple[int, int], folder: Path) -> None:
-        self._shape, self._folder = shape, folder
-        picture = _picture(settings.object, shape, folder)
+    """`colour` is 0, 1 or 2 for the object in red, green or blue light, and None for it in grey."""
+
+    def __init__(
+        self, settings: Simulation, shape: tuple[int, int], folder: Path, colour: int | None = None
+    ) -> None:
+        self._drawn = partial(_picture, shape=shape, folder=folder, colour=colour)
+        picture = self._drawn(settings.object)
         self._stretches = deque([_Stretch(settings, picture, 0, 0.0, torch.zeros(2))], maxlen=64)
 
     def change(self, settings: Simulation, trigger: int) -> None:
         """From this trigger on, follow other settings. A moving object does not jump."""
         last = self._stretches[-1]
         same = settings.object == last.settings.object
-        picture = last.picture if same else _picture(settings.object, self._shape, self._folder)
+        picture = last.picture if same else self._drawn(settings.object)
         degrees, travelled = last.path(torch.tensor([trigger]))
         start = (float(degrees[0]), travelled[0]) if same else (0.0, torch.zeros(2))
         self._stretches.append(_Stretch(settings, picture, trigger, *start))
@@ -69,7 +74,15 @@ class Scene:
         return (started[-1] if started else stretches[0]).images(triggers)
 
 
-def _picture(name: str, shape: tuple[int, int], folder: Path) -> Tensor:
+def _picture(name: str, shape: tuple[int, int], folder: Path, colour: int | None) -> Tensor:
+    grey = _grey_picture(name, shape, folder)
+    if colour is None:
+        return grey
+    # The hue goes once round the colour wheel from left to right.
+    return grey * (0.55 + 0.45 * torch.cos(2 * math.pi * (torch.arange(shape[1]) / shape[1] - colour / 3)))
+
+
+def _grey_picture(name: str, shape: tuple[int, int], folder: Path) -> Tensor:
     if name in OBJECTS:
         return named_object(name, shape)
     if not Path(name).suffix:

@@ -20,7 +20,7 @@ from support.xvfb import xvfb
 REAL_RIG = os.environ.get("LABGI_TEST_RIG")
 RIGS = [
     "simulated", "simulated-slm", "simulated-espi", "two-cameras", "camera-photodiode", "espi-piezo", "viky",
-    "screen", "holoeye-3", "holoeye-4", "slmpy",
+    "simulated-dmd", "simulated-colour", "screen", "holoeye-3", "holoeye-4", "slmpy",
 ]  # fmt: skip
 
 

@@ -130,7 +130,7 @@ class PatternSequence:
         if self.kind == "fourier":
             return fourier_levels(index, self.shape)
         if self._cycle is not None:
-            return self._cycle[index * (1 + self.paired)] * np.uint8(255)
+            return np.asarray(self._cycle[index * (1 + self.paired)] * np.uint8(255))
         if self.kind == "stack":
             return self._stack_levels[index]
         cells = self.shape[0] * self.shape[1]

@@ -31,7 +31,7 @@ class Dmd:
         return SequenceModulatorInfo(name="DMD", shape=(8, 8), rate_hz=timing.rate_hz, capacity=128)
 
     def load(self, levels):
-        self.mirrors = levels // 255
+        self.mirrors = levels[:] // 255
 
     def fire(self):
         self.light.append(self.mirrors[-1])

@@ -71,12 +71,9 @@ def test_after_an_overflow_the_run_rearms_and_records_the_gap():
 
 
 def test_a_detector_that_counts_a_false_trigger_is_caught_at_the_end():
-    source = simulated()
+    source = simulated(faults__false_trigger_shots=50, faults__until_shot=51)
     with source:
-        assert source.ring.wait_for(50, 60)
-        with source.bench.lock:
-            reading = (np.zeros(1), np.zeros(1, bool), np.zeros(1))
-            source.bench.sensors["bucket"].receive(reading, np.zeros(1), np.ones(1, bool))
+        assert source.ring.wait_for(60, 60)
         assert source.ring.wait_for(source.ring.written + 50, 60)
     (gap,) = source.status.gaps
     assert gap.kept

@@ -62,6 +62,26 @@ _GROUPS: dict[str, tuple[Callable[[Rig], bool], dict[str, tuple[str, float]]]] =
             "blocked": ("Blocked", 0),
         },
     ),
+    "Room": (
+        lambda rig: rig.kind == "ghost",
+        {"room_light": ("Room light", 0.01), "background_drift": ("Its drift", 0.01)},
+    ),
+    "Detector": (
+        lambda rig: "bucket" in rig.devices,
+        {
+            "photons_per_v": ("Photons a volt", 1000),
+            "response_shots": ("Slow, shots", 0.5),
+            "ac_coupling_shots": ("AC, shots", 10),
+            "hum_v": ("Hum, V", 0.02),
+            "hum_hz": ("Hum, Hz", 10),
+            "dropouts": ("Dropouts", 0.005),
+            "spikes": ("Spikes", 0.005),
+            "saturation_v": ("Clips at, V", 0.1),
+            "inverted": ("Inverted", 0),
+            "lost_trigger_shots": ("Miss 1 trigger in", 1000),
+            "false_trigger_shots": ("Double 1 in", 1000),
+        },
+    ),
     "Speckle": (lambda rig: rig.patterns is None, {"grain_px": ("Grain, px", 0.5)}),
     "Diffuser": (
         lambda rig: rig.kind == "ghost" and rig.patterns is None,
@@ -96,6 +116,7 @@ _GROUPS: dict[str, tuple[Callable[[Rig], bool], dict[str, tuple[str, float]]]] =
             "unplugged": ("Unplugged", 0),
         },
     ),
+    "All faults": (lambda rig: True, {"from_shot": ("From shot", 1000), "until_shot": ("Until shot", 1000)}),
 }
 
 
