@@ -63,7 +63,7 @@ class DmdOptics:
         return torch.from_numpy(self._sequence.shown(places)) ** settings.slm_gamma
 
     def _means(self, trigger: int, places: NDArray[np.int64], settings: Simulation) -> Tensor:
-        """The mean transmission of those patterns through the beam, and the object as it is at that trigger."""
+        """The mean transmission of those patterns through the beam and the object at that trigger."""
         if self._pose is None or self._pose[0] != (trigger, settings):
             self._pose = (trigger, settings), self._scene.images(torch.tensor([trigger]))[0]
         picture = self._pose[1]
