@@ -17,7 +17,7 @@ from labgi.fringes.geometry import Geometry
 from labgi.fringes.methods import METHODS, network_for
 from labgi.fringes.phase import phase_from_steps
 from labgi_models.fringe.levels import levelled
-from labgi_models.fringe.protocols import bench_frames, bench_fringes, pairs, paper_fringes
+from labgi_models.fringe.noise_models import bench_frames, bench_fringes, examples, lens_frames, paper_fringes
 from labgi_models.scoring import fitted, score
 from labgi_models.weights import shipped
 
@@ -40,7 +40,7 @@ def wff_in_scipy(image, sigma=10, highest=1.3, threshold=3):
 
 
 def denoisers():
-    noisy, clean = (each.numpy() for each in pairs(paper_fringes, 1, 0)[0])
+    noisy, clean = (each.numpy() for each in examples(paper_fringes, 1, 0)[0][:2])
     large = np.tile(noisy, (4, 4))
     for name in METHODS:
         run = partial(labgi.denoise, method=name)
@@ -51,6 +51,10 @@ def denoisers():
             large_ms,
             score(fitted(run(noisy), clean), clean).psnr,
         )
+    frames = examples(lens_frames, 1, 0)[0]
+    after, before = frames.noisy.numpy(), frames.reference.numpy()
+    both = [partial(labgi.denoise, np.tile(after, (n, n)), reference=np.tile(before, (n, n))) for n in (1, 4)]
+    yield "unet, two frames", 1000 * seconds(both[0], 1.5), 1000 * seconds(both[1], 0.5), ""
     network = network_for("fpd-cnn", shipped("fpd-cnn"), torch.device("cpu"))
     image = levelled(torch.tensor(noisy))
     yield "fpd-cnn in float32", 1000 * seconds(partial(network, image[None, None]), 2), "not run", ""
@@ -80,7 +84,7 @@ def phase():
 
 
 def commands(folder):
-    noisy = pairs(bench_fringes, 1, 0)[0].noisy.numpy().astype(np.uint8)
+    noisy = examples(bench_fringes, 1, 0)[0].noisy.numpy().astype(np.uint8)
     (folder / "many").mkdir()
     for number in range(100):
         Image.fromarray(noisy).save(folder / "many" / f"{number}.png")

@@ -22,7 +22,7 @@ from labgi.acquisition.run import Acquisition
 from labgi.fringes.methods import METHODS as FRINGE_METHODS
 from labgi.ghost.methods import METHODS
 from labgi.rig import load_rig
-from labgi_models.fringe.protocols import bench_frames, bench_fringes, pairs
+from labgi_models.fringe.noise_models import bench_frames, bench_fringes, examples
 from labgi_models.ghost import projection
 
 Row = tuple[object, ...]
@@ -73,7 +73,7 @@ def ghost(window: MainWindow, folder: Path) -> Iterator[Row]:
 
 def fringes(window: MainWindow, folder: Path) -> Iterator[Row]:
     page = window.panels["Fringes"].fringes
-    noisy = pairs(bench_fringes, 1, 0)[0].noisy.numpy().astype(np.uint8)
+    noisy = examples(bench_fringes, 1, 0)[0].noisy.numpy().astype(np.uint8)
 
     def drop(path: Path) -> None:
         page.clear()

@@ -2,6 +2,8 @@
 
 import sys
 from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -19,48 +21,80 @@ def denoise(
     ],
     method: Annotated[str, typer.Option(help="unet, fpd-cnn, wff or ced.")] = "unet",
     kind: Annotated[str, typer.Option("--format", help="Of the files in an output folder.")] = "png",
+    reference: Annotated[
+        Path | None, typer.Option(help="The raw frame before the load. The pictures are then raw frames too.")
+    ] = None,
+    mask: Annotated[Path | None, typer.Option(help="A picture that is black outside the object.")] = None,
+    strength: Annotated[float, typer.Option(help="From 0 to 1: the share of the noise to remove.")] = 1.0,
+    time_averaged: Annotated[
+        bool, typer.Option("--time-averaged", help="Let a vibration's fringes fade away from its nodes.")
+    ] = False,
     skeleton: Annotated[bool, typer.Option("--skeleton", help="Also save NAME-skeleton.png.")] = False,
+    confidence: Annotated[bool, typer.Option("--confidence", help="Also save NAME-confidence.tif.")] = False,
     weights: Annotated[Path | None, typer.Option(help="Weights from `labgi train`.")] = None,
     device: Annotated[str, typer.Option(help="auto, cpu or cuda.")] = "auto",
     overwrite: Overwrite = False,
 ) -> None:
-    """Remove the speckle from fringe images."""
-    from labgi.files.images import check_image_output, read_image
-    from labgi.fringes import denoising
+    """Remove the speckle from fringe images. A multi-page TIFF goes frame by frame."""
+    from labgi.files.images import read_image
+    from labgi.fringes.denoise_files import Output, open_pages, reference_page
+    from labgi.fringes.denoising import Denoised, Denoiser
+    from labgi.fringes.methods import METHODS
     from labgi.fringes.phase_files import looks_wrapped
-    from labgi.fringes.saving import save_fringes, skeleton_path
     from labgi_models.compute import find_device
 
     jobs = _jobs(images, output, kind)
-    inputs = {source.resolve() for source in jobs}
-    record = denoising.provenance(method, weights)
+    inputs = {path.resolve() for path in (*jobs, reference, mask) if path}
+    denoiser = Denoiser(method, weights, device, strength, time_averaged)
+    record = {**denoiser.record(), "reference": reference and reference.name, "mask": mask and mask.name}
     find_device(device)
+    if confidence and not METHODS[method].gives_confidence:
+        raise LabgiError(f"{method} gives no confidence. Leave out --confidence, or use the method unet.")
+    references, inside = reference and open_pages(reference), read_image(mask) if mask else None
 
-    def denoise_file(source: Path, target: Path) -> None:
-        for each in [target, skeleton_path(target)][: 1 + skeleton]:
+    def denoise_file(source: Path, target: Output, place: int) -> list[Path]:
+        pages = open_pages(source)
+        for each in target.files(pages.count):
             if each.resolve() in inputs:
                 raise LabgiError(f"The result would replace the input {each}. Choose another output.")
-            check_image_output(each, overwrite)
-        noisy = read_image(source)
-        if looks_wrapped(noisy):
-            print(f"{source} looks like a wrapped phase map: use `labgi phase --wrapped`.", file=sys.stderr)
-        clean = denoising.denoise(noisy, method, weights, device)
-        lines = denoising.skeleton(clean) if skeleton else None
-        save_fringes(target, clean, lines, {"input": source.name, **record}, overwrite)
+
+        def results() -> Iterator[Denoised]:
+            for number in range(pages.count):
+                show((place + number / pages.count) / len(jobs), source.name)
+                name = f"{source}, page {number + 1}" if pages.count > 1 else str(source)
+                noisy = pages.read(number)
+                if not (number or references) and looks_wrapped(noisy):
+                    print(
+                        f"{source} looks like a wrapped phase map: use `labgi phase --wrapped`.",
+                        file=sys.stderr,
+                    )
+                try:
+                    before = reference_page(references, number, pages.count) if references else None
+                    result = denoiser.run(noisy, before, inside)
+                except LabgiError as error:
+                    raise LabgiError(f"{name}: {error}") from error
+                for notice in result.notices:
+                    print(f"{name}: {notice}", file=sys.stderr)
+                yield result
+
+        target.save(results(), pages.count, {"input": source.name, **record})
+        return replace(target, with_skeleton=False, with_confidence=False).files(pages.count)
 
     failures = []
     with progress_bar("Denoising") as show:
         for number, (source, target) in enumerate(jobs.items()):
-            show(number / len(jobs), source.name)
             try:
                 with translated():
-                    denoise_file(source, target)
+                    saved = denoise_file(source, Output(target, skeleton, confidence, overwrite), number)
             except LabgiError as error:
                 if len(jobs) == 1:
                     raise
                 failures.append(str(error))
     if done := len(jobs) - len(failures):
-        print(f"Denoised {done} of {len(jobs)} into {output}" if len(jobs) > 1 else f"Saved {target}")
+        if len(jobs) > 1:
+            print(f"Denoised {done} of {len(jobs)} into {output}")
+        else:
+            print(f"Saved {saved[0]}" + (f" to {saved[-1].name}" if len(saved) > 1 else ""))
     if failures:
         raise LabgiError("\n  ".join([f"{len(failures)} of {len(jobs)} files failed:", *failures]))
 

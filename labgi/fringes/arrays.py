@@ -7,7 +7,7 @@ from labgi.data.errors import LabgiError
 from labgi.files.images import grey
 from labgi.files.limits import check_pixels, sized
 
-SMALLEST_PX = 8
+SMALLEST_PX = 8  # a side of a phase map: the filter and the unwrapping need neighbours to work with
 
 
 def picture(values: ArrayLike, name: str = "The image", smallest_px: int = 1) -> NDArray[np.float32]:

@@ -13,6 +13,13 @@ class Geometry:
     By default it measures displacement out of plane, positive towards the camera. With `in_plane`, two beams
     at ± the illumination angle measure it along the surface. With `shear_mm`, the shear on the object, the
     result is that displacement's slope.
+
+    Attributes:
+        wavelength_nm: The laser's wavelength.
+        illumination_deg: The angle at which the light falls on the surface.
+        viewing_deg: The angle from which the camera looks at it.
+        in_plane: Whether two beams light it from either side.
+        shear_mm: The distance on the object between the two images of shearography.
     """
 
     wavelength_nm: float

@@ -2,41 +2,51 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from labgi.data.errors import LabgiError, translated
 from labgi_models.compute import for_inference, graphed, mixed_precision
 from labgi_models.fringe.ced import ced
 from labgi_models.fringe.fpd_cnn import FpdCnn
-from labgi_models.fringe.levels import full_scale
-from labgi_models.fringe.scale import at_best_scale
 from labgi_models.fringe.tiling import FADE_PX, tiled
 from labgi_models.fringe.unet import FringeUNet
 from labgi_models.fringe.wff import wff
+from labgi_models.fringe.whole_image import unet_fringes
 from labgi_models.weights import load_weights, shipped
 
 
 @dataclass(frozen=True, slots=True)
 class Method:
+    """One way to denoise fringes.
+
+    Attributes:
+        summary: What the menu says of it.
+        run: Takes a levelled (1, H, W) image, and the network if there is one. The first channel of its
+            (C, H, W) result is the fringes, in about 0..1.
+        network: The class of its network. None is a filter, whose result has the picture's own scale.
+        architecture: The name on the model card, and of the shipped weights.
+        squared: Whether two frames reach it as (I₂ − I₁)² instead of |I₂ − I₁|.
+        gives_confidence: Whether it is the U-Net, which also takes two frames as they are, and whose
+            further channels are those of `unet_fringes`.
+    """
+
     summary: str
-    run: Callable[..., Tensor]  # a levelled (1, H, W) image, and the network if it has one, to about 0..1
+    run: Callable[..., Tensor]
     network: type[nn.Module] | None = None
-    architecture: str = ""  # on the model card, and the name of the shipped weights
-    squared: bool = False  # whether live ESPI gives it (I₁ − I₂)² instead of |I₁ − I₂|
+    architecture: str = ""
+    squared: bool = False
+    gives_confidence: bool = False
 
 
-def _run_unet(image: Tensor, network: nn.Module) -> Tensor:
-    def run(small: Tensor) -> Tensor:
-        height, width = small.shape[-2:]
-        padded = F.pad(small, (0, -width % 4, 0, -height % 4), mode="replicate")
-        return tiled(lambda tile: network(tile[None])[0], padded, 1024, 192)[:, :height, :width]
-
-    return at_best_scale(run, image)
+def _run_unet(images: Tensor, network: nn.Module, time_averaged: bool, quick: bool) -> Tensor:
+    if time_averaged:  # a CUDA graph takes one tensor, so this goes round it
+        unet = next(part for part in network.modules() if isinstance(part, FringeUNet))
+        return unet_fringes(partial(unet, time_averaged=images.new_ones(1)), images, quick)
+    return unet_fringes(network, images, quick)
 
 
 def _run_fpd_cnn(image: Tensor, network: nn.Module) -> Tensor:
@@ -46,12 +56,18 @@ def _run_fpd_cnn(image: Tensor, network: nn.Module) -> Tensor:
 
 
 METHODS = {
-    "unet": Method("A small network, trained for real speckle", _run_unet, FringeUNet, "fringe-unet"),
-    "fpd-cnn": Method(
-        "The paper's network, trained on its noise model", _run_fpd_cnn, FpdCnn, "fpd-cnn", True
+    "unet": Method(
+        "A small network, trained for real speckle",
+        _run_unet,
+        FringeUNet,
+        "fringe-unet",
+        gives_confidence=True,
     ),
-    "wff": Method("Windowed Fourier filter", lambda image: full_scale(tiled(wff, image, 1000, 80))),
-    "ced": Method("Coherence-enhancing diffusion", lambda image: full_scale(tiled(ced, image, 384, 64))),
+    "fpd-cnn": Method(
+        "The paper's network, trained on its noise model", _run_fpd_cnn, FpdCnn, "fpd-cnn", squared=True
+    ),
+    "wff": Method("Windowed Fourier filter", partial(tiled, wff, tile_px=1000, margin_px=80)),
+    "ced": Method("Coherence-enhancing diffusion", partial(tiled, ced, tile_px=384, margin_px=64)),
 }
 
 
@@ -89,4 +105,8 @@ def network_for(name: str, weights: Path, device: torch.device) -> nn.Module:
 def _built(name: str, path: Path, _sha256: str, device: torch.device) -> nn.Module:
     weights, kind = load_weights(path), METHODS[name].network
     assert kind is not None
-    return graphed(for_inference(weights.build(kind, weights.card.settings), device), device)
+    # Cards of release 0.1 name two parts that every U-Net has.
+    settings = {
+        key: value for key, value in weights.card.settings.items() if key not in ("roughness", "context")
+    }
+    return graphed(for_inference(weights.build(kind, settings), device), device)

@@ -15,9 +15,16 @@ from labgi.data.registration import Registration
 from labgi.rig.simulation import Faults, Simulation
 from labgi.simulator.scene import Scene
 from labgi_models.optics.far_field import far_field
-from labgi_models.optics.interferograms import bulge, decorrelated, interfere
+from labgi_models.optics.interferograms import (
+    bulge,
+    decorrelated,
+    imaged,
+    interfere,
+    rough_surface,
+    surface_shape,
+)
 from labgi_models.optics.patterns import PatternSequence
-from labgi_models.optics.speckle import beam_profile, speckle, speckle_field
+from labgi_models.optics.speckle import beam_profile, speckle
 
 _PIXELS_AT_ONCE = 2**17  # of speckle; drawn in fixed batches, so that it does not depend on who reads when
 _beam = lru_cache(maxsize=4)(beam_profile)
@@ -129,26 +136,30 @@ class GhostOptics:
 
 
 class EspiOptics:
-    """A rough plate under load, whose speckle interferes with a speckled reference beam."""
+    """A rough plate under load, imaged by a lens, whose speckle interferes with a speckled reference beam."""
 
     def __init__(self, shape: tuple[int, int], seed: int) -> None:
         self._shape, self._seed = shape, seed
         self._bulge = bulge(shape)
-        self._fields: tuple[float, Tensor] | None = None
+        self._fields: tuple[float, Tensor, Tensor, Tensor] | None = None
 
     def light(self, triggers: Tensor, settings: Simulation, faults: Faults, step_rad: float) -> Light:
-        if self._fields is None or self._fields[0] != settings.grain_px:
+        grain_px = settings.grain_px
+        if self._fields is None or self._fields[0] != grain_px:
             generator = torch.Generator().manual_seed(self._seed)
-            self._fields = settings.grain_px, speckle_field(3, self._shape, settings.grain_px, generator)
-        plate, reference, fresh = self._fields[1]
-        frames = []
+            plate, fresh, diffuser = rough_surface(3, surface_shape(self._shape, grain_px), generator)
+            self._fields = grain_px, plate, fresh, imaged(diffuser, torch.zeros_like(self._bulge), grain_px)
+        _, plate, fresh, reference = self._fields
+        step, frames = self._bulge.new_tensor(step_rad), []
         for trigger in triggers.tolist():
             fringes = _load(trigger, settings)
-            field = decorrelated(plate, fresh, max(0.0, 1 - settings.decorrelation_per_fringe * abs(fringes)))
-            phase = 2 * math.pi * fringes * self._bulge + step_rad
+            surface = decorrelated(
+                plate, fresh, max(0.0, 1 - settings.decorrelation_per_fringe * abs(fringes))
+            )
+            field = imaged(surface, 2 * math.pi * fringes * self._bulge, grain_px)
             frames.append(
                 interfere(
-                    field * (faults.blocked != "object"), reference * (faults.blocked != "reference"), phase
+                    field * (faults.blocked != "object"), reference * (faults.blocked != "reference"), step
                 )
             )
         power = laser_power(triggers, faults)

@@ -9,6 +9,12 @@ def bump(shape=(128, 160), fringes=3.0):
     return 2 * np.pi * fringes * np.exp(-((rows - 0.35) ** 2 + (columns - 0.6) ** 2) / 0.09) + 2 * columns
 
 
+def tilt(shape, period_px):
+    """The phase of straight, oblique fringes."""
+    rows, columns = np.indices(shape)
+    return 2 * np.pi * (0.8 * columns + 0.6 * rows) / period_px
+
+
 def grainy_field(shape, grain_px, rng):
     """Speckle from a round pupil."""
     pupil = np.hypot(np.fft.fftfreq(shape[0])[:, None], np.fft.fftfreq(shape[1])) < 0.514 / grain_px

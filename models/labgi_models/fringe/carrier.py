@@ -22,7 +22,9 @@ def find_carrier(image: Tensor) -> tuple[float, float]:
     """The mean fringe frequency (down, across) in rad/px, pointing right, or down if that is nearer."""
     down, across = _frequencies(image.shape[0], image.shape[1], image.device)
     radius = torch.hypot(down, across)
-    window = torch.outer(*(torch.hann_window(side, device=image.device).sqrt() for side in image.shape))
+    window = torch.outer(
+        *(torch.hann_window(side, dtype=image.dtype, device=image.device).sqrt() for side in image.shape)
+    )
     power = torch.fft.fft2((image - image.mean()) * window).abs().square()
     # Weighting by frequency keeps the beam and the aperture from passing as fringes.
     weights = gaussian_blur(torch.fft.fftshift(power * radius.square().clamp(max=0.1)), 1.5)
@@ -78,5 +80,7 @@ def turning_back(phase: Tensor, on_object: Tensor, quality: Tensor, carrier: tup
 
 
 def _frequencies(height: int, width: int, device: torch.device) -> tuple[Tensor, Tensor]:
-    down, across = (2 * math.pi * torch.fft.fftfreq(side, device=device) for side in (height, width))
+    down, across = (
+        2 * math.pi * torch.fft.fftfreq(side, dtype=torch.float32, device=device) for side in (height, width)
+    )
     return down[:, None], across

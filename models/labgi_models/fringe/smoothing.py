@@ -1,4 +1,4 @@
-"""Gaussian smoothing, for the generators, the filters and the quality maps."""
+"""Smoothing, for the generators, the network, the filters and the quality maps."""
 
 import math
 
@@ -20,3 +20,10 @@ def gaussian_blur(images: Tensor, sigma_px: float) -> Tensor:
     for kernel in (taps[:, None], taps[None, :]):
         stack = F.conv2d(stack, kernel.expand(count, 1, -1, -1), groups=count)
     return stack.reshape(images.shape)
+
+
+def binomial_blur(images: Tensor) -> Tensor:
+    """A blur by (1, 2, 1) / 4 along the last two axes of (N, C, H, W) images."""
+    padded = F.pad(images, (1, 1, 1, 1), mode="replicate")
+    across = (padded[..., 2:] + padded[..., :-2]).add_(padded[..., 1:-1], alpha=2)
+    return (across[..., 2:, :] + across[..., :-2, :]).add_(across[..., 1:-1, :], alpha=2).div_(16)

@@ -8,7 +8,15 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from labgi_models.errors import ModelError
-from labgi_models.fringe.views import pixel_views, roughness_views
+from labgi_models.fringe.features import (
+    FRAME_FEATURES,
+    PICTURE_FEATURES,
+    frame_features,
+    local_contrast,
+    picture_features,
+    to_pixels,
+)
+from labgi_models.fringe.smoothing import binomial_blur
 
 BLOCKS = (1, 2, 2, 2)  # at 1/4, 1/8, 1/16 and 1/32 of the resolution, on the way down and again on the way up
 REACHES_PX = (24.0, 48.0, 96.0, 160.0)  # standard deviations of the context's windows
@@ -56,20 +64,19 @@ class _Context(nn.Module):
         return changed
 
     def _windows(self, cells: int, like: Tensor) -> Tensor:
-        places = torch.arange(cells, device=like.device) * self.cell_px
+        places = torch.arange(cells, dtype=like.dtype, device=like.device) * self.cell_px
         spread = torch.stack([(places[:, None] - places) / reach for reach in REACHES_PX])
         return torch.exp(-spread.square().clamp(max=60) / 2)  # the clamp keeps slow subnormal numbers out
 
 
 class FringeUNet(nn.Module):
-    """(N, 1, H, W) images of level 1 to fringes in about 0..1. H and W are multiples of 4.
+    """Fringes, and the error that is expected of each of their pixels.
 
-    The defaults are the network of a weights file whose card has no settings.
+    Args:
+        widths: The number of channels at each of the four resolutions.
     """
 
-    def __init__(
-        self, widths: Sequence[int] = (48, 80, 96, 96), roughness: bool = False, context: bool = False
-    ) -> None:
+    def __init__(self, widths: Sequence[int] = (32, 80, 96, 96)) -> None:
         super().__init__()
         if len(widths) != len(BLOCKS) or not all(16 <= width <= 512 for width in widths):
             raise ModelError(f"The U-Net takes {len(BLOCKS)} widths, each from 16 to 512.")
@@ -77,25 +84,49 @@ class FringeUNet(nn.Module):
         def levels(context_from: int) -> nn.ModuleList:
             return nn.ModuleList(
                 nn.Sequential(
-                    *([_Context(width, 4 << level)] if context and level >= context_from else []),
+                    *([_Context(width, 4 << level)] if level >= context_from else []),
                     *(_Block(width) for _ in range(count)),
                 )
                 for level, (width, count) in enumerate(zip(widths, BLOCKS, strict=True))
             )
 
         steps = list(pairwise(widths))
-        self.roughness = roughness
-        self.stem = nn.Conv2d(6 if roughness else 3, widths[0], 6, stride=4, padding=1)
+        self.stem = nn.Conv2d(PICTURE_FEATURES, widths[0], 6, stride=4, padding=1)
+        self.frame_stem = nn.Conv2d(FRAME_FEATURES, widths[0], 6, stride=4, padding=1)
+        self.vibration = nn.Parameter(torch.zeros(widths[0]))
         self.encoders, self.decoders = levels(context_from=3), levels(context_from=2)
         self.downs = nn.ModuleList(nn.Conv2d(fine, coarse, 2, stride=2) for fine, coarse in steps)
         self.ups = nn.ModuleList(nn.Conv2d(coarse, 4 * fine, 1) for fine, coarse in steps)
+        self.last = _Block(widths[0])
         self.head = nn.Conv2d(widths[0], 16, 3, padding=1)
-        nn.init.zeros_(self.head.weight)
-        nn.init.zeros_(self.head.bias)  # type: ignore[arg-type]
+        self.gauges = nn.Conv2d(widths[0], 3, 3, padding=1)  # the error, and two gains of the input's detail
+        for layer in (self.frame_stem, self.last.second, self.head, self.gauges):
+            for parameter in layer.parameters():
+                nn.init.zeros_(parameter)
+        self.register_load_state_dict_pre_hook(_complete_release_0_1)  # type: ignore[no-untyped-call]
 
-    def forward(self, images: Tensor) -> Tensor:
-        views = pixel_views(images) + (roughness_views(images) if self.roughness else [])
-        features = self.stem(torch.cat(views, 1).contiguous(memory_format=torch.channels_last))
+    def forward(
+        self, images: Tensor, time_averaged: Tensor | None = None, paired: int | None = None
+    ) -> Tensor:
+        """Denoise a batch.
+
+        Args:
+            images: (N, 1, H, W) from `levelled`, or (N, 2, H, W) from `levelled_frames`. H and W are
+                multiples of 4.
+            time_averaged: (N,), 1 for each image that is known to be time-averaged.
+            paired: How many of the first images have a second channel, if not all do.
+
+        Returns:
+            (N, 2, H, W): the fringes in about 0..1, and the logarithm of their expected squared error.
+        """
+        pictures = images[:, :1].abs()
+        detail = local_contrast(pictures)
+        features = self.stem(_channels_last([*picture_features(pictures), detail]))
+        if images.shape[1] == 2:
+            more = self.frame_stem(_channels_last(frame_features(images[:paired])))
+            features = torch.cat([features[: len(more)] + more, features[len(more) :]])
+        if time_averaged is not None:
+            features = features + (10 * time_averaged[:, None] * self.vibration)[..., None, None]
         skips = []
         for level, encoder in enumerate(self.encoders):
             if level:
@@ -108,4 +139,26 @@ class FringeUNet(nn.Module):
                 height, width = skips[level].shape[-2:]
                 features = skips[level] + F.pixel_shuffle(self.ups[level](features), 2)[..., :height, :width]
             features = self.decoders[level](features)
-        return 0.5 + 0.25 * F.pixel_shuffle(self.head(features), 4).float()
+        features = self.last(features)
+        gauges = self.gauges(features).float().contiguous()
+        # Fringes of 3 px do not fit through cells of 4 px. Where the picture is clean they go round them.
+        sharp, soft = to_pixels(0.5 * torch.sigmoid(2 * gauges[:, 1:] - 5)).chunk(2, 1)
+        fringes = 0.5 + 0.25 * F.pixel_shuffle(self.head(features), 4).float()
+        fringes = fringes + sharp * detail + soft * binomial_blur(detail)
+        return torch.cat([fringes, to_pixels(2 * gauges[:, :1] - 5)], 1)
+
+
+def _complete_release_0_1(network: FringeUNet, tensors: dict[str, Tensor], *_: object) -> None:
+    """Add the layers that weights of release 0.1 lack, set so that they give the same fringes as then."""
+    stem = tensors.get("stem.weight")
+    if stem is None or stem.shape[1] != PICTURE_FEATURES - 1:
+        return
+    tensors["stem.weight"] = F.pad(stem, (0, 0, 0, 0, 0, 1))
+    for name, fresh in network.state_dict().items():
+        if name.startswith(("frame_stem.", "vibration", "last.", "gauges.")):
+            tensors[name] = fresh.clone()  # each is zero, or feeds a layer that is
+    tensors["gauges.bias"][1:] = -2  # no detail goes round the cells
+
+
+def _channels_last(features: list[Tensor]) -> Tensor:
+    return torch.stack([feature[:, 0] for feature in features], -1).permute(0, 3, 1, 2)

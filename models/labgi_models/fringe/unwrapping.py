@@ -1,21 +1,25 @@
 """From a wrapped phase to a continuous one, where the data allow it."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from scipy import ndimage
+from skimage.graph import MCP_Geometric
+from skimage.measure import block_reduce
 from skimage.restoration import unwrap_phase
 
 from labgi_models.errors import ModelError
-from labgi_models.fringe.cuts import without_cuts
 from labgi_models.fringe.phase_filter import residues
 
 Mask = NDArray[np.bool_]
 Map = NDArray[np.float32]
 TURN = np.float32(2 * np.pi)
-SMALLEST_PART = 0.05  # of the largest part's area
+SMALLEST_PART = 0.05  # of the largest part's area; smaller islands are mostly noise that passed by chance
+GRID_CELLS = 40_000  # cuts are sought on a grid of about this many cells, so that large maps stay quick
+MOST_CUTS = 100  # a map that needs more is noise, and its remaining tears are blanked as they are
 
 
 class Unwrapped(NamedTuple):
@@ -29,7 +33,7 @@ def unwrapped(wrapped: Map, usable: Mask) -> Unwrapped:
     phase, torn = _along_rows(wrapped), False
     has_jumps = (_jumps(phase) & usable).any()  # without them every path agrees, and this one is enough
     if has_jumps:
-        usable, torn = without_cuts(residues(torch.from_numpy(wrapped)).numpy(), usable)
+        usable, torn = _without_cuts(residues(torch.from_numpy(wrapped)).numpy(), usable)
     labels, count = ndimage.label(usable)
     if not count:
         raise ModelError("No part of the area holds a phase above the noise. Check the mask and the frames.")
@@ -45,6 +49,34 @@ def unwrapped(wrapped: Map, usable: Mask) -> Unwrapped:
         phase[area] -= TURN * np.rint(_rim_median(phase, area) / TURN)
     phase[~inside] = np.nan
     return Unwrapped(phase, len(parts), torn)
+
+
+def _without_cuts(turns: Map, usable: Mask) -> tuple[Mask, bool]:
+    """`usable` less its residues and the cuts that balance them, and whether any cut was needed.
+
+    Where a fringe ends, unwrapping must tear somewhere. These branch cuts make the tear as short as possible.
+    """
+    usable = usable & ~ndimage.maximum_filter(turns != 0, 5)
+    cell = math.ceil(math.sqrt(usable.size / GRID_CELLS))
+    charges = np.pad(block_reduce(turns, cell), 1)
+    blank = np.pad(block_reduce(~usable, cell, np.any), 1, constant_values=True)
+    for cuts in range(MOST_CUTS):
+        holes, _ = ndimage.label(blank, np.ones((3, 3)))  # hole 1 is the outside, which takes any charge
+        net = np.bincount(holes.ravel(), charges.ravel())
+        net[:2] = 0
+        if not net.any():
+            if not cuts:
+                return usable, False
+            break
+        # Join one charged hole to the nearest of the other sign, or to the outside.
+        start = np.unravel_index(np.argmax(net[holes] != 0), holes.shape)
+        partners = np.flatnonzero(net * net[holes[start]] < 0)
+        ends = [np.unravel_index(np.argmax(holes == hole), holes.shape) for hole in (1, *partners)]
+        paths = MCP_Geometric(np.where(blank, 1e-3, 1.0))
+        costs, _ = paths.find_costs([start], ends, find_all_ends=False)
+        blank[tuple(np.transpose(paths.traceback(min(ends, key=lambda end: costs[end]))))] = True
+    removed = blank[1:-1, 1:-1].repeat(cell, 0).repeat(cell, 1)
+    return usable & ~removed[: usable.shape[0], : usable.shape[1]], True
 
 
 def _rim_median(phase: Map, area: Mask) -> float:

@@ -24,7 +24,11 @@ def wff(
     step = max(1, round(hop * sigma_px))
     blocks = math.ceil(6 * sigma_px / step)
     size = blocks * step
-    taps = torch.exp(-0.5 * ((torch.arange(size, device=images.device) - (size - 1) / 2) / sigma_px) ** 2)
+    taps = torch.exp(
+        -0.5
+        * ((torch.arange(size, dtype=images.real.dtype, device=images.device) - (size - 1) / 2) / sigma_px)
+        ** 2
+    )
     window = taps[:, None] * taps
     height, width = images.shape[-2:]
     is_field = images.is_complex()

@@ -3,7 +3,12 @@
 import math
 
 import torch
+import torch.nn.functional as F
+from scipy.fft import next_fast_len
 from torch import Tensor
+
+GREY = 0.5  # the mean of (1 − cos φ)/2 over every φ: the right answer where the phase cannot be known
+UNKNOWN_VARIANCE = 1 / 8  # its variance over every φ: the squared error of that grey
 
 
 def uniform(generator: torch.Generator, low: float = 0.0, high: float = 1.0) -> float:
@@ -21,6 +26,49 @@ def decorrelated(field: Tensor, fresh_field: Tensor, correlation: float) -> Tens
     return correlation * field + math.sqrt(1 - correlation**2) * fresh_field
 
 
+def rough_surface(count: int, shape: tuple[int, int], generator: torch.Generator) -> Tensor:
+    """Fields (count, H, W) as they leave a rough surface: complex Gaussian, of unit power, and white."""
+    return torch.randn(count, *shape, dtype=torch.complex64, generator=generator)
+
+
+def surface_shape(shape: tuple[int, int], grain_px: float) -> tuple[int, int]:
+    """The size of a surface that fills an image of `shape`, with a rim that the lens blurs into it."""
+    rows, columns = (next_fast_len(side + math.ceil(4 * grain_px), real=True) for side in shape)
+    return rows, columns
+
+
+def imaged(surface: Tensor, phase_rad: Tensor, grain_px: float, round_pupil: bool = False) -> Tensor:
+    """The speckle field on the camera, of unit power, from a surface that has moved by `phase_rad`.
+
+    The surface moves first and the lens images it afterwards. A slope therefore shifts the spectrum across
+    the pupil, and dense fringes decorrelate the speckle, as they do on a bench.
+
+    Args:
+        surface: Complex fields (..., H', W') from `rough_surface`, of the size that `surface_shape` gives.
+        phase_rad: The phase change, (H, W) or one for each field.
+        grain_px: The FWHM of the intensity's autocovariance.
+        round_pupil: A hard round stop, in place of a Gaussian pupil.
+
+    Returns:
+        Complex fields (..., H, W).
+    """
+    height, width = phase_rad.shape[-2:]
+    rows, columns = surface.shape[-2:]
+    top, left = (rows - height) // 2, (columns - width) // 2
+    rim = (left, columns - width - left, top, rows - height - top)
+    phase = F.pad(phase_rad.reshape(-1, height, width), rim, mode="replicate")
+    phase = phase.view(*phase_rad.shape[:-2], rows, columns)
+    down, across = (torch.fft.fftfreq(side, dtype=torch.float32) * grain_px for side in (rows, columns))
+    squared = down[:, None] ** 2 + across**2  # cycles per grain
+    if round_pupil:
+        pupil = (squared <= 0.514**2).float()  # the Airy pattern's FWHM is 0.514 / radius
+    else:
+        pupil = torch.exp(-(squared * math.pi**2 / math.log(16)).clamp(max=30))
+    spectrum = torch.fft.fft2(surface * torch.complex(phase.cos(), phase.sin()))
+    field: Tensor = torch.fft.ifft2(spectrum * (pupil / pupil.square().mean().sqrt()))
+    return field[..., top : top + height, left : left + width]
+
+
 def ideal_fringes(phase_rad: Tensor) -> Tensor:
     """(1 − cos Δφ)/2: what a denoiser should return."""
     return (1 - phase_rad.cos()) / 2
@@ -28,7 +76,7 @@ def ideal_fringes(phase_rad: Tensor) -> Tensor:
 
 def bulge(shape: tuple[int, int]) -> Tensor:
     """The deflection (1 − r²)² of a clamped round plate under pressure, 1 at its centre."""
-    rows, columns = (torch.linspace(-1, 1, side) for side in shape)
+    rows, columns = (torch.linspace(-1, 1, side, dtype=torch.float32) for side in shape)
     return (1 - rows[:, None] ** 2 - columns**2).clamp(min=0) ** 2
 
 

@@ -56,12 +56,12 @@ def train(
                 raise ModelError(f"{checkpoint} is of another run ({saved['run']}). Choose another folder.")
             try:
                 network.load_state_dict(saved["network"])
-            except RuntimeError as error:
+                optimiser.restore(saved["optimiser"])
+            except (RuntimeError, ValueError) as error:
                 raise ModelError(
                     f"{checkpoint} is of another network than the recipe now trains. The weights beside it "
                     "still work. To train, choose another folder."
                 ) from error
-            optimiser.restore(saved["optimiser"])
             history = _History(**saved["history"])
         elif start or recipe.start_from:
             first = load_weights(start or shipped(recipe.start_from))

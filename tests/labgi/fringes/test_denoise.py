@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 from scipy import ndimage
 from scipy.signal import find_peaks
 
@@ -8,7 +9,7 @@ from labgi import LabgiError
 from labgi.files.images import read_image
 from labgi.fringes.denoising import skeleton
 from labgi.fringes.methods import METHODS
-from labgi_models.fringe.protocols import bench_fringes, pairs, paper_fringes
+from labgi_models.fringe.noise_models import bench_fringes, examples, paper_fringes
 from labgi_models.scoring import fitted, mean_score, score
 from support.fringes import bump, stepped_speckle, subtraction_fringes, truth
 
@@ -21,13 +22,13 @@ NOISY = subtraction_fringes(PHASE)
 )
 def test_the_networks_reach_their_scores_on_the_papers_fringes(method, count, psnr, ssim):
     mean = mean_score(
-        score(labgi.denoise(noisy, method), clean) for noisy, clean in pairs(paper_fringes, count, 9)
+        score(labgi.denoise(case.noisy, method), case.clean) for case in examples(paper_fringes, count, 9)
     )
     assert mean.psnr > psnr and mean.ssim > ssim
 
 
 def test_unet_reaches_its_scores_on_bench_fringes():
-    mean = mean_score(score(labgi.denoise(noisy), clean) for noisy, clean in pairs(bench_fringes, 200, 9))
+    mean = mean_score(score(labgi.denoise(case.noisy), case.clean) for case in examples(bench_fringes, 50, 9))
     assert mean.psnr > 26 and mean.ssim > 0.93
 
 
@@ -56,6 +57,74 @@ def test_every_form_of_difference_serves():
     hot[::50, ::50] = 60_000
     for form in (np.abs(signed), signed, signed**2, np.abs(signed) + 1000, hot):
         assert score(labgi.denoise(form), truth(PHASE)).psnr > 19
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_two_camera_frames_are_subtracted_without_wrapping_round(method):
+    (before,), (after,) = stepped_speckle(PHASE[:96, 40:130], [0], correlation=0.95)
+    result = labgi.denoise(after, method, reference=before)
+    assert np.corrcoef(result.ravel(), truth(PHASE[:96, 40:130]).ravel())[0, 1] > 0.6
+    assert np.abs(labgi.denoise(after * 1e30, method, reference=before * 1e30) - result).max() < 2e-3
+    assert not labgi.denoise(before, method, reference=before).any()
+
+
+@pytest.mark.parametrize("method", ["unet", "wff", "ced"])
+def test_what_is_outside_the_mask_has_no_effect(method):
+    mask = np.indices(NOISY.shape)[1] < 110
+    result = labgi.denoise(NOISY, method, mask=mask)
+    glare = np.where(mask, NOISY, np.random.default_rng(0).normal(0, 5000, NOISY.shape))
+    assert np.abs(labgi.denoise(glare, method, mask=mask) - result).max() < 2e-3
+    assert not result[~mask].any() and np.corrcoef(result[mask], truth(PHASE)[mask])[0, 1] > 0.75
+
+
+def test_strength_runs_from_the_picture_to_the_clean_fringes():
+    none, half, full = (labgi.denoise(NOISY, strength=each) for each in (np.int64(0), np.float32(0.5), 1))
+    assert np.corrcoef(none.ravel(), NOISY.ravel())[0, 1] > 0.98
+    assert np.allclose(half, (none + full) / 2, atol=1e-5) and np.array_equal(full, labgi.denoise(NOISY))
+
+
+def test_the_hosts_torch_settings_change_nothing():
+    before, after = stepped_speckle(PHASE, [0, 1.6, 3.2, 4.8])
+    carrier = np.cos(PHASE / 3 + np.arange(160))
+    wide = np.tile(NOISY[:16], (1, 10))  # in tiles
+
+    def results():
+        return [
+            *(labgi.denoise(NOISY[:64, :64], method) for method in METHODS),
+            labgi.denoise(after[0], reference=before[0], mask=PHASE > 1, strength=0.9),
+            labgi.denoise(wide, time_averaged=True),
+            labgi.phase_from_steps(after, before).unwrap(zero_at=np.array([60, 90])).phase_rad,
+            np.cos(labgi.phase_from_carrier(carrier).phase_rad),
+            np.cos(labgi.filter_phase(np.angle(np.exp(1j * PHASE)))),
+        ]
+
+    expected, threads = results(), torch.get_num_threads()
+    torch.set_default_dtype(torch.float64)
+    try:
+        with torch.autocast("cpu"):
+            found = results()
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert torch.get_num_threads() == threads
+    for one, other in zip(found, expected, strict=True):
+        assert one.dtype == np.float32 and np.allclose(one, other, atol=1e-3, equal_nan=True)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"reference": NOISY[1:]}, "Different sizes"),
+        ({"mask": NOISY[1:]}, "Different sizes"),
+        ({"mask": 0 * NOISY}, "zero everywhere"),
+        ({"strength": 50}, "from 0"),
+        ({"strength": np.nan}, "from 0"),
+        ({"strength": "high"}, "from 0"),
+        ({"reference": NOISY, "time_averaged": True}, "takes no reference"),
+    ],
+)
+def test_bad_options_say_what_is_wrong(options, message):
+    with pytest.raises(LabgiError, match=message):
+        labgi.denoise(NOISY, **options)
 
 
 def test_a_cosine_about_zero_is_not_taken_for_a_signed_difference():

@@ -53,6 +53,41 @@ def test_neither_results_nor_inputs_are_overwritten(cli, tmp_path):
     assert np.array_equal(Image.open("in/a.png"), NOISY)
 
 
+def test_a_stack_goes_frame_by_frame_against_its_reference(cli, tmp_path):
+    frames = [stepped_speckle(PHASE * load, [0])[:, 0] for load in (0.5, 0.75, 1)]
+    before, film = frames[0][0], np.stack([after for _, after in frames])
+    tifffile.imwrite("film.tif", film, photometric="minisblack", compression="zlib")
+    Image.fromarray(before).save("before.png")
+    Image.fromarray(PHASE > 1).save("mask.png")
+    given = ("denoise", "film.tif", "--reference", "before.png", "--mask", "mask.png", "--strength", 0.9)
+    expected = [labgi.denoise(each, reference=before, mask=PHASE > 1, strength=0.9) for each in film]
+
+    assert cli(*given, "-o", "out/clean.tif", "--skeleton", "--confidence").status == 0
+    assert np.array_equal(tifffile.imread("out/clean.tif"), expected)
+    assert (
+        tifffile.imread("out/clean-skeleton.tif").shape
+        == tifffile.imread("out/clean-confidence.tif").shape
+        == film.shape
+    )
+
+    assert "clean-1.png to clean-3.png" in cli(*given, "-o", "out/clean.png").out
+    assert np.abs(labgi.read_image("out/clean-3.png", unit=True) - expected[2]).max() < 0.003
+    assert "would replace the input" in cli(*given, "-o", "in/../film.tif", "--overwrite").err
+
+
+def test_a_stack_that_fails_half_way_leaves_no_file(cli, tmp_path):
+    film = np.stack([NOISY] * 3).astype(np.float32)
+    tifffile.imwrite("two.tif", film[:2], photometric="minisblack")
+    film[1, 5, 5] = np.nan
+    tifffile.imwrite("film.tif", film, photometric="minisblack")
+    assert "film.tif, page 2: The image has NaN" in cli("denoise", "film.tif", "-o", "in/a.tif").err
+    assert "has 2 pages" in cli("denoise", "film.tif", "--reference", "two.tif", "-o", "in/a.tif").err
+    assert (
+        "no confidence" in cli("denoise", "two.tif", "--method", "wff", "--confidence", "-o", "in/a.tif").err
+    )
+    assert not list((tmp_path / "in").iterdir())
+
+
 def test_frames_become_micrometres_from_files_a_folder_or_a_stack(cli):
     before, after = stepped_speckle(PHASE, np.arange(4) * 1.7)
     tifffile.imwrite("before.tif", before, photometric="minisblack")

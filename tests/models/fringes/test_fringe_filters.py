@@ -8,8 +8,8 @@ from labgi_models.errors import ModelError
 from labgi_models.fringe.ced import ced
 from labgi_models.fringe.fpd_cnn import FpdCnn
 from labgi_models.fringe.phase_filter import residues
+from labgi_models.fringe.skeleton import centre_lines
 from labgi_models.fringe.smoothing import gaussian_blur
-from labgi_models.fringe.thinning import centre_lines
 from labgi_models.fringe.tiling import tiled
 from labgi_models.fringe.unwrapping import unwrapped
 from labgi_models.fringe.wff import wff

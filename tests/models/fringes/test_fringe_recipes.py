@@ -1,11 +1,12 @@
 import zlib
+from types import SimpleNamespace
 
 import pytest
 import torch
 
 import labgi
 from labgi.fringes.methods import network_for
-from labgi_models.fringe.protocols import pairs, paper_fringes
+from labgi_models.fringe.noise_models import examples, paper_fringes
 from labgi_models.fringe.unet import FringeUNet
 from labgi_models.scoring import score
 from labgi_models.training.fringe_recipes import RECIPES
@@ -18,7 +19,7 @@ NAMED = {recipe.name: recipe for recipe in RECIPES}
 
 def test_a_small_fpd_cnn_learns_and_its_weights_denoise(tmp_path):
     weights = train(NAMED["fpd-cnn-small-leaky"], Job(torch.device("cpu")), tmp_path, steps=40)
-    ((noisy, clean),) = pairs(paper_fringes, 1, 77)
+    noisy, clean = examples(paper_fringes, 1, 77)[0][:2]
     assert score(labgi.denoise(noisy, "fpd-cnn", weights), clean).psnr > score(noisy / 255, clean).psnr + 6
     with pytest.raises(labgi.LabgiError, match="Use the method fpd-cnn"):
         labgi.denoise(noisy, "unet", weights)
@@ -39,16 +40,23 @@ def test_the_papers_schedule_is_35_epochs_of_adam():
     assert seen == [(64, 1, 80, 80)]
 
 
-def test_unet_weights_whose_card_has_no_settings_keep_their_meaning(tmp_path):
-    """The expected values are those of the first release's network."""
-    network, path = FringeUNet(), tmp_path / "mine.safetensors"
-    for name, values in network.state_dict().items():
-        waves = torch.sin(torch.arange(values.numel()).double() ** 1.5 + zlib.crc32(name.encode()) % 7)
-        values.copy_((waves / values[0].numel() ** 0.5 / 2).view(values.shape))
-    save_weights(path, network, Card("fringe-unet", "fringe-unet", {}, "", ""))
+def test_weights_of_release_0_1_keep_their_meaning(tmp_path):
+    """The expected values are those of that release's network, which had these layers and settings."""
+    tensors = FringeUNet().state_dict()
+    tensors["stem.weight"] = tensors["stem.weight"][:, :6]
+    older = {}
+    for name, values in tensors.items():
+        if not name.startswith(("frame_stem", "vibration", "last", "gauges")):
+            waves = torch.sin(torch.arange(values.numel()).double() ** 1.5 + zlib.crc32(name.encode()) % 7)
+            older[name] = (waves / values[0].numel() ** 0.5 / 2).view(values.shape).float()
+    settings = {"widths": [32, 80, 96, 96], "roughness": True, "context": True}
+    path = tmp_path / "mine.safetensors"
+    save_weights(
+        path, SimpleNamespace(state_dict=lambda: older), Card("mine", "fringe-unet", settings, "", "")
+    )
     opened = network_for("unet", path, torch.device("cpu"))
     result = opened(torch.arange(1600.0).view(1, 1, 40, 40).sin() + 1)
-    assert result[0, 0, ::13, 7].tolist() == pytest.approx([0.2707, 0.4484, 0.5152, 0.5928], abs=2e-3)
+    assert result[0, 0, ::13, 7].tolist() == pytest.approx([0.4382, 0.3061, 0.485, 0.4526], abs=2e-3)
 
 
 @pytest.mark.parametrize("settings", [{"widths": [10**6] * 4}, {"colour": "red"}])

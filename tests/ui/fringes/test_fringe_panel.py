@@ -43,15 +43,38 @@ def test_a_dropped_picture_is_denoised_scored_and_saved(window, panel, until, sa
     page.compare_with(saved("clean.png", (255 * truth(PHASE)).round().astype(np.uint8)))
     until(lambda: "PSNR" in page.summary.text())
     expected = -10 * np.log10(np.mean((labgi.denoise(noisy, "wff") - truth(PHASE)) ** 2))
-    assert f"PSNR {expected:.2f}"[:-1] in page.summary.text() and page.pair.overlay.isVisible()
+    assert f"PSNR {expected:.2f}"[:-1] in page.summary.text() and page.pair.lines.isVisible()
 
     page.pair.place_line((0.5, 40.5), (159.5, 40.5))
     distance, values = page.pair.profile.curve.getData()
-    assert values == pytest.approx(np.interp(distance, np.arange(160), page.result.clean[40]), abs=1e-4)
+    assert values == pytest.approx(
+        np.interp(distance, np.arange(160), page.result.denoised.fringes[40]), abs=1e-4
+    )
 
     page.save(tmp_path / "out.tif")
     until((tmp_path / "out-skeleton.png").exists)
-    assert np.array_equal(tifffile.imread(tmp_path / "out.tif"), page.result.clean)
+    assert np.array_equal(tifffile.imread(tmp_path / "out.tif"), page.result.denoised.fringes)
+
+
+def test_raw_frames_a_mask_and_a_strength_reach_the_denoiser(panel, until, saved, tmp_path):
+    (before,), (after,) = stepped_speckle(PHASE, [0])
+    tifffile.imwrite(tmp_path / "film.tif", np.stack([before, after]))
+    page = panel.fringes
+    page.use_reference(saved("before.png", before))
+    page.open([tmp_path / "film.tif"])
+    until(lambda: page.result)
+    assert not page.result.denoised.fringes.any() and page.page.maximum() == 2
+    assert not page.time_averaged.isEnabled()
+
+    page.page.setValue(2)
+    page.strength.setValue(80)
+    expected = labgi.denoise(after, reference=before, strength=0.8)
+    until(lambda: np.allclose(page.pair.right.values, expected, atol=1e-4))
+    assert np.array_equal(page.pair.left.values, abs(after.astype(int) - before))
+
+    page.draw_mask.setChecked(True)
+    until(lambda: not page.pair.right.values[:10].any())
+    assert np.abs(page.pair.right.values - truth(PHASE))[40:90, 50:110].mean() < 0.15
 
 
 def test_the_two_views_zoom_together(window, panel, until, saved):
@@ -120,7 +143,7 @@ def test_live_fringes_follow_the_load_and_warn_of_decorrelation(panel, run_rig, 
 
     def shows_the_load():
         expected = truth(source.truth(source.ring.written))
-        return page.result and np.abs(page.result.clean - expected).mean() < 0.12
+        return page.result and np.abs(page.result.denoised.fringes - expected).mean() < 0.12
 
     until(shows_the_load)
     assert page.warning.text() == ""

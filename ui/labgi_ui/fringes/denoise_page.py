@@ -12,79 +12,123 @@ from PyQt6.QtWidgets import QVBoxLayout, QWidget
 
 from labgi.files.images import read_image
 from labgi.fringes.arrays import check_same_size
-from labgi.fringes.denoising import denoise, provenance, skeleton
+from labgi.fringes.denoise_files import UNSURE_RGBA, Output, open_pages, reference_page
+from labgi.fringes.denoising import Denoised, Denoiser, skeleton
 from labgi.fringes.methods import METHODS
 from labgi.fringes.phase_files import looks_wrapped
-from labgi.fringes.saving import save_fringes
 from labgi_models.scoring import score
 from labgi_ui.context import Context
-from labgi_ui.fringes.pair import ImagePair
+from labgi_ui.fringes.pair import Corners, ImagePair, MaskOutline, polygon_mask
 from labgi_ui.widgets.choices import narrow_combo
 from labgi_ui.widgets.dialogs import IMAGE_FILTERS, choose_files, choose_output
-from labgi_ui.widgets.rows import button, check_box, row
+from labgi_ui.widgets.rows import button, check_box, counter, row
 from labgi_ui.widgets.text import Text
 
 Image = NDArray[Any]
+_LOOKS_WRAPPED = "This looks like a wrapped phase map, whose jumps a denoiser blurs. Use the Phase tab."
 
 
 @dataclass(frozen=True, slots=True)
-class Denoised:
-    noisy: Image
-    clean: Image
+class Shown:
+    """One result, as the page shows and saves it."""
+
+    noisy: Image  # the picture, or the size of two frames' difference
+    denoised: Denoised
     lines: Image | None
     summary: str
     record: dict[str, object]  # what a saved file says of it
 
 
 @dataclass(frozen=True, slots=True)
-class Denoiser:
+class Request:
     """The page's choices at one moment, for use on another thread."""
 
-    method: str
-    weights: Path | None
+    denoiser: Denoiser
+    outline: Corners | None
     wants_skeleton: bool
-    device: str
 
-    def run(self, noisy: Image, truth: Image | None, record: dict[str, object]) -> Denoised:
-        record = {**record, **provenance(self.method, self.weights)}
+    def run(
+        self, image: Image, reference: Image | None, record: dict[str, object], truth: Image | None = None
+    ) -> Shown:
+        record = {**record, **self.denoiser.record(), "mask": self.outline}
         start = time.perf_counter()
-        clean = denoise(noisy, self.method, self.weights, self.device)
-        name = f"{self.method} ({self.weights.name})" if self.weights else self.method
+        result = self.denoiser.run(image, reference, polygon_mask(self.outline, image.shape))
+        method, weights = self.denoiser.method, self.denoiser.weights
+        name = f"{method} ({Path(weights).name})" if weights else method
         summary = f"{name}, {1000 * (time.perf_counter() - start):.0f} ms"
         if truth is not None:
-            psnr, ssim, mae = score(clean, truth)
+            psnr, ssim, mae = score(result.fringes, truth)
             summary += f". PSNR {psnr:.2f} dB, SSIM {ssim:.3f}, MAE {mae:.4f} (data range 1)"
-        return Denoised(noisy, clean, skeleton(clean) if self.wants_skeleton else None, summary, record)
+        noisy = image if reference is None else np.abs(np.subtract(image, reference, dtype=np.float32))
+        return Shown(
+            noisy, result, skeleton(result.fringes) if self.wants_skeleton else None, summary, record
+        )
 
 
 class DenoisePage(QWidget):
     def __init__(self, context: Context) -> None:
         super().__init__()
         self.context = context
-        self.result: Denoised | None = None
+        self.result: Shown | None = None
         self._truth: Path | None = None
+        self._reference: Path | None = None
         self._weights: dict[str, Path] = {}
         self.files = narrow_combo("The picture to show, or the camera")
         self.files.setMinimumContentsLength(16)
+        self.page = counter(1, 1, "The page of a multi-page TIFF. `labgi denoise` does them all")
+        self.page.setPrefix("Page ")
+        self.page.hide()
         self.method = narrow_combo("; ".join(f"{name}: {m.summary}" for name, m in METHODS.items()), METHODS)
+        self.strength = counter(0, 100, "The share of the noise to remove. The rest of it is left in")
+        self.strength.setSuffix(" %")
+        self.strength.setSingleStep(10)
+        self.strength.setValue(100)
+        self.time_averaged = check_box(
+            "Time-averaged", "Let a vibration's fringes fade away from its nodes", self.update_file
+        )
+        self.draw_mask = check_box(
+            "Draw mask", "Drag the corners, or click an edge to add one", self._toggle_mask
+        )
         self.skeleton = check_box("Skeleton", "Draw the bright fringes' centre lines", self.update_file)
         self.save_button = button(
             "Save…", "Save the clean fringes, and their skeleton if shown", self._choose_output
         )
         self.save_button.setEnabled(False)
-        self.pair = ImagePair(("Noisy", "Clean"), "grey", (255, 60, 60, 255))
+        self.pair = ImagePair(("Noisy", "Clean"), "grey", UNSURE_RGBA)
         self.pair.left.set_notice("Drop a fringe image here, or start an ESPI rig.")
+        self.outline = MaskOutline(self.pair.left)
         self.summary, self.warning = Text(), Text(wrap=True)
         self.files.currentIndexChanged.connect(self._file_changed)
-        self.method.currentIndexChanged.connect(self.update_file)
+        for changed in (
+            self.method.currentIndexChanged,
+            self.strength.valueChanged,
+            self.page.valueChanged,
+            self.outline.sigRegionChangeFinished,
+        ):
+            changed.connect(lambda _: self.update_file())
         opener = button("Open…", "Open fringe images", lambda: self.open(choose_files(self, "Open fringes")))
+        self.reference = button(
+            "Reference…",
+            "Take the pictures as raw frames, against one from before the load",
+            self._choose_reference,
+        )
+        self.reference.setCheckable(True)
         self.compare = button(
             "Compare…", "Score against a clean picture in 0..1 or at full scale", self._choose_truth
         )
         column = QVBoxLayout(self)
         column.setContentsMargins(4, 4, 4, 0)
+        column.addLayout(row(opener, self.files, self.page, self.reference, self.compare, self.save_button))
         column.addLayout(
-            row(opener, self.files, "Method", self.method, self.skeleton, self.compare, self.save_button)
+            row(
+                "Method",
+                self.method,
+                "Strength",
+                self.strength,
+                self.time_averaged,
+                self.draw_mask,
+                self.skeleton,
+            )
         )
         column.addWidget(self.pair, stretch=1)
         column.addWidget(self.summary)
@@ -97,11 +141,17 @@ class DenoisePage(QWidget):
         return path
 
     @property
-    def denoiser(self) -> Denoiser:
+    def request(self) -> Request:
         method = self.method.currentText()
-        return Denoiser(
-            method, self._weights.get(method), self.skeleton.isChecked(), self.context.settings.options.device
+        denoiser = Denoiser(
+            method,
+            self._weights.get(method),
+            self.context.settings.options.device,
+            self.strength.value() / 100,
+            self.time_averaged.isChecked() and self.time_averaged.isEnabled(),
+            quick=self.path is None,
         )
+        return Request(denoiser, self.outline.corners, self.skeleton.isChecked())
 
     def open(self, paths: list[Path] | list[None]) -> None:
         """List these files, or None for the camera, and show the first."""
@@ -128,36 +178,55 @@ class DenoisePage(QWidget):
         self._truth = truth
         self.update_file()
 
+    def use_reference(self, path: Path | None) -> None:
+        """Take the listed files as raw frames after a load, and this one as the frame before it."""
+        self._reference = path
+        self.reference.setChecked(path is not None)
+        self._enable_choices()
+        self.update_file()
+
     def update_file(self) -> None:
-        path, truth, denoiser = self.path, self._truth, self.denoiser
+        path, truth, reference, request = self.path, self._truth, self._reference, self.request
         if path is None:
             self.context.tasks.cancel(self)
             return
+        wanted = self.page.value() - 1
 
-        def work() -> tuple[Denoised, bool]:
-            noisy = read_image(path)
+        def work() -> tuple[Shown, int, str]:
+            pages = open_pages(path)
+            number = min(wanted, pages.count - 1)
+            image = pages.read(number)
+            before = reference_page(open_pages(reference), number, pages.count) if reference else None
             clean = read_image(truth, unit=True) if truth else None
             if truth and clean is not None:
-                check_same_size({path.name: noisy.shape, truth.name: clean.shape})
-            return denoiser.run(noisy, clean, {"input": path.name}), looks_wrapped(noisy)
+                check_same_size({path.name: image.shape, truth.name: clean.shape})
+            record: dict[str, object] = {"input": path.name, "reference": reference and reference.name}
+            if pages.count > 1:
+                record["page"] = number + 1
+            hint = _LOOKS_WRAPPED if before is None and looks_wrapped(image) else ""
+            return request.run(image, before, record, clean), pages.count, hint
 
-        def done(outcome: tuple[Denoised, bool]) -> None:
-            hint = "This looks like a wrapped phase map, whose jumps a denoiser blurs. Use the Phase tab."
-            self.show_result(outcome[0], hint if outcome[1] else "")
+        def done(outcome: tuple[Shown, int, str]) -> None:
+            shown, pages, hint = outcome
+            self._count_pages(pages)
+            self.show_result(shown, hint)
 
         self.summary.say("Working…")
         self.context.tasks.run(work, done, failed=self._failed, key=self)
 
-    def show_result(self, result: Denoised, warning: str) -> None:
-        self.result = result
+    def show_result(self, result: Shown, warning: str) -> None:
+        self.result, denoised = result, result.denoised
         # Speckle's brightest grains would leave the rest dark, and make a live picture flicker.
         step = 1 + max(result.noisy.shape) // 128
         low, high = np.percentile(result.noisy[::step, ::step], (0.5, 99.5))
+        reference = result.record.get("reference")
+        self.pair.left.title.setText(f"Difference from {reference}" if reference else "Noisy")
         self.pair.left.set_notice("")
         self.pair.left.set_image(result.noisy, (float(low), float(high)))
-        self.pair.show_result(result.clean, result.lines, (0.0, 1.0))
+        self.pair.right.title.setText("Clean; orange is unsure" if denoised.unsure.any() else "Clean")
+        self.pair.show_result(denoised.fringes, denoised.unsure, (0.0, 1.0), result.lines)
         self.summary.say(result.summary)
-        self.warning.say(warning, "warning")
+        self.warning.say(" ".join([warning, *map(str, denoised.notices)]).strip(), "warning")
         self.save_button.setEnabled(True)
 
     def clear(self, notice: str = "") -> None:
@@ -168,19 +237,42 @@ class DenoisePage(QWidget):
         self.warning.say("")
         self.save_button.setEnabled(False)
 
-    def save(self, path: Path, overwrite: bool = False, result: Denoised | None = None) -> None:
+    def save(self, path: Path, overwrite: bool = False, result: Shown | None = None) -> None:
         saved = result or self.result
         assert saved is not None
+        output = Output(path, with_skeleton=saved.lines is not None, overwrite=overwrite)
         self.context.tasks.run(
-            lambda: save_fringes(path, saved.clean, saved.lines, saved.record, overwrite),
+            lambda: output.save([saved.denoised], 1, saved.record),
             lambda _: self.context.inform(f"Saved {path}."),
         )
 
     def _file_changed(self) -> None:
         self._truth = None  # it belonged to the last picture
-        self.compare.setEnabled(self.path is not None)
+        self._count_pages(1)
+        self._enable_choices()
         self.clear()
         self.update_file()
+
+    def _count_pages(self, count: int) -> None:
+        with QSignalBlocker(self.page):
+            self.page.setMaximum(count)
+        self.page.setVisible(count > 1)
+
+    def _enable_choices(self) -> None:
+        is_camera = self.path is None and self.files.count() > 0
+        self.compare.setEnabled(not is_camera)
+        self.reference.setEnabled(not is_camera)  # the camera has its own
+        self.time_averaged.setEnabled(not is_camera and self._reference is None)
+
+    def _toggle_mask(self) -> None:
+        self.outline.switch(self.draw_mask.isChecked())
+        self.update_file()
+
+    def _choose_reference(self) -> None:
+        chosen = (
+            choose_files(self, "Open the frame from before the load") if self.reference.isChecked() else []
+        )
+        self.use_reference(chosen[0] if chosen else None)
 
     def _failed(self, error: Exception) -> None:
         self._truth = None

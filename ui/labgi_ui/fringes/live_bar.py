@@ -2,12 +2,10 @@
 
 from collections.abc import Callable
 
-import numpy as np
 from PyQt6.QtWidgets import QWidget
 
 from labgi.acquisition.run import Acquisition
 from labgi.data.errors import LabgiError
-from labgi.fringes.methods import METHODS
 from labgi.live.espi import DECORRELATED, Cycle, live_phase, newest_cycle, speckle_correlation, step_gain
 from labgi_drivers.channels import FRAME, STEP
 from labgi_ui.context import Context
@@ -113,8 +111,8 @@ class LiveBar(QWidget):
         if self._phase.frames if is_phase else (self._fringes.path or not self._fringes.files.count()):
             return
         ring, average, rolling = source.ring, self.average.value(), self.rolling.value()
-        denoiser, unwrapper = self._fringes.denoiser, self._phase.unwrapper
-        state = (ring.written, is_phase, denoiser, unwrapper, average, rolling)
+        request, unwrapper = self._fringes.request, self._phase.unwrapper
+        state = (ring.written, is_phase, request, unwrapper, average, rolling)
         if state == self._shown:
             return
         self._shown = state
@@ -137,10 +135,7 @@ class LiveBar(QWidget):
                     reason = str(error)
                     return fixed, lambda: self._phase.clear(reason)
                 return fixed, lambda: self._phase.show_result(result, {**record, "unwrapping": unwrapper})
-            difference = np.abs(cycle.frames[0] - reference.frames[0])
-            denoised = denoiser.run(
-                difference**2 if METHODS[denoiser.method].squared else difference, None, record
-            )
+            denoised = request.run(cycle.frames[0], reference.frames[0], record)
             decorrelated = speckle_correlation(cycle.frames[0], reference.frames[0]) < DECORRELATED
             return fixed, lambda: self._fringes.show_result(denoised, _DECORRELATED if decorrelated else "")
 

@@ -5,28 +5,67 @@ from typing import Any
 import numpy as np
 import pyqtgraph as pg
 from numpy.typing import NDArray
-from PyQt6.QtCore import Qt
+from PyQt6.QtCore import QSignalBlocker, Qt
 from PyQt6.QtWidgets import QSplitter
 from scipy import ndimage
+from skimage.draw import polygon2mask
 
 from labgi_ui.widgets.image_view import ImageView
 from labgi_ui.widgets.trace import Trace
 
 _LINE_PEN = pg.mkPen("#ffd23f", width=2)
+_LINES_RGBA = (255, 60, 60, 255)
+MASK_PEN = pg.mkPen("#3fd2ff", width=2)
+
+Corners = tuple[tuple[float, float], ...]  # of a polygon, as (row, column)
+
+
+def polygon_mask(corners: Corners | None, shape: tuple[int, ...]) -> NDArray[np.bool_] | None:
+    """True inside the polygon, if there is one."""
+    return None if corners is None else np.asarray(polygon2mask(shape, corners))
+
+
+class MaskOutline(pg.PolyLineROI):  # type: ignore[misc]
+    """A polygon on a view, which the user drags round the object."""
+
+    def __init__(self, view: ImageView) -> None:
+        super().__init__([], closed=True, pen=MASK_PEN)
+        self._view, self._is_on = view, False
+        view.box.addItem(self)
+        self.hide()
+
+    def switch(self, on: bool) -> None:
+        """Start again from an octagon, or go away."""
+        rows, columns = (256, 256) if self._view.values is None else self._view.values.shape
+        angles = np.linspace(0, 2 * np.pi, 8, endpoint=False)
+        with QSignalBlocker(self):
+            self.setPos((0, 0))
+            self.setPoints(
+                [(columns * (0.5 + 0.4 * np.cos(a)), rows * (0.5 + 0.4 * np.sin(a))) for a in angles]
+            )
+        self._is_on = on
+        self.setVisible(on)
+
+    @property
+    def corners(self) -> Corners | None:
+        points = [self.mapToParent(handle.pos()) for handle in self.getHandles()]
+        # A pixel's centre is half a pixel from its corner.
+        return tuple((p.y() - 0.5, p.x() - 0.5) for p in points) if self._is_on and len(points) > 2 else None
 
 
 class ImagePair(QSplitter):
-    def __init__(
-        self, titles: tuple[str, str], colours: str, overlay_rgba: tuple[int, int, int, int]
-    ) -> None:
+    """Two views. The right one can carry `lines`, and a `tint` of the given colour over doubtful areas."""
+
+    def __init__(self, titles: tuple[str, str], colours: str, tint_rgba: tuple[int, int, int, int]) -> None:
         super().__init__(Qt.Orientation.Vertical)
         self.left, self.right = ImageView(titles[0]), ImageView(titles[1], colours)
         self.profile = Trace("Profile along the yellow line", "Distance (px)")
-        self.overlay = pg.ImageItem(axisOrder="row-major")
-        self.overlay.setLookupTable(np.array([(0, 0, 0, 0), overlay_rgba], np.uint8))
+        self.tint, self.lines = pg.ImageItem(axisOrder="row-major"), pg.ImageItem(axisOrder="row-major")
+        for item, rgba in ((self.tint, tint_rgba), (self.lines, _LINES_RGBA)):
+            item.setLookupTable(np.array([(0, 0, 0, 0), rgba], np.uint8))
+            self.right.box.addItem(item)
         self.line = pg.LineSegmentROI([(0, 0), (1, 0)], pen=_LINE_PEN)
         self.line.sigRegionChanged.connect(self._draw_profile)
-        self.right.box.addItem(self.overlay)
         self.right.box.addItem(self.line)
         self.line.hide()
         self._shape: tuple[int, ...] = ()
@@ -43,16 +82,18 @@ class ImagePair(QSplitter):
     def show_result(
         self,
         values: NDArray[Any],
-        overlay: NDArray[np.bool_] | None,
+        tint: NDArray[np.bool_] | None,
         levels: tuple[float, float] | None = None,
+        lines: NDArray[np.bool_] | None = None,
     ) -> None:
         self.right.set_notice("")
         self.right.set_image(values, levels)
-        self.overlay.setVisible(overlay is not None)
-        if overlay is not None:
-            # Thickened, or one-pixel lines would vanish when a large image is shrunk to the view.
-            thick = ndimage.maximum_filter(overlay.view(np.uint8), 1 + max(overlay.shape) // 400)
-            self.overlay.setImage(thick, levels=(0, 1))
+        for item, marked in ((self.tint, tint), (self.lines, lines)):
+            item.setVisible(marked is not None and bool(marked.any()))
+            if marked is not None and marked.any():
+                # Thickened, or one-pixel lines would vanish when a large image is shrunk to the view.
+                thick = ndimage.maximum_filter(marked.view(np.uint8), 1 + max(marked.shape) // 400)
+                item.setImage(thick, levels=(0, 1))
         if values.shape != self._shape:
             self._shape = rows, columns = values.shape
             self.place_line((0.05 * columns, rows / 2), (0.95 * columns, rows / 2))
@@ -61,7 +102,8 @@ class ImagePair(QSplitter):
 
     def clear_result(self, notice: str = "") -> None:
         self.right.clear(notice)
-        self.overlay.hide()
+        self.tint.hide()
+        self.lines.hide()
         self.line.hide()
         self.profile.clear()
 

@@ -9,7 +9,6 @@ import numpy as np
 import pyqtgraph as pg
 from natsort import natsorted
 from PyQt6.QtWidgets import QLineEdit, QVBoxLayout, QWidget
-from skimage.draw import polygon2mask
 
 from labgi.data.errors import LabgiError
 from labgi.fringes.geometry import Geometry
@@ -17,24 +16,22 @@ from labgi.fringes.phase import PhaseMap, WrappedPhase
 from labgi.fringes.phase_files import measured_values, parse_steps, phase_from_files, save_phase_map
 from labgi_ui.context import Context
 from labgi_ui.fringes.geometry_form import GeometryForm
-from labgi_ui.fringes.pair import ImagePair
+from labgi_ui.fringes.pair import MASK_PEN, Corners, ImagePair, MaskOutline, polygon_mask
 from labgi_ui.widgets.dialogs import IMAGE_FILTERS, choose_files, choose_output
 from labgi_ui.widgets.rows import button, check_box, row
 from labgi_ui.widgets.text import Text, plain_tip
-
-_MASK_PEN = pg.mkPen("#3fd2ff", width=2)
 
 
 @dataclass(frozen=True, slots=True)
 class Unwrapper:
     """The page's choices at one moment, for use on another thread. Points are (row, column)."""
 
-    outline: list[tuple[float, float]] | None
+    outline: Corners | None
     remove_tilt: bool
     zero_at: tuple[int, int] | None
 
     def run(self, wrapped: WrappedPhase) -> PhaseMap:
-        mask = None if self.outline is None else polygon2mask(wrapped.phase_rad.shape, self.outline)
+        mask = polygon_mask(self.outline, wrapped.phase_rad.shape)
         return wrapped.unwrap(mask, self.remove_tilt, self.zero_at)
 
 
@@ -63,13 +60,12 @@ class PhasePage(QWidget):
         self.save_button.setEnabled(False)
         self.pair = ImagePair(("Wrapped phase, filtered (rad)", "Phase (rad)"), "viridis", (255, 60, 60, 110))
         self.pair.left.set_notice("Open stepped frames, one image with a carrier, or a wrapped map.")
-        self.outline = pg.PolyLineROI([], closed=True, pen=_MASK_PEN)
-        self.zero = pg.TargetItem(pen=_MASK_PEN)
+        self.outline = MaskOutline(self.pair.left)
+        self.zero = pg.TargetItem(pen=MASK_PEN)
         self.outline.sigRegionChangeFinished.connect(self._unwrap)
         self.zero.sigPositionChangeFinished.connect(self._unwrap)
-        for item in (self.outline, self.zero):
-            self.pair.left.box.addItem(item)
-            item.hide()
+        self.pair.left.box.addItem(self.zero)
+        self.zero.hide()
         self.summary, self.warning = Text(), Text(wrap=True)
         frames = button("Frames…", "Open the frames", lambda: self.open(choose_files(self, "Open frames")))
         reference = button(
@@ -97,11 +93,9 @@ class PhasePage(QWidget):
 
     @property
     def unwrapper(self) -> Unwrapper:
-        corners = [self.outline.mapToParent(handle.pos()) for handle in self.outline.getHandles()]
-        outline = [(point.y() - 0.5, point.x() - 0.5) for point in corners]
         zero = (math.floor(self.zero.pos().y()), math.floor(self.zero.pos().x()))
         return Unwrapper(
-            outline if self.draw_mask.isChecked() and len(outline) > 2 else None,
+            self.outline.corners,
             self.remove_tilt.isChecked(),
             zero if self.set_zero.isChecked() else None,
         )
@@ -220,24 +214,14 @@ class PhasePage(QWidget):
             self.context.report(error)
 
     def _toggle_mask(self) -> None:
-        rows, columns = self._shape
-        angles = np.linspace(0, 2 * np.pi, 8, endpoint=False)
-        self.outline.setPos((0, 0))
-        self.outline.setPoints(
-            [(columns * (0.5 + 0.4 * np.cos(a)), rows * (0.5 + 0.4 * np.sin(a))) for a in angles]
-        )
-        self.outline.setVisible(self.draw_mask.isChecked())
+        self.outline.switch(self.draw_mask.isChecked())
         self._unwrap()
 
     def _toggle_zero(self) -> None:
-        rows, columns = self._shape
+        rows, columns = (256, 256) if self._wrapped is None else self._wrapped.phase_rad.shape
         self.zero.setPos(columns / 2, rows / 2)
         self.zero.setVisible(self.set_zero.isChecked())
         self._unwrap()
-
-    @property
-    def _shape(self) -> tuple[int, ...]:
-        return (256, 256) if self._wrapped is None else self._wrapped.phase_rad.shape
 
     def _choose_reference(self) -> None:
         if paths := choose_files(self, "Open the reference frames"):

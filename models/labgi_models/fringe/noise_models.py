@@ -1,4 +1,4 @@
-"""The two standard kinds of noisy fringe image, on which denoisers are trained and scored."""
+"""The standard noise models of fringe images, on which denoisers are trained and scored."""
 
 import math
 from collections.abc import Callable
@@ -11,19 +11,28 @@ from labgi_models.optics.interferograms import (
     as_phase,
     decorrelated,
     ideal_fringes,
+    imaged,
     interfere,
     random_surface,
+    rough_surface,
+    surface_shape,
     uniform,
 )
 from labgi_models.optics.speckle import beam_profile, speckle_field
 
 
-class Pair(NamedTuple):
+class Example(NamedTuple):
+    """A picture and what a denoiser should make of it. Every tensor is (H, W)."""
+
     noisy: Tensor
     clean: Tensor
+    reference: Tensor | None = None  # the raw frame before the load; `noisy` is then the raw frame after it
+    time_averaged: bool = False  # whether the denoiser is told so
+    blank: Tensor | None = None  # 1 where the picture holds no fringes to find, so that `clean` is grey
+    flaws: Tensor | None = None  # up to 1 on defects and cracks
 
 
-Source = Callable[[tuple[int, int], Generator], Pair]
+Source = Callable[[tuple[int, int], Generator], Example]
 
 
 def eight_bit(image: Tensor) -> Tensor:
@@ -39,17 +48,17 @@ def paper_speckle(phase: Tensor, intensity: float, expectation: float, generator
     return 8 * power * ideal_fringes(phase) * (1 - torch.cos(4 * math.pi * draws[1] + phase))
 
 
-def paper_fringes(shape: tuple[int, int], generator: Generator) -> Pair:
+def paper_fringes(shape: tuple[int, int], generator: Generator) -> Example:
     """Section 4.1.1 of the fringe paper, with a densest period of 5 to 12 px."""
     phase = as_phase(random_surface(shape, generator), uniform(generator, 5, 12), generator)
     noisy = paper_speckle(phase, uniform(generator, 1, 150), uniform(generator, 0, 50), generator)
-    return Pair(eight_bit(noisy), ideal_fringes(phase))
+    return Example(eight_bit(noisy), ideal_fringes(phase))
 
 
-def gaussian_fringes(shape: tuple[int, int], generator: Generator) -> Pair:
+def gaussian_fringes(shape: tuple[int, int], generator: Generator) -> Example:
     """The paper's augmentation: clean fringes with white noise of 10 grey levels."""
     clean = paper_fringes(shape, generator).clean
-    return Pair((255 * clean + 10 * torch.randn(shape, generator=generator)).clamp(0, 255).round(), clean)
+    return Example((255 * clean + 10 * torch.randn(shape, generator=generator)).clamp(0, 255).round(), clean)
 
 
 def uneven_beam(shape: tuple[int, int], generator: Generator, narrowest: float = 0.9) -> Tensor:
@@ -64,12 +73,23 @@ def speckle_frames(
     correlation: float,
     generator: Generator,
     steps_rad: tuple[float, ...] = (0.0,),
-) -> tuple[Tensor, Tensor]:
-    """Two interfering speckle fields before and after a deformation, each (steps, H, W), of mean 1."""
-    surface, reference, fresh = speckle_field(3, (phase.shape[0], phase.shape[1]), grain_px, generator)
+    through_lens: bool = False,
+) -> Tensor:
+    """Two interfering speckle fields before and after a deformation: (2, steps, H, W), of mean 1.
+
+    With `through_lens` the phase comes before the lens, as on a bench. Without, it multiplies the image.
+    """
+    shape, still = (phase.shape[0], phase.shape[1]), torch.zeros_like(phase)
     steps = torch.tensor(steps_rad)[:, None, None]
-    moved = decorrelated(surface, fresh, correlation)
-    return interfere(surface, reference, steps) / 2, interfere(moved, reference, phase + steps) / 2
+    if through_lens:
+        surface, other, fresh = rough_surface(3, surface_shape(shape, grain_px), generator)
+        surfaces = torch.stack([surface, other, decorrelated(surface, fresh, correlation)])
+        before, reference, after = imaged(surfaces, torch.stack([still, still, phase]), grain_px)
+        phase = still
+    else:
+        before, reference, fresh = speckle_field(3, shape, grain_px, generator)
+        after = decorrelated(before, fresh, correlation)
+    return torch.stack([interfere(before, reference, steps), interfere(after, reference, phase + steps)]) / 2
 
 
 def exposed(light: Tensor, mean_level: float, read_noise: float, generator: Generator) -> Tensor:
@@ -79,7 +99,10 @@ def exposed(light: Tensor, mean_level: float, read_noise: float, generator: Gene
 
 
 def bench_frames(
-    shape: tuple[int, int], generator: Generator, steps_rad: tuple[float, ...] = (0.0,)
+    shape: tuple[int, int],
+    generator: Generator,
+    steps_rad: tuple[float, ...] = (0.0,),
+    through_lens: bool = False,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Camera frames before and after a deformation, and its phase.
 
@@ -88,21 +111,30 @@ def bench_frames(
     """
     grain = uniform(generator, 1.5, 3.5)
     phase = as_phase(random_surface(shape, generator), grain * uniform(generator, 6, 12), generator)
-    light = torch.stack(speckle_frames(phase, grain, uniform(generator, 0.85, 1), generator, steps_rad))
+    light = speckle_frames(phase, grain, uniform(generator, 0.85, 1), generator, steps_rad, through_lens)
     light *= uneven_beam(shape, generator)
     before, after = exposed(light, uniform(generator, 30, 70), uniform(generator, 0.5, 3), generator)
     return before, after, phase
 
 
-def bench_fringes(shape: tuple[int, int], generator: Generator) -> Pair:
+def bench_fringes(shape: tuple[int, int], generator: Generator) -> Example:
     """|I₁ − I₂| of `bench_frames`."""
     before, after, phase = bench_frames(shape, generator)
-    return Pair((after - before)[0].abs(), ideal_fringes(phase))
+    return Example((after - before)[0].abs(), ideal_fringes(phase))
 
 
-PROTOCOLS: dict[str, Source] = {"paper-fringes": paper_fringes, "bench-fringes": bench_fringes}
+def lens_frames(shape: tuple[int, int], generator: Generator) -> Example:
+    """The two raw frames of `bench_frames`, with the phase before the lens."""
+    before, after, phase = bench_frames(shape, generator, through_lens=True)
+    return Example(after[0], ideal_fringes(phase), before[0])
 
 
-def pairs(source: Source, count: int, seed: int, shape: tuple[int, int] = (256, 256)) -> list[Pair]:
+def lens_fringes(shape: tuple[int, int], generator: Generator) -> Example:
+    """|I₁ − I₂| of `lens_frames`."""
+    before, after, phase = bench_frames(shape, generator, through_lens=True)
+    return Example((after - before)[0].abs(), ideal_fringes(phase))
+
+
+def examples(source: Source, count: int, seed: int, shape: tuple[int, int] = (256, 256)) -> list[Example]:
     generator = Generator().manual_seed(seed)
     return [source(shape, generator) for _ in range(count)]
