@@ -2,6 +2,7 @@
 
 import errno
 import logging
+import queue
 import shutil
 import threading
 import time
@@ -10,13 +11,17 @@ from pathlib import Path
 
 from wakepy import keep
 
+from labgi.acquisition.settings_history import SettingsHistory
 from labgi.acquisition.source import Source
 from labgi.data.errors import LabgiError, translated
 from labgi.data.runs import FinishReason
+from labgi.data.shots import Shots
 from labgi.sessions.chunks import CHUNK_BYTES
+from labgi.sessions.layout import SettingsChange
 from labgi.sessions.writer import SessionWriter
 
 COMMIT_S = 0.25  # with the time that a commit takes, well inside the second that a crash may cost
+BUFFER_BYTES = 256 * 2**20  # of shots between the ring and the disk, at most
 RESERVE_BYTES = 64 * 2**20  # left free, for closing the session and for the rest of the computer
 
 _log = logging.getLogger(__name__)
@@ -31,20 +36,44 @@ class Recorder:
     """Records a started source from ring position `start`, until its run ends or `stop` is called.
 
     With `start` None it begins with the oldest shots that the ring can spare. If it cannot keep up, or the
-    disk fills, it stops the source with an error, and the session stays good.
+    disk fills, it stops the source with an error, and the session stays good. `history` has the settings of
+    the shots that were taken before the recorder was made.
     """
 
-    def __init__(self, source: Source, path: Path, notes: str = "", start: int | None = 0) -> None:
+    _end: int | None
+    _waiting: queue.Queue[Shots | Exception | None]  # None follows the last shots
+
+    def __init__(
+        self,
+        source: Source,
+        path: Path,
+        notes: str = "",
+        start: int | None = 0,
+        history: SettingsHistory | None = None,
+    ) -> None:
         self.path, self.notes = path, notes
         self.error: str | None = None
         self.keeps_awake: bool | None = None  # known once the thread has asked the system
         self._source, self._ring, self._info = source, source.ring, source.info
-        self._end: int | None = None
-        with translated():
-            if not minutes_of_disk(path.parent, 1):
-                raise LabgiError(f"The disk of {path} is full. Free some space, or choose another folder.")
-            self._writer = SessionWriter(path, source.info, source.calibration, source.sequence, notes)
-        self._start = start
+        self._history = history or SettingsHistory(source)
+        self._start, self._end = self._first_position(start), None
+        self._block = max(1, min(CHUNK_BYTES // self._info.shot_bytes, self._ring.capacity // 8))
+        # Shots wait here while the disk is busy, and above all during the syncs that create the session.
+        self._waiting = queue.Queue(max(1, BUFFER_BYTES // (self._block * self._info.shot_bytes)))
+        self._abandoned = threading.Event()
+        self._reading = threading.Thread(target=self._read, name="labgi recorder's reader")
+        self._reading.start()
+        try:
+            with translated():
+                if not minutes_of_disk(path.parent, 1):
+                    raise LabgiError(
+                        f"The disk of {path} is full. Free some space, or choose another folder."
+                    )
+                info = self._history.info_at(self._start)
+                self._writer = SessionWriter(path, info, source.calibration, source.sequence, notes)
+        except BaseException:
+            self._stop_reading()
+            raise
         self._thread = threading.Thread(target=self._run, name="labgi recorder")
         self._thread.start()
 
@@ -87,35 +116,51 @@ class Recorder:
         except Exception as error:
             _log.exception("The recorder failed")
             cause = f"The recorder failed unexpectedly: {error!r}."
+        finally:
+            self._stop_reading()
         self.error = f"{cause} {self.path} holds the first {self.shots:,} shots."
         with suppress(OSError):  # the last commit stands without it
             self._writer.close(FinishReason.FAILED, cause)
         if not self._ring.closed:
             self._source.stop(self.error)
 
-    def _record(self) -> None:
-        block = max(1, min(CHUNK_BYTES // self._info.shot_bytes, self._ring.capacity // 8))
-        with self._ring.reader("recorder", self._first_position()) as reader:
-            committed = time.monotonic()
-            while not reader.finished and (self._end is None or reader.position < self._end):
-                most = block if self._end is None else min(block, self._end - reader.position)
-                try:
-                    shots = reader.read(most, COMMIT_S / 4, at_least=most)
-                except LabgiError:
-                    self._commit()
-                    raise
-                self._writer.append(shots)
-                if time.monotonic() - committed > COMMIT_S:
-                    committed = time.monotonic()
-                    self._commit()
-                    if not self.minutes_left:
-                        raise OSError(errno.ENOSPC, "No space left")
-            self._commit()
+    def _read(self) -> None:
+        try:
+            with self._ring.reader("recorder", self._start) as reader:
+                while not (reader.finished or self._abandoned.is_set()):
+                    most = self._block if self._end is None else min(self._block, self._end - reader.position)
+                    if most <= 0:
+                        break
+                    self._waiting.put(reader.read(most, COMMIT_S / 4, at_least=most))
+                    self._history.note()
+        except Exception as error:
+            self._waiting.put(error)
+        else:
+            self._waiting.put(None)
 
-    def _first_position(self) -> int:
+    def _stop_reading(self) -> None:
+        self._abandoned.set()
+        while self._reading.is_alive():
+            with suppress(queue.Empty):
+                self._waiting.get(timeout=0.01)
+
+    def _record(self) -> None:
+        committed = time.monotonic()
+        while isinstance(shots := self._waiting.get(), Shots):
+            self._writer.append(shots)
+            if time.monotonic() - committed > COMMIT_S:
+                committed = time.monotonic()
+                self._commit()
+                if not self.minutes_left:
+                    raise OSError(errno.ENOSPC, "No space left")
+        self._commit()
+        if shots is not None:
+            raise shots
+
+    def _first_position(self, start: int | None) -> int:
         ring = self._ring
-        if self._start is not None:
-            return self._start
+        if start is not None:
+            return start
         if ring.closed:
             return ring.oldest
         # The very oldest shots would be overwritten before they were copied.
@@ -128,4 +173,6 @@ class Recorder:
         if self._source.ring is self._ring and status.shots >= record.run.shots:
             record.run = status
             self._writer.calibrate(self._source.calibration)
+        changes = self._history.changes(self._start, self._start + self._writer.appended)
+        record.changes = [SettingsChange(first_shot=shot, values=values) for shot, values in changes]
         self._writer.commit()

@@ -15,9 +15,9 @@ def export(
 ) -> None:
     """Save a whole session as HDF5 or MAT, or its triggers, times and buckets as CSV."""
     from labgi.files.export import export_session
-    from labgi.sessions.session import open_session
+    from labgi.files.exported import open_recording
 
-    opened = open_session(session)
+    opened = open_recording(session)
     with progress_bar("Exporting") as show:
         export_session(opened, output, overwrite, show)
     print(f"Saved {len(opened):,} shots to {output}")

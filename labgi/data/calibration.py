@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from pydantic import TypeAdapter
 
 from labgi.data.errors import LabgiError, whole_number
+from labgi.data.monitor import steadied
 from labgi.data.registration import Registration
 from labgi.data.shots import Shots
 from labgi.data.stacks import Stack
@@ -106,9 +107,16 @@ class Calibration:
             raise LabgiError("These shots have no bucket. Add a [bucket] or an [object_camera] to the rig.")
         # Measured patterns carry the laser's drift just as the buckets do; computed ones do not.
         if MONITOR in channels and FRAME not in channels:
-            power = np.abs(channels[MONITOR] - self.monitor_offset)
+            power = self.power(channels[MONITOR])
+            if self.bucket_offset is None:
+                return steadied(buckets, power)
+            # Each shot by itself, so that a live run's blocks agree however small they are.
             buckets = (buckets.T / np.where(power > _DARK_MONITOR, power, 1.0)).T
         return np.asarray(buckets, np.float64)
+
+    def power(self, monitor: NDArray[Any]) -> NDArray[np.float64]:
+        """The laser's power, from its monitor's readings."""
+        return np.abs(monitor.astype(np.float64) - self.monitor_offset)
 
     def corrected(self, frames: NDArray[Any]) -> NDArray[Any]:
         """Frames less the dark frame, each hot pixel replaced by its nearest good neighbour."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -24,11 +25,15 @@ class Stack:
         self.dtype = np.dtype(dtype)
         self.ndim = len(shape)
         self._read = read
-        self._block = max(1, BLOCK_BYTES // max(1, self.dtype.itemsize * int(np.prod(shape[1:]))))
+        self._block = max(1, BLOCK_BYTES // max(1, self.dtype.itemsize * prod(shape[1:])))
 
     @staticmethod
     def of(array: NDArray[Any]) -> "Stack":
         return Stack(array.shape, array.dtype, partial(_rows, array))
+
+    @property
+    def nbytes(self) -> int:
+        return prod(self.shape) * self.dtype.itemsize
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -48,8 +53,11 @@ class Stack:
         if isinstance(key, int | np.integer):
             row = range(len(self))[key]
             return self._read(row, row + 1)[0]  # type: ignore[no-any-return]
-        if isinstance(key, slice) and (span := range(len(self))[key]).step == 1 and span:
-            return self._read(span.start, span.stop)
+        if isinstance(key, slice):
+            span = range(len(self))[key]
+            if span and span.step == 1:
+                return self._read(span.start, span.stop)
+            return self._gather(np.arange(span.start, span.stop, span.step))
         return self._gather(np.arange(len(self))[key])
 
     def blocks(self) -> Iterator[NDArray[Any]]:

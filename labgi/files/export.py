@@ -1,7 +1,9 @@
 """A whole session as HDF5 or MAT, or its numbers for each shot as CSV."""
 
+import shutil
 import time
 from collections.abc import Callable, Iterator
+from io import FileIO
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +15,12 @@ from labgi import __version__
 from labgi.data.errors import LabgiError
 from labgi.data.json_values import to_json
 from labgi.data.stacks import Stack
-from labgi.files.output import check_output, new_file, write_csv
+from labgi.files.exported import GHOST_NAMES, HDF5_SUFFIXES, METADATA
+from labgi.files.output import check_inputs_kept, check_output, new_file, write_csv
 from labgi.sessions.session import Session
-from labgi_drivers.channels import FRAME
+from labgi_drivers.channels import BUCKET, FRAME
 
-SUFFIXES = (".h5", ".hdf5", ".mat", ".csv")
+SUFFIXES = (*HDF5_SUFFIXES, ".csv")
 _MATLAB_CLASSES = {"float64": "double", "float32": "single", "bool": "logical"}
 _MATLAB_HEADER_BYTES = 512
 
@@ -29,25 +32,33 @@ def export_session(
 ) -> None:
     """The suffix picks the format. `progress` is told the part done."""
     check_output(path, overwrite, SUFFIXES)
+    check_inputs_kept([path], [session.path])
     if not len(session):
         raise LabgiError(f"{session.path} holds no shots.")
     suffix = path.suffix.lower()
     if suffix == ".csv":
         series = {name: each for name, each in session.channels.items() if each.ndim == 1}
         if session.info.kind == "ghost":
-            series["bucket"] = Stack.of(session.buckets)
+            columns = session.buckets.reshape(len(session), -1).T
+            names = [BUCKET] if len(columns) == 1 else [f"{BUCKET} {n + 1}" for n in range(len(columns))]
+            series |= dict(zip(names, map(Stack.of, columns), strict=True))
         write_csv(path, list(series), _rows(list(series.values())), overwrite)
         return
     matlab, stacks = suffix == ".mat", session.channels
     if session.info.kind == "ghost":
-        # Under the names that other programs, and `labgi reconstruct`, look for.
-        stacks |= {"frame": session.frames, "bucket": Stack.of(session.buckets)}
-        stacks["patterns"] = stacks.pop(FRAME)
-        if "pattern" in stacks:
-            stacks["pattern_number"] = stacks.pop("pattern")
+        stacks |= {FRAME: session.frames, BUCKET: Stack.of(session.buckets)}
+        stacks = {GHOST_NAMES.get(name, name): each for name, each in stacks.items()}
     with new_file(path, overwrite) as partial:
-        with h5py.File(partial, "w", userblock_size=_MATLAB_HEADER_BYTES if matlab else 0) as file:
-            _write(file, stacks, matlab, progress)
+        if (size := sum(each.nbytes for each in stacks.values())) > shutil.disk_usage(path.parent).free:
+            raise LabgiError(f"{path} needs {size / 1e6:,.1f} MB, which its disk lacks. Free some space.")
+
+        def advance(done: float) -> None:
+            target.check()
+            progress(done)
+
+        header = _MATLAB_HEADER_BYTES if matlab else 0
+        with _Unfailing(partial, "w+") as target, h5py.File(target, "w", userblock_size=header) as file:
+            _write(file, stacks, matlab, advance)
             for name in session.fixed_arrays:
                 values = session.array(name)
                 values = values[None] if matlab and values.ndim == 2 else values  # a frame, not a series
@@ -55,18 +66,45 @@ def export_session(
             metadata = to_json(session.metadata)
             if matlab:
                 text = file.create_dataset(
-                    "labgi_metadata", data=np.frombuffer(metadata.encode("utf-16-le"), "<u2")[:, None]
+                    METADATA, data=np.frombuffer(metadata.encode("utf-16-le"), "<u2")[:, None]
                 )
                 text.attrs.update(MATLAB_class=np.bytes_("char"), MATLAB_int_decode=np.int32(2))
             else:
-                file["labgi_metadata"] = metadata
+                file[METADATA] = metadata
+        target.check()
         if matlab:
             _mark_as_mat(partial)
 
 
+class _Unfailing(FileIO):
+    """A file that keeps a failure to write for later. HDF5 can crash the program once it has seen one."""
+
+    failure: OSError | None = None
+
+    def write(self, data: Any, /) -> int:
+        rest = memoryview(data)
+        try:
+            while rest and not self.failure:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self.failure = error
+        return len(data)
+
+    def truncate(self, size: int | None = None, /) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self.failure = self.failure or error
+            return 0
+
+    def check(self) -> None:
+        if self.failure:
+            raise self.failure
+
+
 def _write(file: Any, stacks: dict[str, Stack], matlab: bool, progress: Progress) -> None:
     """MATLAB reverses the axes, so frames are stored transposed and load as (row, column, shot)."""
-    total, done = sum(np.prod(each.shape) * each.dtype.itemsize for each in stacks.values()), 0
+    total, done = sum(each.nbytes for each in stacks.values()), 0
     for name, stack in stacks.items():
         stored = stack.map(_for_matlab) if matlab else stack
         dataset = file.create_dataset(name, stored.shape, stored.dtype)

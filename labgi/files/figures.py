@@ -1,5 +1,6 @@
 """A figure for a paper: the image, a colour bar and a scale bar."""
 
+from io import BytesIO
 from math import floor, log10
 from pathlib import Path
 from typing import Any
@@ -60,5 +61,7 @@ def draw_figure(
 def save_figure(figure: Figure, path: Path, settings: str) -> None:
     """Save as PDF or SVG, with text that stays editable."""
     key = "Subject" if path.suffix == ".pdf" else "Description"
+    drawn = BytesIO()  # matplotlib's own writing turns a full disk into an unrelated error
     with matplotlib.rc_context({"pdf.fonttype": 42, "svg.fonttype": "none"}):
-        figure.savefig(path, bbox_inches="tight", metadata={key: settings})
+        figure.savefig(drawn, format=path.suffix[1:], bbox_inches="tight", metadata={key: settings})
+    path.write_bytes(drawn.getbuffer())

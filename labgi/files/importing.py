@@ -16,6 +16,7 @@ from labgi.data.notices import Notice
 from labgi.data.stacks import Stack
 from labgi.files import roles, traces
 from labgi.files.choices import ImportOptions
+from labgi.files.exported import is_export, open_recording
 from labgi.files.formats import open_arrays
 from labgi.files.layout import as_stack
 from labgi.files.limits import check_loadable
@@ -23,7 +24,6 @@ from labgi.files.pattern_generators import is_recipe, recipe_patterns
 from labgi.files.stored import Stored
 from labgi.files.traces import Series
 from labgi.sessions.layout import is_session
-from labgi.sessions.session import open_session
 
 
 def load_measurement(
@@ -70,10 +70,11 @@ def read_measurement(
     """`region` and `binning` replace those that a session was recorded with."""
     pixels: dict[str, Any] = {"region": region, "binning": binning, "bucket_region": options.bucket_region}
     pixels = {name: value for name, value in pixels.items() if value is not None}
-    if is_session(path):
-        if replace(options, bucket_region=None) != ImportOptions():
+    as_it_is = replace(options, bucket_region=None) == ImportOptions()
+    if is_session(path) or (as_it_is and is_export(path)):
+        if not as_it_is:
             raise LabgiError(f"{path} is a session, which knows its layout. Leave out the import options.")
-        session = open_session(path)
+        session = open_recording(path)
         return session.measurement(shots, replace(session.calibration, **pixels))
 
     notices: list[Notice] = []

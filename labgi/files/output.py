@@ -19,6 +19,19 @@ def check_output(path: Path, overwrite: bool = False, suffixes: Sequence[str] = 
         raise LabgiError(f"{path} already exists. Choose another name, or replace it with --overwrite.")
 
 
+def check_inputs_kept(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
+    """Refuse outputs that are among the inputs, under any of their names."""
+    if taken := {_identity(path): path for path in outputs if path.exists()}:
+        for path in inputs:
+            if path.exists() and (output := taken.get(_identity(path))):
+                raise LabgiError(f"The result would replace its input, {output}. Choose another output.")
+
+
+def _identity(path: Path) -> object:
+    status = path.stat()
+    return (status.st_dev, status.st_ino) if status.st_ino else path.resolve()  # some shares number no files
+
+
 @contextmanager
 def new_file(path: Path, overwrite: bool = False) -> Iterator[Path]:
     """Yield a temporary path, with the same suffix, that becomes `path` if the block succeeds."""

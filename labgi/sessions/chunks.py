@@ -80,8 +80,8 @@ class ChunkedArray:
             yield number, start, end
             start = end
 
-    def damage(self, start: int, stop: int) -> Iterator[str]:
-        """A sentence for each of these rows' chunks that cannot be read."""
+    def faults(self, start: int, stop: int) -> Iterator[tuple[range, str]]:
+        """The rows of each of these rows' chunks that cannot be read, and a sentence about it."""
         for number, _, _ in self.pieces(start, stop):
             path = self.chunk(number)
             try:
@@ -91,10 +91,10 @@ class ChunkedArray:
             if fault:
                 first = number * self.chunk_rows
                 end = min(first + self.chunk_rows, self.shape[0])
-                yield f"{path} is {fault}; it holds rows {first}:{end}."
+                yield range(first, end), f"{path} is {fault}; it holds rows {first}:{end}."
 
     def read(self, start: int, stop: int) -> NDArray[Any]:
-        if fault := next(self.damage(start, stop), None):
+        for _, fault in self.faults(start, stop):
             raise LabgiError(f"{fault} Copy the session again, or choose other shots.")
         values = np.empty((stop - start, *self.shape[1:]), self.dtype)
         for number, first, end in self.pieces(start, stop):

@@ -28,6 +28,11 @@ class StoredCalibration(BaseModel):
     arrays: dict[str, ArrayName]
 
 
+class SettingsChange(BaseModel):
+    first_shot: int
+    values: dict[str, Any]  # by "table.key"
+
+
 class Record(BaseModel):
     format: Literal["labgi session"] = "labgi session"
     format_version: int = FORMAT_VERSION
@@ -43,6 +48,9 @@ class Record(BaseModel):
     run: Status = Status()  # the losses and gaps of the whole run, which may have begun before the session
     sequence: dict[str, Any] | None = None
     calibrations: list[StoredCalibration] = []
+    changes: list[SettingsChange] = []  # to the rig's settings, which `source` has as at the first shot
+    checked_spans: int | None = Field(default=None, ge=0)  # the rows of the table of checksums that count
+    array_checksums: dict[ArrayName, int] = {}  # of the arrays that are not per shot
 
 
 def is_session(path: Path) -> bool:
@@ -77,7 +85,10 @@ def write_record(folder: Path, record: Record) -> None:
 
 def read_record(folder: Path) -> Record:
     file = folder / "zarr.json"
-    attributes = read_json(file).get("attributes", {}) if file.is_file() else {}
+    return checked_record(read_json(file).get("attributes", {}) if file.is_file() else {}, folder)
+
+
+def checked_record(attributes: dict[str, Any], folder: Path) -> Record:
     if attributes.get("format") != "labgi session":
         raise LabgiError(f"{folder} is not a labgi session. Give the folder that a recording made.")
     if attributes["format_version"] > FORMAT_VERSION:
@@ -90,4 +101,4 @@ def read_record(folder: Path) -> Record:
     except ValidationError as error:
         fault = error.errors()[0]
         where = ".".join(map(str, fault["loc"]))
-        raise LabgiError(f"{file} is damaged ({where}: {fault['msg']}). Copy the session again.") from None
+        raise LabgiError(f"{folder} is damaged ({where}: {fault['msg']}). Copy the session again.") from None

@@ -2,8 +2,10 @@
 
 import time
 from collections.abc import Callable, Collection
-from functools import cached_property
-from itertools import islice
+from copy import deepcopy
+from dataclasses import replace
+from functools import cached_property, partial
+from itertools import chain, islice
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -14,11 +16,13 @@ from numpy.typing import NDArray
 from labgi.data.calibration import Calibration, PatternLookup
 from labgi.data.errors import LabgiError, translated
 from labgi.data.measurement import Measurement, pairing_notices, shot_range
+from labgi.data.monitor import steadied
 from labgi.data.shots import Shots
 from labgi.data.stacks import BLOCK_BYTES, Stack
+from labgi.sessions.checksums import Checksums, crc32
 from labgi.sessions.chunks import MAX_ARRAY_BYTES, ChunkedArray
-from labgi.sessions.layout import PATTERN_STACK, TIME, TRIGGER, read_record, reading_session
-from labgi_drivers.channels import BUCKET, FRAME, MONITOR, OBJECT_FRAME, PATTERN
+from labgi.sessions.layout import PATTERN_STACK, TIME, TRIGGER, Record, read_record, reading_session
+from labgi_drivers.channels import BUCKET, CLIPPED, FRAME, MONITOR, OBJECT_FRAME, PATTERN
 from labgi_models.optics.patterns import PatternSequence
 
 SILENCE_S = 10.0  # a recorder commits several times a second, with or without new shots
@@ -43,21 +47,14 @@ class Session:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._checksums = Checksums()
         self.refresh()
 
     def refresh(self) -> None:
         """Take in the shots recorded since."""
         with reading_session(self.path):
-            record = read_record(self.path)
-            arrays = {name: ChunkedArray.open(self.path / name) for name in (TRIGGER, TIME, *record.channels)}
-            for name, array in arrays.items():
-                row = record.source.channels[name].shape if name in record.channels else ()
-                if array.shape[0] < record.shots or array.shape[1:] != row:
-                    raise LabgiError(
-                        f"{self.path} declares {record.shots:,} shots, but {name} has shape {array.shape}. "
-                        "Copy the session again, once its recording has ended."
-                    )
-        self._arrays, self.record, self.info = arrays, record, record.source
+            record, self._arrays = self._open()
+        self.record, self.info = record, record.source
 
     def __len__(self) -> int:
         return self.record.shots
@@ -79,10 +76,7 @@ class Session:
     @property
     def channels(self) -> dict[str, Stack]:
         """Everything recorded with each shot, raw, by name."""
-        return {
-            name: Stack((len(self), *array.shape[1:]), array.dtype, array.read)
-            for name, array in self._arrays.items()
-        }
+        return dict(self._arrays)
 
     @property
     def frames(self) -> Stack:
@@ -140,25 +134,52 @@ class Session:
             array = ChunkedArray.open(self.path / name)
             if array.shape[0] * array.row_bytes > MAX_ARRAY_BYTES:
                 raise LabgiError(f"{array.folder} declares a shape of {array.shape}. The session is damaged.")
-            return array.read(0, array.shape[0])
+            values = array.read(0, array.shape[0])
+        if self.record.array_checksums.get(name) not in (None, crc32(values)):
+            raise LabgiError(f"{array.folder} has changed since it was recorded. Copy the session again.")
+        return values
+
+    def settings_at(self, shot: int) -> dict[str, dict[str, Any]]:
+        """The rig's tables as they were at that shot, with whatever had been changed by then."""
+        tables: dict[str, dict[str, Any]] = deepcopy(self.info.settings.get("rig", {}))
+        for change in self.record.changes:
+            for name, value in change.values.items() if change.first_shot <= shot else ():
+                table, _, key = name.partition(".")
+                tables.setdefault(table, {})[key] = value
+        return tables
 
     @translated()
     def shots(self, start: int, stop: int, channels: Collection[str] | None = None) -> Shots:
         """Raw shots, with all channels or only those named."""
-        stop = min(stop, len(self))
-        start = min(start, stop)
         names = [name for name in self.record.channels if channels is None or name in channels]
-        trigger, time_s, *values = (self._arrays[name].read(start, stop) for name in (TRIGGER, TIME, *names))
+        trigger, time_s, *values = (self._arrays[name][start:stop] for name in (TRIGGER, TIME, *names))
         return Shots(trigger, time_s, dict(zip(names, values, strict=True)))
 
-    def damage(self) -> list[str]:
-        """The chunks that are missing or cut short, up to ten of each array."""
+    def damage(self, progress: Callable[[float], object] | None = None) -> list[str]:
+        """What is missing, cut short or changed, up to ten faults of each array.
+
+        Only with `progress`, which is told the part done, is every shot read. Otherwise the last one is.
+        """
+        count, found = len(self), list[str]()
+        step = max(1, 8 * BLOCK_BYTES // self.info.shot_bytes)
         with reading_session(self.path):
-            fixed = [ChunkedArray.open(self.path / name) for name in self.fixed_arrays]
-            spans = [(each, len(self)) for each in self._arrays.values()] + [
-                (each, each.shape[0]) for each in fixed
-            ]
-            return [fault for array, rows in spans for fault in islice(array.damage(0, rows), 10)]
+            arrays = {name: ChunkedArray.open(self.path / name) for name in self._arrays}
+            faults = {
+                name: [text for _, text in islice(each.faults(0, count), 10)] for name, each in arrays.items()
+            }
+            for start in range(0 if progress else max(0, count - 1), count, step):
+                for name, known in faults.items():
+                    known += islice(
+                        self._checksums.damage(name, start, min(count, start + step)), 10 - len(known)
+                    )
+                if progress:
+                    progress(start / count)
+        for name in self.fixed_arrays:
+            try:
+                self.array(name)
+            except LabgiError as error:
+                found.append(str(error).partition(" Copy the session")[0])
+        return list(dict.fromkeys([*chain(*faults.values()), *found]))
 
     def measurement(self, shots: slice = slice(None), calibration: Calibration | None = None) -> Measurement:
         """The patterns and buckets of these `shots`, under `calibration` or else the last one recorded."""
@@ -180,7 +201,42 @@ class Session:
         if OBJECT_FRAME in self._arrays:
             raw = self.channels[OBJECT_FRAME].part(rows)
             seen = calibration.object_frames(raw, self.frames.shape[1:], patterns.shape[1:])
-        return Measurement(patterns, buckets, triggers, notices, origin, calibration.lag, seen)
+        basis = power = clipped = None
+        if FRAME not in self._arrays and self.sequence and patterns.shape[1:] == self.sequence.image_shape:
+            basis = self.sequence.basis(self.channels[PATTERN][shots])
+        if MONITOR in self._arrays:
+            power = calibration.power(self.channels[MONITOR][shots])
+            buckets = buckets if FRAME in self._arrays else steadied(buckets, power)
+        if CLIPPED in self._arrays:
+            clipped = np.asarray(self.channels[CLIPPED][shots].reshape(len(rows), -1).any(axis=1))
+        return Measurement(
+            patterns if basis is None else replace(basis, dtype=patterns.dtype),
+            buckets,
+            triggers,
+            notices,
+            origin,
+            calibration.lag,
+            seen,
+            monitor=power,
+            clipped=clipped,
+        )
+
+    def _open(self) -> tuple[Record, dict[str, Stack]]:
+        """The record, and every array that has a row for each shot."""
+        record = read_record(self.path)
+        arrays = {name: ChunkedArray.open(self.path / name) for name in (TRIGGER, TIME, *record.channels)}
+        for name, array in arrays.items():
+            row = record.source.channels[name].shape if name in record.channels else ()
+            if array.shape[0] < record.shots or array.shape[1:] != row:
+                raise LabgiError(
+                    f"{self.path} declares {record.shots:,} shots, but {name} has shape {array.shape}. "
+                    "Copy the session again, once its recording has ended."
+                )
+        self._checksums.load(self.path, arrays, record.checked_spans, record.shots)
+        return record, {
+            name: Stack((record.shots, *array.shape[1:]), array.dtype, partial(self._checksums.read, name))
+            for name, array in arrays.items()
+        }
 
     def _patterns(self, calibration: Calibration) -> Stack:
         needed = {FRAME if FRAME in self._arrays else PATTERN}
@@ -190,14 +246,12 @@ class Session:
 
     def _buckets(self, calibration: Calibration, rows: range) -> NDArray[np.float64]:
         needed = {next(name for name in (BUCKET, OBJECT_FRAME, FRAME) if name in self._arrays)}
-        # The laser monitor corrects only computed patterns, and reading the frames to say so would be slow.
-        needed |= set() if FRAME in self._arrays else {MONITOR}
         return self._derived(needed, calibration.buckets).part(rows)[:]
 
     def _derived(self, channels: set[str], derive: Callable[[Shots], NDArray[Any]]) -> Stack:
         """A stack computed from some channels, in blocks sized by what they take raw."""
         sample = derive(self.shots(0, 0, channels))
-        raw_bytes = sum(array.row_bytes for name, array in self._arrays.items() if name in channels)
+        raw_bytes = sum(each.nbytes for name, each in self.info.channels.items() if name in channels)
         block = max(1, 4 * BLOCK_BYTES // max(1, raw_bytes))
 
         def read(start: int, stop: int) -> NDArray[Any]:

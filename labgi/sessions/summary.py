@@ -1,14 +1,15 @@
 """What a session holds, for `labgi info` and the window."""
 
+import json
 from datetime import datetime
 from typing import Any
 
 from labgi.sessions.session import Session
 
 
-def facts(session: Session) -> dict[str, Any]:
-    """The metadata, with what follows from the shots themselves."""
-    count, damage = len(session), session.damage()
+def facts(session: Session, damage: list[str]) -> dict[str, Any]:
+    """The metadata, with what follows from the shots themselves. `damage` is from `session.damage`."""
+    count = len(session)
     lost = duration_s = None
     if count and not damage:
         first, last = session.shots(0, 1, ()), session.shots(count - 1, count, ())
@@ -18,9 +19,9 @@ def facts(session: Session) -> dict[str, Any]:
     return {"path": str(session.path), **derived, **session.metadata}
 
 
-def describe(session: Session) -> dict[str, str]:
+def describe(session: Session, damage: list[str]) -> dict[str, str]:
     """The same in short, by heading."""
-    record, info, known = session.record, session.info, facts(session)
+    record, info, known = session.record, session.info, facts(session, damage)
     shots = f"{len(session):,}"
     if known["lost"] is not None:
         shots += f" in {known['duration_s']:,.1f} s, {known['lost']:,} lost"
@@ -38,8 +39,13 @@ def describe(session: Session) -> dict[str, str]:
         "Patterns": ", ".join(f"{key} {sequence[key]}" for key in keys if key in sequence),
         "Calibrated": ", ".join(f"{name} {when}" for name, when in measured.items()),
         "Gaps": "\n".join(f"triggers {gap.start}:{gap.stop}: {gap.reason}" for gap in record.run.gaps[:10]),
+        "Changed": "\n".join(
+            f"from shot {change.first_shot:,}: "
+            + ", ".join(f"{name} = {json.dumps(value)}" for name, value in change.values.items())
+            for change in record.changes[:10]
+        ),
         "Notes": record.notes,
         "Written by": f"labgi {record.labgi_version}, session format {record.format_version}",
-        "Damage": "\n".join(known["damage"]),
+        "Damage": "\n".join(damage),
     }
     return {heading: text for heading, text in lines.items() if text}

@@ -7,6 +7,7 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from labgi import __version__
@@ -14,7 +15,8 @@ from labgi.data.calibration import Calibration
 from labgi.data.errors import LabgiError
 from labgi.data.runs import FinishReason, SourceInfo
 from labgi.data.shots import Shots
-from labgi.sessions.chunks import Appender, write_array
+from labgi.sessions.checksums import ChecksumWriter, crc32
+from labgi.sessions.chunks import CHUNK_BYTES, Appender, write_array
 from labgi.sessions.layout import PATTERN_STACK, TIME, TRIGGER, Record, StoredCalibration, write_record
 from labgi_drivers.channels import Channel
 from labgi_models.atomic import partial_name, sync_folder, with_retries
@@ -46,7 +48,7 @@ class SessionWriter:
             channels=list(info.channels),
             source=info,
         )
-        self._appended = 0
+        self.appended = 0
         self._calibration: Calibration | None = None
         self._stored: dict[str, tuple[NDArray[Any], str]] = {}
         # Built under another name, so that a crash leaves a session or nothing.
@@ -58,6 +60,8 @@ class SessionWriter:
                 name: Appender(self.path / name, each.shape, each.dtype, chunk_shots)
                 for name, each in channels.items()
             }
+            self._checksums = ChecksumWriter(self.path, len(self._arrays))
+            self._appenders = [*self._arrays.values(), self._checksums.appender]
             if sequence is not None:
                 self._store_sequence(sequence)
             self.calibrate(calibration)
@@ -69,14 +73,21 @@ class SessionWriter:
             raise
         self.path = path
         sync_folder(path.parent)
-        for name, appender in self._arrays.items():
-            appender.array = replace(appender.array, folder=path / name)
+        for appender in self._appenders:
+            appender.array = replace(appender.array, folder=path / appender.array.folder.name)
 
     def append(self, shots: Shots) -> None:
         columns = {TRIGGER: shots.trigger, TIME: shots.time_s, **shots.channels}
-        for name, appender in self._arrays.items():
-            appender.append(columns[name])
-        self._appended += len(shots)
+        block = max(1, CHUNK_BYTES // self.record.source.shot_bytes)  # so that no span is long to check
+        for start in range(0, len(shots), block):
+            rows = [
+                np.ascontiguousarray(columns[name][start : start + block], appender.array.dtype)
+                for name, appender in self._arrays.items()
+            ]
+            for appender, values in zip(self._arrays.values(), rows, strict=True):
+                appender.append(values)
+            self._checksums.add(rows)
+        self.appended += len(shots)
 
     def calibrate(self, calibration: Calibration) -> None:
         """Keep the calibration, if it is a new one. The earlier ones stay."""
@@ -86,37 +97,43 @@ class SessionWriter:
         for name, array in arrays.items():
             if name not in self._stored or self._stored[name][0] is not array:
                 stored_as = f"{name}_{len(self.record.calibrations)}"
-                write_array(self.path / stored_as, array)
+                self._write_array(stored_as, array)
                 self._stored[name] = array, stored_as
         names = {name: self._stored[name][1] for name in arrays}
         self.record.calibrations.append(
-            StoredCalibration(first_shot=self._appended, values=values, arrays=names)
+            StoredCalibration(first_shot=self.appended, values=values, arrays=names)
         )
         self._calibration = calibration
 
     def commit(self) -> None:
-        for appender in self._arrays.values():
+        self._checksums.end_span()
+        for appender in self._appenders:
             appender.sync()
-        self._save(self._appended)
+        self._save(self.appended, self._checksums.appender.rows)
 
     def close(self, reason: FinishReason, message: str = "") -> None:
         """Say how the recording ended. Shots that were not committed are left out."""
-        for appender in self._arrays.values():
+        for appender in self._appenders:
             with suppress(OSError):  # only uncommitted rows can still be unwritten
                 appender.close()
         self.record.ended, self.record.message = reason.value, message
-        self._save(self.record.shots)
+        spans = self.record.checked_spans or 0
+        self._save(self.record.shots, spans)
+        self._checksums.appender.declare(spans)
         for appender in self._arrays.values():
             appender.declare(self.record.shots)
 
-    def _save(self, shots: int) -> None:
-        write_record(
-            self.path, self.record.model_copy(update={"shots": shots, "updated_unix_s": time.time()})
-        )
-        self.record.shots = shots
+    def _save(self, shots: int, spans: int) -> None:
+        counts = {"shots": shots, "checked_spans": spans, "updated_unix_s": time.time()}
+        write_record(self.path, self.record.model_copy(update=counts))
+        self.record.shots, self.record.checked_spans = shots, spans
+
+    def _write_array(self, name: str, values: NDArray[Any]) -> None:
+        write_array(self.path / name, values)
+        self.record.array_checksums[name] = crc32(values)
 
     def _store_sequence(self, sequence: PatternSequence) -> None:
         settings = {each.name: getattr(sequence, each.name) for each in fields(sequence)}
         if (stack := settings.pop("stack")) is not None:
-            write_array(self.path / PATTERN_STACK, stack)
+            self._write_array(PATTERN_STACK, stack)
         self.record.sequence = settings

@@ -2,14 +2,19 @@
 
 import os
 import secrets
+import signal
+import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
 T = TypeVar("T")
 _RETRIES, _RETRY_S = 50, 0.02  # a second in all, which outlasts a virus scanner's look at a new file
+_ENDINGS = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP", "SIGBREAK")]
+
+_unfinished: list[Path] = []
 
 
 @contextmanager
@@ -20,9 +25,10 @@ def replacing(path: Path, overwrite: bool = True) -> Iterator[Path]:
     """
     partial = partial_name(path)
     try:
-        yield partial
-        with partial.open("r+b") as file:
-            os.fsync(file.fileno())
+        with _removed_if_terminated(partial):
+            yield partial
+            with partial.open("r+b") as file:
+                os.fsync(file.fileno())
         with ExitStack() as on_failure:
             if not overwrite:
                 path.touch(exist_ok=False)  # only after the slow sync, since the claim is an empty file
@@ -33,6 +39,32 @@ def replacing(path: Path, overwrite: bool = True) -> Iterator[Path]:
     finally:
         if partial.exists():
             with_retries(partial.unlink)
+
+
+@contextmanager
+def _removed_if_terminated(partial: Path) -> Iterator[None]:
+    """By default, `kill` and a closed terminal end Python with no clean-up. A program's own handler stays."""
+
+    def end(number: int, _: object) -> None:
+        for path in _unfinished:
+            with suppress(OSError):
+                path.unlink()
+        signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)
+
+    if threading.current_thread() is not threading.main_thread():  # no other may set a handler
+        yield
+        return
+    numbers = [each for each in _ENDINGS if signal.getsignal(each) == signal.SIG_DFL]
+    _unfinished.append(partial)
+    for number in numbers:
+        signal.signal(number, end)
+    try:
+        yield
+    finally:
+        _unfinished.remove(partial)
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)
 
 
 def partial_name(path: Path) -> Path:

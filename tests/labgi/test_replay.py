@@ -13,16 +13,27 @@ from labgi.live.pipeline import Pipeline
 from labgi.live.settings import LiveSettings
 from labgi.rig import load_rig
 from labgi.sessions.writer import SessionWriter
-from support.sessions import CountingSource
+from support.sessions import CountingSource, assert_whole
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
 @pytest.mark.parametrize("rig", ["camera", "slm"])
 def test_sessions_of_format_1_still_give_their_live_image(rig):
-    found = open_session(FIXTURES / f"format-1-{rig}.labgi").measurement()
-    image = np.tensordot(found.buckets - found.buckets.mean(), found.patterns[:].astype(float), 1) / 120
-    np.testing.assert_allclose(image, np.load(FIXTURES / "format-1-live-correlations.npz")[rig], rtol=1e-6)
+    session = open_session(FIXTURES / f"format-1-{rig}.labgi")
+    found, live = session.measurement(), np.load(FIXTURES / "format-1-live-correlations.npz")[rig]
+    buckets = found.buckets
+    if found.monitor is not None:  # that image was made by plain division
+        buckets = (session.buckets - (session.calibration.bucket_offset or 0)) / found.monitor
+    image = np.tensordot(buckets - buckets.mean(), found.patterns[:].astype(float), 1) / 120
+    np.testing.assert_allclose(image, live, rtol=1e-6)
+
+
+def test_a_stored_session_with_checksums_and_changes_opens_whole():
+    session = open_session(FIXTURES / "format-1-checked.labgi")
+    assert (len(session), session.metadata["checked_spans"], session.damage(lambda _: None)) == (12, 2, [])
+    assert session.settings_at(6) == {"simulator": {"object": "chart"}}
+    assert_whole(session)
 
 
 @pytest.mark.parametrize(

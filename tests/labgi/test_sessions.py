@@ -2,8 +2,12 @@ import errno
 import json
 import os
 import shutil
+import subprocess
+import sys
 import time
+import zlib
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 
 import h5py
@@ -14,18 +18,20 @@ import zarr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from labgi import LabgiError, open_session
+from labgi import LabgiError, load_measurement, open_session
 from labgi.acquisition import recorder as recording
 from labgi.acquisition.recorder import Recorder
 from labgi.acquisition.run import Acquisition
 from labgi.data.calibration import Calibration, Region
 from labgi.data.runs import FinishReason
-from labgi.files.importing import load_measurement
 from labgi.rig import load_rig
 from labgi.sessions.writer import SessionWriter
 from labgi_models.ghost import correlation
 from labgi_models.ghost.frames import GroupFrame
+from labgi_models.optics.bases import BasisPatterns
 from support.sessions import CountingSource, assert_whole, killed_after
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
 def until(condition):
@@ -88,7 +94,7 @@ def test_the_count_is_replaced_only_after_the_data_is_synced(tmp_path, monkeypat
     )
     writer.commit()
     files = [*writer.path.glob("*/c.*"), *writer.path.glob("**/zarr.json")]
-    assert [synced[file.stat().st_ino] for file in files] == [0] * (4 * 3 + 5)
+    assert [synced[file.stat().st_ino] for file in files] == [0] * (4 * 3 + 1 + 6)
 
 
 @pytest.mark.parametrize("seconds", [0.0, 0.4, 0.9])
@@ -110,6 +116,85 @@ def test_a_lost_chunk_is_reported_and_the_rest_still_reads(path, cli, harm):
         assert failed.status == 1
         assert harm in failed.err
     assert list(path.parent.iterdir()) == [path]
+
+
+def test_one_changed_bit_is_reported_and_the_other_spans_still_read(tmp_path, cli):
+    source = CountingSource()
+    source.calibration = Calibration(dark=np.ones((4, 5), np.float32))
+    writer = writer_at(tmp_path / "run.labgi", source)
+    for start in (0, 10, 20):
+        writer.append(source.shots(start, start + 10))
+        writer.commit()
+    writer.close(FinishReason.COMPLETED)
+    table = zarr.open_array(writer.path / "crc-32", mode="r")
+    assert table[1, [0, 3]].tolist() == [20, zlib.crc32(source.shots(10, 20).channels["frame"].tobytes())]
+    for name, byte in [("frame/c.0.0.0", 12 * 40), ("dark_0/c.0.0", 3)]:
+        content = bytearray((writer.path / name).read_bytes())
+        content[byte] ^= 1
+        (writer.path / name).write_bytes(content)
+    session = open_session(writer.path)
+    with pytest.raises(LabgiError, match="frame is damaged in shots 10:20"):
+        session.frames[19]
+    np.testing.assert_array_equal(session.frames[20:], source.shots(20, 30).channels["frame"])
+    run = cli("info", writer.path)
+    assert run.status == 1 and "shots 10:20" in run.out and "dark_0 has changed" in run.out
+
+
+@pytest.mark.parametrize("early", ["bucket/c.0", "frame/c.0.0.0", "crc-32/c.0.0"])
+def test_a_copy_made_during_a_recording_never_ends_in_zeros(tmp_path, early):
+    source = CountingSource()
+    writer = writer_at(tmp_path / "run.labgi", source)
+    for start in (0, 6):
+        as_it_was = (writer.path / early).read_bytes() if start else None
+        writer.append(source.shots(start, start + 6))
+        writer.commit()
+    copy = shutil.copytree(writer.path, tmp_path / "copy.labgi")
+    (copy / early).write_bytes(as_it_was)
+    session = open_session(copy)
+    assert "shots 6:12" in session.damage()[0]
+    with pytest.raises(LabgiError, match="shots 6:12"):
+        session.measurement().patterns[:]
+    np.testing.assert_array_equal(
+        session.measurement(slice(6)).buckets, source.shots(0, 6).channels["bucket"]
+    )
+
+
+def test_shots_are_taken_from_the_ring_while_the_session_is_still_being_made(tmp_path, monkeypatch):
+    source, sync = CountingSource(capacity=64), os.fsync
+
+    def slow(file):
+        if source.ring.written < 320:
+            source.emit(32)
+            until(lambda: source.ring.fill == 0)
+        sync(file)
+
+    monkeypatch.setattr(os, "fsync", slow)
+    recorder = Recorder(source, tmp_path / "run.labgi")
+    assert source.ring.written > 2 * source.ring.capacity
+    until(lambda: recorder.shots == 320)
+    source.stop()
+    assert recorder.wait(60) and recorder.error is None
+    assert_whole(open_session(recorder.path))
+
+
+def test_settings_changed_before_and_during_a_recording_are_stored(tmp_path, cli):
+    source = Acquisition(
+        load_rig("simulated-espi").changed({"simulator.shape": [16, 16], "stepping.steps": 1})
+    )
+    source.stepping = source.stepping.changed(steps=4)
+    with source:
+        recorder = Recorder(source, tmp_path / "run.labgi")
+        until(lambda: recorder.shots)
+        changed_at = source.ring.written
+        source.bench.settings = source.bench.settings.changed(load_fringes=2.5)
+        until(lambda: open_session(recorder.path).metadata["changes"])
+    assert recorder.wait(60)
+    session = open_session(recorder.path)
+    (change,) = session.metadata["changes"]
+    assert session.metadata["source"]["settings"]["rig"]["stepping"]["steps"] == 4
+    assert change["values"] == {"simulator.load_fringes": 2.5} and change["first_shot"] >= changed_at
+    assert session.settings_at(0)["simulator"]["load_fringes"] != 2.5
+    assert "simulator.load_fringes = 2.5" in cli("info", recorder.path).out
 
 
 @pytest.mark.parametrize(
@@ -195,18 +280,60 @@ def test_a_calibration_made_while_recording_applies_to_every_shot(tmp_path):
 
 
 @pytest.mark.parametrize("suffix", [".h5", ".mat"])
-def test_an_exported_session_imports_again(path, cli, suffix):
+def test_an_export_holds_the_raw_shots_for_other_programs(path, cli, suffix):
     output, expected = path.with_suffix(suffix), CountingSource().shots(0, 50).channels
     assert cli("export", path, "-o", output).status == 0
-    found = load_measurement(output)
-    np.testing.assert_array_equal(found.patterns[:], expected["frame"], strict=True)
-    np.testing.assert_array_equal(found.buckets, expected["bucket"])
     assert "already exists" in cli("export", path, "-o", output).err
+    assert "replace its input" in cli("export", output, "-o", output, "--overwrite").err
     with h5py.File(output) as file:
-        text = file["labgi_metadata"][()]
+        text, frames = file["labgi_metadata"][()], file["patterns"][:]
+    np.testing.assert_array_equal(frames if suffix == ".h5" else frames.mT, expected["frame"], strict=True)
     assert (
         json.loads(text if suffix == ".h5" else text.tobytes().decode("utf-16-le"))["notes"] == "λ = 633 nm"
     )
+
+
+@pytest.mark.parametrize("suffix", [".h5", ".mat"])
+@pytest.mark.parametrize("name", ["camera", "slm"])
+def test_a_session_and_its_export_give_the_same_measurement(tmp_path, cli, name, suffix):
+    path, output = FIXTURES / f"format-1-{name}.labgi", tmp_path / f"run{suffix}"
+    assert cli("export", path, "-o", output).status == 0
+    assert_same(load_measurement(output, shots=slice(3, None)), load_measurement(path, shots=slice(3, None)))
+    assert cli("info", output).out == cli("info", path).out
+
+
+def assert_same(found, expected):
+    assert type(found.patterns) is type(expected.patterns)
+    for part in ("patterns", "buckets", "triggers", "monitor", "clipped", "lag"):
+        np.testing.assert_array_equal(getattr(found, part), getattr(expected, part), strict=True)
+    assert {**found.origin, "input": ""} == {**expected.origin, "input": ""}
+
+
+def test_a_terminated_export_leaves_no_file(path):
+    script = (
+        "import os, signal, sys, pathlib, labgi, labgi.files.export as e;"
+        "stop = lambda _: signal.raise_signal(signal.SIGTERM);"
+        "e.export_session(labgi.open_session(sys.argv[1]), pathlib.Path(sys.argv[2]), progress=stop)"
+    )
+    run = subprocess.run([sys.executable, "-c", script, path, path.with_suffix(".h5")], capture_output=True)
+    assert run.returncode and not run.stderr
+    assert list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("name", ["a.h5", "a.mat", "a.csv", "a.pdf", "a.svg", "a.tif"])
+def test_a_disk_that_fills_gives_one_message_and_no_file(path, cli, name):
+    resource = pytest.importorskip("resource")
+    from labgi.files import figures  # noqa: F401  (its first import may write a cache of fonts)
+
+    command = ["export"] if name[2:] in ("h5", "mat", "csv") else ["reconstruct", "--method", "dgi"]
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (600, limits[1]))
+    try:
+        run = cli(*command, path, "-o", path.with_name(name))
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert run.status == 1 and run.err.endswith(f"{name} could not be written: File too large.\n")
+    assert list(path.parent.iterdir()) == [path]
 
 
 def test_a_mat_export_has_the_header_of_version_7_3(path, cli):
@@ -272,4 +399,8 @@ def test_a_session_of_any_bench_gives_the_measurement_that_was_live(tmp_path, cl
     patterns, buckets = source.measurement(source.ring.newest(40))
     found = load_measurement(recorder.path)
     assert np.array_equal(found.patterns, patterns) and np.array_equal(found.buckets, buckets)
-    assert cli("export", recorder.path, "-o", tmp_path / "run.h5").status == 0
+    assert (found.monitor is not None) == ("monitor" in bench)
+    assert isinstance(found.patterns, BasisPatterns) == ("SLM" in bench)
+    for export in (tmp_path / "run.h5", tmp_path / "run.mat"):
+        assert cli("export", recorder.path, "-o", export).status == 0
+        assert_same(load_measurement(export), found)

@@ -55,6 +55,22 @@ def test_an_interrupted_run_resumes_to_the_same_weights(tmp_path, monkeypatch):
         loop.train(wider, CPU, tmp_path)
 
 
+def test_a_checkpoint_serves_only_the_speckle_that_it_learned_from(tmp_path):
+    recipe, speckle = replace(regression(), takes_user_data=True, steps=2), torch.rand(2, 10, 4, 4)
+    for _ in range(2):
+        loop.train(recipe, replace(CPU, speckle=speckle[0].clone()), tmp_path)
+    with pytest.raises(ModelError, match="differs in its speckle"):
+        loop.train(recipe, replace(CPU, speckle=speckle[1]), tmp_path)
+
+
+@pytest.mark.parametrize("harm", [lambda old: old[:-500], lambda old: old[:5000] + bytes(99) + old[5099:]])
+def test_a_damaged_checkpoint_is_named(tmp_path, harm):
+    loop.train(regression(), CPU, tmp_path, steps=2)
+    (tmp_path / "toy.checkpoint").write_bytes(harm((tmp_path / "toy.checkpoint").read_bytes()))
+    with pytest.raises(ModelError, match=r"toy\.checkpoint is damaged"):
+        loop.train(regression(), CPU, tmp_path)
+
+
 def test_a_run_outlasts_files_that_other_programs_hold(tmp_path, sharing_violations, monkeypatch):
     def locked(source, target):
         if target.suffix == ".csv":  # open in a spreadsheet for the whole run

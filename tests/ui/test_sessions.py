@@ -90,6 +90,25 @@ def test_record_end_and_save_the_ring(window, run_rig, until, tmp_path, monkeypa
     assert len(open_session(saved)) == source.ring.written
 
 
+def test_a_saved_ring_has_the_settings_under_which_its_shots_were_taken(window, run_rig, until, tmp_path):
+    panel = window.panels["Recording"]
+    panel.folder.edit.setText(str(tmp_path / "sessions"))
+    source = run_rig("simulated", {"simulator.shape": [16, 16], "live.method": "dgi"})
+    until(lambda: source.ring.written > 10)
+    source.bench.settings, changed_at = source.bench.settings.changed(object="chart"), source.ring.written
+    window.context.change_options(method="gi")
+    until(lambda: source.ring.written > changed_at + 50)
+    window.context.stop()
+    until(lambda: "can still be saved" in panel.progress.text())
+    source.bench.settings = source.bench.settings.changed(object="ring")
+    panel.ring_button.click()
+    until(lambda: panel.progress.text() == "Not recording.")
+    session = open_session(*(tmp_path / "sessions").iterdir())
+    first, last = session.settings_at(changed_at - 1), session.settings_at(len(session))
+    assert (first["simulator"]["object"], first["live"]["method"]) == ("seven", "dgi")
+    assert (last["simulator"]["object"], last["live"]["method"]) == ("chart", "gi")
+
+
 def test_scrub_range_region_and_binning(window, session_path, image_of):
     panel = window.panels["Replay"]
     window.context.change_options(method="gi")

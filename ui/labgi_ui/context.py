@@ -8,9 +8,11 @@ from typing import Any
 
 from PyQt6.QtCore import QObject, QSettings, pyqtSignal
 
+from labgi.acquisition.settings_history import SettingsHistory
 from labgi.acquisition.source import Source
 from labgi.data.errors import LabgiError
 from labgi.data.runs import FinishReason, RunState, SourceInfo
+from labgi.ghost.methods import find_method
 from labgi.live.pipeline import Pipeline
 from labgi.live.settings import LiveSettings
 from labgi_ui.tasks import Tasks
@@ -43,6 +45,7 @@ class Context(QObject):
         self.source_name = ""
         self.info: SourceInfo | None = None  # of this source's latest run, which may have ended
         self.pipeline: Pipeline | None = None  # likewise; ghost imaging only
+        self.history: SettingsHistory | None = None  # of that run, for whatever records it
         self.guards: list[Callable[[], bool]] = []  # asked before the source changes, as during a recording
         self._next_source: tuple[Source, str] | None = None
         self._start_wanted = False
@@ -80,6 +83,8 @@ class Context(QObject):
             self.settings = settings
             if self.pipeline is not None:
                 self.pipeline.configure(settings)
+            if self.history is not None:
+                self.history.note(self._live_table())
             self.settings_changed.emit()
 
     def change_options(self, **changes: Any) -> None:
@@ -107,6 +112,8 @@ class Context(QObject):
         self.message.emit(text, "plain")
 
     def tick(self) -> None:
+        if self.history is not None:
+            self.history.note()
         if self.running and self.source is not None and self.source.status.state is RunState.FINISHED:
             self._ended()
         while self.pipeline is not None and self.pipeline.notices:
@@ -156,13 +163,26 @@ class Context(QObject):
 
     def _began(self, _: None) -> None:
         assert self.source is not None
-        self.info = self.source.info
+        self.info, self.history = self.source.info, SettingsHistory(self.source, self._live_table())
         if self.pipeline is not None:
             self.pipeline.configure(self.settings)  # they may have changed while the devices opened
         self._enter(RunState.RUNNING)
         self.inform(f"Started {self.source_name}.")
         self.started.emit()
         self._advance()
+
+    def _live_table(self) -> dict[str, Any]:
+        """The live settings, as a rig file gives them."""
+        settings, options = self.settings, self.settings.options
+        return {
+            "method": find_method(options.method).name,
+            "prior": str(options.prior),
+            "motion": options.motion
+            if isinstance(options.motion, str)
+            else type(options.motion).__name__.lower(),
+            "accumulate": settings.accumulate,
+            "shots_per_image": settings.shots_per_image,
+        }
 
     def _ended(self) -> None:
         assert self.source is not None
@@ -185,7 +205,7 @@ class Context(QObject):
     def _forget_run(self) -> None:
         if self.pipeline is not None:
             self.tasks.run(self.pipeline.close)
-        self.info = self.pipeline = None
+        self.info = self.pipeline = self.history = None
 
     def _enter(self, state: RunState) -> None:
         self.state = state

@@ -1,12 +1,16 @@
 """The one training loop: seeded, resumable, and distributed under torchrun."""
 
 import csv
+import hashlib
 import os
 import time
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
+from io import BytesIO
 from pathlib import Path
+from typing import Any
 
 import torch
 from rich.progress import Progress
@@ -15,6 +19,7 @@ from torch import distributed, nn
 from labgi_models.atomic import replacing
 from labgi_models.compute import placed
 from labgi_models.errors import ModelError
+from labgi_models.training.images import read_images
 from labgi_models.training.optimisers import Optimiser
 from labgi_models.training.recipe import Job, Recipe
 from labgi_models.weights import Card, load_weights, save_weights, shipped
@@ -48,21 +53,9 @@ def train(
         lesson = recipe.prepare(job)
         network = placed(lesson.network, job.device)
         optimiser = Optimiser(network, recipe) if steps else None
-        run = {"seed": job.seed, "images": str(job.images or ""), "speckle": job.speckle is not None}
-        history = _History()
+        run, history = _identity(job, start), _History()
         if optimiser and checkpoint.exists():
-            saved = torch.load(checkpoint, job.device, weights_only=True)
-            if saved["run"] != run:
-                raise ModelError(f"{checkpoint} is of another run ({saved['run']}). Choose another folder.")
-            try:
-                network.load_state_dict(saved["network"])
-                optimiser.restore(saved["optimiser"])
-            except (RuntimeError, ValueError) as error:
-                raise ModelError(
-                    f"{checkpoint} is of another network than the recipe now trains. The weights beside it "
-                    "still work. To train, choose another folder."
-                ) from error
-            history = _History(**saved["history"])
+            history, run = _resume(checkpoint, run, network, optimiser, job.device)
         elif start or recipe.start_from:
             first = load_weights(start or shipped(recipe.start_from))
             first.fill(network).requires_grad_(True)
@@ -76,8 +69,10 @@ def train(
             if optimiser and losses:
                 history.curve.append({"step": history.step, "loss": sum(losses) / len(losses), **scores})
                 state = {"network": network.state_dict(), "optimiser": optimiser.state()}
-                with replacing(checkpoint) as partial, partial.open("wb") as file:
-                    torch.save({**state, "history": asdict(history), "run": run}, file)
+                packed = BytesIO()  # torch's own writing turns a full disk into an unrelated error
+                torch.save({**state, "history": asdict(history), "run": run}, packed)
+                with replacing(checkpoint) as partial:
+                    partial.write_bytes(packed.getbuffer())
                 # Excel locks a curve for as long as it shows it. The next checkpoint writes it whole.
                 with suppress(PermissionError):
                     _write_curve(output.with_suffix(".csv"), history.curve)
@@ -104,6 +99,50 @@ def train(
                     scores = ", ".join(f"{name} {value:.4g}" for name, value in keep(losses).items())
                     progress.print(f"step {history.step}, {history.cpu_minutes:.1f} CPU min: {scores}")
     return output
+
+
+def _identity(job: Job, start: Path | None) -> dict[str, Any]:
+    """What a run learns from. Its checkpoint is of no use to a run that learns from anything else."""
+    run: dict[str, Any] = {"seed": job.seed, "images": str(job.images or ""), "speckle": False}
+    if job.speckle is not None:
+        run["speckle"] = hashlib.sha256(job.speckle.cpu().contiguous().numpy().data).hexdigest()
+    if job.images:
+        run["pictures"] = hashlib.sha256(read_images(job.images).contiguous().numpy().data).hexdigest()
+    return run | {"first weights": load_weights(start).sha256 if start else None}
+
+
+def _resume(
+    checkpoint: Path, run: dict[str, Any], network: nn.Module, optimiser: Optimiser, device: torch.device
+) -> tuple[_History, dict[str, Any]]:
+    """Load the checkpoint into the network and the optimiser, and give its history and its run."""
+    try:
+        with zipfile.ZipFile(checkpoint) as archive:
+            if changed := archive.testzip():  # torch.load does not check the checksums
+                raise ValueError(changed)
+        saved = torch.load(checkpoint, device, weights_only=True)
+        history, state, before = _History(**saved["history"]), saved["network"], dict(saved["run"])
+    except PermissionError:
+        raise
+    except Exception as error:  # the unpickler raises almost anything on damaged input
+        raise ModelError(
+            f"{checkpoint} is damaged. The weights beside it still work. To go on, give them as "
+            "--start-from, and choose another folder."
+        ) from error
+    # The first weights need not be named again.
+    if differences := [name for name, value in before.items() if run.get(name) not in (None, value)]:
+        raise ModelError(
+            f"{checkpoint} is of another run: it differs in its {' and '.join(differences)}. "
+            "Choose another folder."
+        )
+    try:
+        network.load_state_dict(state)
+        optimiser.restore(saved["optimiser"])
+    except (KeyError, RuntimeError, ValueError) as error:
+        raise ModelError(
+            f"{checkpoint} is of another network than the recipe now trains. The weights beside it "
+            "still work. To train, choose another folder."
+        ) from error
+    return history, run | before
 
 
 @contextmanager

@@ -9,11 +9,12 @@ from PyQt6.QtWidgets import QDoubleSpinBox, QHBoxLayout, QMessageBox, QProgressB
 from labgi.acquisition.replay import Replay
 from labgi.data.errors import LabgiError
 from labgi.files.export import export_session
+from labgi.files.exported import open_recording
 from labgi.files.images import write_image
 from labgi.files.output import write_csv
 from labgi.ghost.record import result_record
 from labgi.live.metrics import Metrics
-from labgi.sessions.session import Session, open_session
+from labgi.sessions.session import Session
 from labgi_ui.context import Context
 from labgi_ui.panel import Panel
 from labgi_ui.widgets.dialogs import IMAGE_FILTERS, choose_output
@@ -94,7 +95,7 @@ class ExportPanel(Panel):
 
         def export(path: Path) -> None:
             try:
-                export_session(open_session(session.path), path, True, advance)
+                export_session(open_recording(session.path), path, True, advance)
             finally:
                 self._done = None
 

@@ -118,10 +118,11 @@ class RecordingPanel(Panel):
             self.context.report(error)
             self._show()
 
-        self._opening = True
-        self.context.tasks.run(
-            lambda: Recorder(source, _free_name(folder, source.info.name), notes, start), began, failed=failed
-        )
+        def begin() -> Recorder:
+            return Recorder(source, _free_name(folder, source.info.name), notes, start, history)
+
+        self._opening, history = True, self.context.history
+        self.context.tasks.run(begin, began, failed=failed)
         self._show()
 
     def _pass_notes(self) -> None:

@@ -21,8 +21,9 @@ from labgi.data.errors import LabgiError
 from labgi.data.measurement import shot_range
 from labgi.data.runs import RunState
 from labgi.files.choices import parse_range, parse_region
+from labgi.files.exported import is_export, open_recording
 from labgi.sessions.layout import is_session
-from labgi.sessions.session import Session, open_session
+from labgi.sessions.session import Session
 from labgi.sessions.summary import describe
 from labgi_ui.context import Context
 from labgi_ui.panel import Panel
@@ -36,7 +37,8 @@ def begin_replay(context: Context, replay: Replay, name: str) -> None:
     if context.use(replay, name, start=True):
         options = replace(context.settings.options, lag="auto", motion="none", centre=None, base_shot=0)
         settings = replace(context.settings, options=options, accumulate=True)
-        live = replay.info.settings.get("rig", {}).get("live", {})
+        recording = replay.recording
+        live = recording.settings_at(len(recording)).get("live", {}) if isinstance(recording, Session) else {}
         if live.get("motion", "none") != "none":  # a moving object is seen only through a window of shots
             settings = replace(
                 settings, accumulate=live["accumulate"], shots_per_image=live["shots_per_image"]
@@ -91,11 +93,11 @@ class ReplayPanel(Panel):
 
     def open_path(self, path: Path) -> bool:
         path = path.parent if path.name == "zarr.json" else path
-        if not is_session(path):
+        if not (is_session(path) or is_export(path)):
             return False
 
         def work() -> tuple[Replay, list[str]]:
-            session = open_session(path)
+            session = open_recording(path)
             return Replay(session), session.damage()
 
         def opened(found: tuple[Replay, list[str]]) -> None:
@@ -181,7 +183,9 @@ class ReplayPanel(Panel):
         self.about.say("")
         self.about.setToolTip("")
         if isinstance(session := replay.recording, Session):
-            self.context.tasks.run(lambda: describe(session), self._show_facts, key=self.about)
+            self.context.tasks.run(
+                lambda: describe(session, session.damage()), self._show_facts, key=self.about
+            )
         self.bring_forward()
 
     def _show_facts(self, facts: dict[str, str]) -> None:
