@@ -25,7 +25,7 @@ from labgi.ghost.follower import Follower
 from labgi.ghost.options import Options
 from labgi_models.compute import find_device
 from labgi_models.ghost import projection
-from labgi_models.ghost.frames import GroupFrame
+from labgi_models.ghost.measurement import DenseMeasurement
 from labgi_models.scoring import fitted, score
 from labgi_models.training.images import data_set, resized
 
@@ -35,7 +35,7 @@ SIZES = ((32, 64), (64, 128), (64, 1280), (128, 1000), (512, 500), (32, 100_000)
 def _estimator(method: str, prior: str, patterns: Array, buckets: Array) -> Array:
     """The method alone, without the checks of lag, sign, outliers, signal and prior."""
     device = find_device()
-    frame = GroupFrame.of(torch.from_numpy(patterns).to(device), torch.from_numpy(buckets).to(device))
+    frame = DenseMeasurement.of(torch.from_numpy(patterns).to(device), torch.from_numpy(buckets).to(device))
     with torch.no_grad():
         return estimate(frame, method, weights_for(method, prior, device)).cpu().numpy()
 

@@ -27,14 +27,41 @@ _HOMES = {
     "labgi.live.settings": ("LiveSettings",),
     "labgi.rig": ("Rig", "load_rig"),
     "labgi.sessions.session": ("open_session",),
+    "labgi_models.bench_model.flaws": ("Flaws",),
+    "labgi.ghost.bases": ("fourier", "hadamard", "raster"),
     "labgi_models.motion.kinds": ("Rotation", "Translation"),
 }
 
 __all__ = [
-    "Acquisition", "Geometry", "LabgiError", "LiveSettings", "Measurement", "Notice", "Options", "Pipeline",
-    "Reconstruction", "Rig", "Rotation", "Translation", "acquire", "denoise", "filter_phase",
-    "load_measurement", "load_rig", "open_session", "phase_from_carrier", "phase_from_map",
-    "phase_from_steps", "read_image", "reconstruct", "record", "skeleton",
+    "Acquisition",
+    "Flaws",
+    "Geometry",
+    "LabgiError",
+    "LiveSettings",
+    "Measurement",
+    "Notice",
+    "Options",
+    "Pipeline",
+    "Reconstruction",
+    "Rig",
+    "Rotation",
+    "Translation",
+    "acquire",
+    "denoise",
+    "filter_phase",
+    "fourier",
+    "hadamard",
+    "load_measurement",
+    "load_rig",
+    "open_session",
+    "phase_from_carrier",
+    "phase_from_map",
+    "phase_from_steps",
+    "raster",
+    "read_image",
+    "reconstruct",
+    "record",
+    "skeleton",
 ]  # fmt: skip
 
 if TYPE_CHECKING:
@@ -47,6 +74,7 @@ if TYPE_CHECKING:
     from labgi.fringes.denoising import denoise, skeleton
     from labgi.fringes.geometry import Geometry
     from labgi.fringes.phase import filter_phase, phase_from_carrier, phase_from_map, phase_from_steps
+    from labgi.ghost.bases import fourier, hadamard, raster
     from labgi.ghost.options import Options
     from labgi.ghost.reconstruction import reconstruct
     from labgi.ghost.result import Reconstruction
@@ -54,6 +82,7 @@ if TYPE_CHECKING:
     from labgi.live.settings import LiveSettings
     from labgi.rig import Rig, load_rig
     from labgi.sessions.session import open_session
+    from labgi_models.bench_model.flaws import Flaws
     from labgi_models.motion.kinds import Rotation, Translation
 else:
 

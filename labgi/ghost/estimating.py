@@ -1,60 +1,47 @@
-"""Choosing a method, and running it on a mended frame."""
+"""Running a method on a preprocessed measurement, and checking its image on shots that it has not seen."""
 
+import math
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from labgi.data.errors import LabgiError
-from labgi.ghost.mending import Mended
 from labgi.ghost.methods import METHODS, PRIORS
 from labgi.ghost.options import Options
-from labgi_models.ghost.bayes import bayes, least_squares
-from labgi_models.ghost.correlation import correlate
-from labgi_models.ghost.frames import GroupFrame
-from labgi_models.ghost.networks import Trained, load_trained, run_network, unrolled_problem
+from labgi.ghost.preprocessing import Preprocessed
+from labgi_models.ghost.bayes import Posterior, Problem, adapt, bayes, least_squares
+from labgi_models.ghost.coefficients import Coefficients
+from labgi_models.ghost.fit_check import FitCheck
+from labgi_models.ghost.measurement import DenseMeasurement, Shape, grid_within, resampled, resamplers
+from labgi_models.ghost.networks import SIDE, Trained, load_trained, run_network
+from labgi_models.ghost.priors import Prior, stationary_prior
+from labgi_models.ghost.systems import DIRECT_LIMIT, MAX_VALUES, HeldOut, dense_system
 from labgi_models.ghost.tv import total_variation
 from labgi_models.weights import shipped
 
-DENSE = 0.4  # shots over pixels, from which tv catches up with the network
-NOISY = 0.9  # modes that the data fix over shots, below which noise is the limit
-CONTEST_SHOTS = 256
-HELD_OUT = 48
+# The working grid: pixels for each shot, which is more than they can fill, and the fewest pixels.
+NETWORK_GRID, SOLVER_GRID = (8, SIDE**2), (32, 128**2)
+GFNN_SHOTS = 1024  # longer runs are a batch of group frames, whose images are averaged
+CHECKED_CHANNELS = 8
+# `auto` spends time on rivals to the network only where the data say much more than its prior: from this
+# many shots a pixel, or where noise costs under a tenth of the shots. A contest needs enough held-out shots.
+RICH_SAMPLING, RICH_FREEDOM, CONTEST_SHOTS = 0.4, 0.9, 32
+CONTEST_PIXELS = 256**2  # above it `tv` would take many seconds
+SMALLEST_SIDE = 16  # that the network was trained to see whole
 
 
-def choose_method(mended: Mended, options: Options, device: torch.device) -> str:
-    """The rule of `auto`, for data that hold an image."""
-    if options.prior not in PRIORS:
-        return _method_of(load_trained(Path(options.prior), device))
-    frame = mended.frame
-    if options.prior != "general":
-        return "bayes" if len(frame) >= frame.pixels else "unrolled"
-    if mended.structured and len(frame) >= frame.pixels:
-        return "bayes"
-    dense = len(frame) >= DENSE * frame.pixels
-    if min(frame.shape) < 16 or (dense and (mended.structured or len(frame) >= min(4097, frame.pixels))):
-        return "tv"
-    if mended.structured or len(frame) < CONTEST_SHOTS:
-        return "unrolled"
-    # With sparse sampling tv wins only where it is nearly exact, as for a flat object without noise.
-    if not dense and float(unrolled_problem(frame, None).determined) < NOISY * len(frame):
-        return "unrolled"
-    return (
-        "tv" if _error_ratio(frame[-8 * CONTEST_SHOTS :], device) < (1.2 if dense else 0.75) else "unrolled"
-    )
+@dataclass(frozen=True, slots=True)
+class Estimate:
+    """The images of one method."""
 
-
-def _error_ratio(frame: GroupFrame, device: torch.device) -> float:
-    """The error of tv over that of the network, in predicting buckets that neither saw."""
-    seen, unseen = frame[:-HELD_OUT], frame[-HELD_OUT:]
-    images = torch.cat([estimate(seen, m, weights_for(m, "general", device)) for m in ("tv", "unrolled")])
-    predicted = unseen.gather(lambda patterns: patterns.flatten(1) @ images.flatten(1).T)
-    by_tv, by_network = (predicted - unseen.buckets.T).std(0)
-    return float(by_tv / by_network)
-
-
-def _method_of(trained: Trained) -> str:
-    return "bayes" if trained.architecture == "covariance" else trained.architecture
+    images: Tensor  # (C, H, W), in the units of the preprocessed measurement
+    method: str
+    trained: Trained | None
+    grid: Shape  # on which the method worked
+    errors: Tensor | None = None  # (T, n): in predicting held-out buckets, for some of the channels
 
 
 def weights_for(method: str, prior: str | Path, device: torch.device) -> Trained | None:
@@ -71,13 +58,152 @@ def weights_for(method: str, prior: str | Path, device: torch.device) -> Trained
     return trained
 
 
-def estimate(frame: GroupFrame, method: str, trained: Trained | None) -> Tensor:
-    """The images (B, H, W) that a method makes of a frame."""
-    entry = METHODS[method]
-    if entry.kind == "correlation":
-        return correlate(frame, method)
-    if trained and entry.kind == "network":
-        return run_network(frame, trained)
-    if method == "bayes":
-        return bayes(frame, trained.stored if trained else None)
-    return total_variation(frame) if method == "tv" else least_squares(frame)
+def _method_of(trained: Trained) -> str:
+    return "bayes" if trained.architecture == "covariance" else trained.architecture
+
+
+class Estimator:
+    """Runs methods on one measurement, which share what they can.
+
+    A few channels are solved a second time in the same batch, blind to the held-out shots. That costs
+    little, since the factorisations serve both.
+    """
+
+    def __init__(self, preprocessed: Preprocessed, options: Options) -> None:
+        self._preprocessed, self._options, self._data = preprocessed, options, preprocessed.combined
+        self._device = preprocessed.shots.buckets.device
+        self.check = FitCheck(self._data, preprocessed.survey, CHECKED_CHANNELS)
+        self._problems: dict[tuple[Prior, bool], Problem] = {}
+        self._posteriors: dict[int, tuple[Problem, Posterior]] = {}
+
+    def best(self) -> Estimate:
+        """The choice of `auto`: the network, unless a rival predicts the held-out buckets better."""
+        prior, data = self._options.prior, self._data
+        if prior not in PRIORS:
+            return self.run(_method_of(load_trained(Path(prior), self._device)))
+        if isinstance(data, Coefficients) and len(data) == data.pixels:
+            return self.run(
+                "lsq" if data.is_exact else "bayes" if min(data.shape) < SMALLEST_SIDE else "unrolled"
+            )
+        rivals = ["unrolled", "tv", "bayes"] if prior == "general" else ["unrolled", "bayes"]
+        if min(data.shape) < SMALLEST_SIDE and prior == "general":
+            rivals = rivals[1:]
+        if self.check.shots < CONTEST_SHOTS or not self._is_rich():
+            return self.run(rivals[0])
+        best, *others = (self.run(method, is_contest=True) for method in rivals)
+        for other in others:
+            assert other.errors is not None and best.errors is not None
+            best = other if self.check.prefers(other.errors, best.errors) else best
+        return best
+
+    def _is_rich(self) -> bool:
+        data = self._data
+        if len(data) >= RICH_SAMPLING * data.pixels:
+            return data.pixels <= CONTEST_PIXELS
+        if (
+            isinstance(data, Coefficients)
+            or self._preprocessed.fit.run.is_heavy_tailed
+            or self._options.prior != "general"
+        ):
+            return False
+        problem = self._problem(stationary_prior(self._grid(NETWORK_GRID)), is_checked=True)
+        return float(problem.degrees_of_freedom.mean()) >= RICH_FREEDOM * len(data)
+
+    def run(self, method: str, is_contest: bool = False) -> Estimate:
+        """The images of one of labgi's own methods."""
+        data, sign, trained = (
+            self._data,
+            self._preprocessed.sign,
+            weights_for(method, self._options.prior, self._device),
+        )
+        stored = trained.stored if trained else None
+        if METHODS[method].kind == "correlation":
+            return Estimate(sign * self._preprocessed.sums().image(method), method, None, data.shape)
+        if isinstance(data, Coefficients) and method == "lsq":
+            return Estimate(sign * data.plain_inverse, method, None, data.shape)
+        if trained and method in ("unet", "dncnn"):
+            return self._from_correlation(method, trained)
+        if trained and method == "gfnn" and isinstance(data, DenseMeasurement):
+            return self._in_group_frames(data, trained)
+        # A basis is checked against its plain inverse exactly, so it holds shots out only for a contest.
+        is_checked = is_contest or isinstance(data, DenseMeasurement)
+        grid = self._grid(
+            (1, data.pixels)
+            if method == "lsq"
+            else SOLVER_GRID
+            if method in ("tv", "bayes")
+            else NETWORK_GRID
+        )
+        prior = (stored or stationary_prior(grid)).to(self._device)
+        if method == "lsq":
+            batch, held_out = self.check.batch(sign)
+            assert isinstance(batch, DenseMeasurement)
+            images = least_squares(dense_system(batch, prior, held_out), prior)
+        else:
+            images = self._problem(prior, is_checked).solved_by(partial(self._solve, method, trained))
+        images, errors = self.check.split(resampled(images, data.shape), sign, is_checked)
+        if isinstance(data, Coefficients) and method != "gfnn":
+            images = sign * data.made_consistent(sign * images)
+        return Estimate(images, method, trained, prior.shape, errors)
+
+    def _solve(self, method: str, trained: Trained | None, problem: Problem) -> Tensor:
+        if trained and METHODS[method].kind == "network":
+            return run_network(problem, trained.network)
+        if trained:
+            return bayes(problem)
+        if id(problem) not in self._posteriors:
+            self._posteriors[id(problem)] = problem, adapt(problem)
+        posterior = self._posteriors[id(problem)][1]
+        return (
+            total_variation(problem, posterior, self._options.tv_weight)
+            if method == "tv"
+            else posterior.images
+        )
+
+    def _problem(self, prior: Prior, is_checked: bool) -> Problem:
+        key = prior.to(self._device), is_checked
+        if key not in self._problems:
+            self._problems[key] = Problem.of(*self._batch_and_prior(prior, is_checked))
+        return self._problems[key]
+
+    def _batch_and_prior(
+        self, prior: Prior, is_checked: bool
+    ) -> tuple[DenseMeasurement | Coefficients, Prior, HeldOut | None]:
+        batch, held_out = self.check.batch(self._preprocessed.sign, is_checked)
+        return batch, prior, held_out
+
+    def _grid(self, density: tuple[int, int]) -> Shape:
+        """One that is no finer than the shots can fill, or than memory can hold, and that resolves a basis."""
+        data = self._data
+        wanted = max(density[1], density[0] * len(data))
+        if isinstance(data, DenseMeasurement):
+            return grid_within(data.shape, min(wanted, max(DIRECT_LIMIT, MAX_VALUES // len(data))))
+        finest = math.inf if data.basis.kind == "raster" else 1.5 * data.basis.half_periods.max()
+        return grid_within(
+            data.shape, int(min(data.pixels, max(wanted, data.pixels * (finest / min(data.shape)) ** 2)))
+        )
+
+    def _from_correlation(self, method: str, trained: Trained) -> Estimate:
+        shape = self._data.shape
+        is_free = isinstance(self._data, Coefficients) and trained.stored is None
+        grid = (shape[0] + shape[0] % 2, shape[1] + shape[1] % 2) if is_free else (SIDE, SIDE)
+        rows, columns = resamplers(grid, shape, self._device)
+        correlation = rows.T @ self.run("gi").images @ columns
+        return Estimate(resampled(trained.network(correlation)[-1], shape), method, trained, grid)
+
+    def _in_group_frames(self, data: DenseMeasurement, trained: Trained) -> Estimate:
+        batch, _ = self.check.batch(self._preprocessed.sign, is_checked=False)
+        assert isinstance(batch, DenseMeasurement)
+        prior, work = trained.stored or stationary_prior((SIDE, SIDE)), batch.on_grid((SIDE, SIDE))
+        groups = torch.arange(len(work)).tensor_split(-(-len(work) // GFNN_SHOTS))
+        each = [
+            Problem.of(work[shots], prior).solved_by(partial(run_network, network=trained.network))
+            for shots in groups
+        ]
+        images = resampled(torch.stack(each).mean(0), data.shape)
+        return Estimate(
+            self.check.split(images, self._preprocessed.sign, is_checked=False)[0],
+            "gfnn",
+            trained,
+            prior.shape,
+        )

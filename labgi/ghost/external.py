@@ -7,16 +7,35 @@ import torch
 from numpy.typing import NDArray
 
 from labgi.data.errors import LabgiError
+from labgi.ghost.inputs import Inputs
 from labgi.ghost.methods import Method
+from labgi.ghost.preprocessing import Preprocessed
 from labgi_models.compute import CancelledError
 
+MAX_ARRAY_VALUES = 2**29  # of the patterns that a method is given as one array
 
-def run_external(method: Method, patterns: Any, buckets: NDArray[np.float64]) -> NDArray[np.float32]:
-    """The images (C, H, W) of patterns (N, H, W) and buckets (C, N), from one call for each channel.
+
+def _arrays(inputs: Inputs, preprocessed: Preprocessed) -> tuple[Any, NDArray[np.float64]]:
+    """The corrected patterns (N, H, W) and buckets (C, N), in the user's own units."""
+    shots = preprocessed.shots
+    buckets = preprocessed.sign * (shots.buckets.cpu().numpy() * inputs.bucket_unit + inputs.bucket_level)
+    if len(shots) * shots.pixels <= MAX_ARRAY_VALUES:
+        return shots.gather().cpu().numpy() * np.float32(inputs.pattern_unit), buckets
+    if preprocessed.basis is None:
+        raise LabgiError(
+            f"Your own method is given the patterns as one array, and these pass the limit of {MAX_ARRAY_VALUES:,} "
+            "values. Choose a range of shots, a region or binning."
+        )
+    return preprocessed.basis, buckets
+
+
+def run_external(method: Method, inputs: Inputs, preprocessed: Preprocessed) -> NDArray[np.float32]:
+    """The images (C, H, W), from one call for each channel.
 
     A function gets NumPy arrays. A torch module gets tensors of its parameters' type, on their device.
     """
     assert method.load is not None
+    patterns, buckets = _arrays(inputs, preprocessed)
     function, shape = method.load(), patterns.shape[1:]
     channels: Any = buckets
     if isinstance(function, torch.nn.Module):

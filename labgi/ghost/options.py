@@ -1,16 +1,18 @@
 """What the user asks of a reconstruction, checked once."""
 
 import math
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
 from pathlib import Path
 
-from labgi.data.errors import LabgiError
+from labgi.data.errors import LabgiError, translated
 from labgi.ghost.methods import METHODS, PRIORS, MethodFunction, find_method
+from labgi_models.bench_model.flaws import Flaws
 from labgi_models.motion.kinds import Motion, Rotation, Translation
 
 MOTIONS = ("none", "rotation", "translation")
+_SWITCHES: dict[object, bool | None] = {"auto": None, "on": True, "off": False}
 ESTIMATORS = ("likelihood", "frames", "images")
 
 
@@ -26,8 +28,13 @@ class Options:
     base_shot: float = 0  # a moving object is drawn where it was this many shots after the first
     estimator: str = "likelihood"
     device: str = "auto"
+    flaws: Flaws = field(default_factory=Flaws)  # also takes a dictionary of its fields, or False
+    tv_weight: float = 1.0
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "flaws", _flaws(self.flaws))
+        if not isinstance(self.tv_weight, Real) or not 0 < self.tv_weight < math.inf:
+            raise LabgiError(f"The weight of tv must be a number above 0, not {self.tv_weight!r}.")
         chosen = find_method(self.method)
         _choose("estimator", self.estimator, ESTIMATORS)
         if self.prior not in PRIORS and not Path(str(self.prior)).is_file():
@@ -55,6 +62,19 @@ class Options:
             raise LabgiError(f"The base shot must be a number, not {self.base_shot!r}.")
         if self.motion == "translation" and self.estimator != "likelihood":
             raise LabgiError(f"The estimator {self.estimator!r} finds only rotations. Use 'likelihood'.")
+
+
+@translated()
+def _flaws(given: object) -> Flaws:
+    if isinstance(given, Flaws):
+        return given
+    if isinstance(given, bool):
+        return Flaws() if given else Flaws.none()
+    if not isinstance(given, Mapping):
+        raise LabgiError(f"The flaws must be a Flaws, a dictionary of its fields, or False, not {given!r}.")
+    for name in given:
+        _choose("flaw", name, [each.name for each in fields(Flaws)])
+    return Flaws(**{name: _SWITCHES.get(value, value) for name, value in given.items()})
 
 
 def _choose(what: str, value: object, choices: Collection[str]) -> None:

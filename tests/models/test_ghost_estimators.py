@@ -5,10 +5,10 @@ import torch
 from labgi_models.ghost.bayes import bayes, least_squares, problem_for
 from labgi_models.ghost.correlation import CorrelationSums, correlate
 from labgi_models.ghost.gfnn import GFNN
-from labgi_models.ghost.gram import outer
+from labgi_models.ghost.gram import gram_matrix
 from labgi_models.ghost.priors import stationary_prior
 from labgi_models.ghost.projection import RECENT, project
-from labgi_models.ghost.systems import Iterative, ModeSpace, ShotSpace
+from labgi_models.ghost.systems import IterativeSystem, PrimalSystem, DualSystem
 from support.ghost import frame_of, measurement
 
 
@@ -44,11 +44,11 @@ def test_sums_slide_and_take_several_rows_of_buckets():
 
 
 @pytest.mark.parametrize("shots", [40, 200])
-@pytest.mark.parametrize("solver", [ShotSpace, ModeSpace, Iterative])
+@pytest.mark.parametrize("solver", [DualSystem, PrimalSystem, IterativeSystem])
 def test_every_solver_gives_the_textbook_posterior_mean(solver, shots):
     patterns, buckets, _ = measurement(shots, (8, 12))
     frame, prior = frame_of(patterns, buckets), stationary_prior((8, 12))
-    system = solver(frame, prior) if solver is ModeSpace else solver(project(frame, prior), frame.buckets)
+    system = solver(frame, prior) if solver is PrimalSystem else solver(project(frame, prior), frame.buckets)
     basis = prior.synthesise(torch.eye(96)).flatten(1).double().numpy()
     k = basis.T @ np.diag(prior.variances) @ basis
     a, y = (patterns - patterns.mean(0)).reshape(shots, -1), buckets - buckets.mean()
@@ -58,9 +58,9 @@ def test_every_solver_gives_the_textbook_posterior_mean(solver, shots):
     assert np.allclose(step.flatten(), gain @ (y - a @ start.flatten().numpy()), atol=3e-3)
     fit = system.fitter(prior.variances, prior.bands)(torch.ones(len(prior.bands)).double(), 0.05)
     assert np.allclose(prior.synthesise(fit.modes).flatten(), gain @ y, atol=3e-3)
-    # ShotSpace estimates the trace from random probes, and Iterative from the diagonal.
-    tolerance = {ModeSpace: 1e-3, ShotSpace: 0.05, Iterative: 0.1}[solver]
-    assert float(fit.determined.sum()) == pytest.approx(np.trace(gain @ a), rel=tolerance)
+    # DualSystem estimates the trace from random probes, and IterativeSystem from the diagonal.
+    tolerance = {PrimalSystem: 1e-3, DualSystem: 0.05, IterativeSystem: 0.1}[solver]
+    assert float(fit.degrees_of_freedom.sum()) == pytest.approx(np.trace(gain @ a), rel=tolerance)
 
 
 @pytest.mark.parametrize("shots", [50, 300])
@@ -97,7 +97,7 @@ def test_the_first_layer_of_gfnn_is_a_convolution_over_the_folded_products():
 def test_the_blocked_product_matches_numpy(shape):
     values = np.random.default_rng(0).normal(size=shape[::-1]).T  # its rows are not contiguous
     rows = torch.tensor(values, dtype=torch.float32)
-    assert np.allclose(outer(rows), values @ values.T, atol=1e-3)
+    assert np.allclose(gram_matrix(rows), values @ values.T, atol=1e-3)
 
 
 def test_repeated_patterns_share_their_work_and_nothing_else():
@@ -125,5 +125,5 @@ def test_onednn_meets_few_shapes_since_it_keeps_memory_for_each(monkeypatch):
 
     monkeypatch.setattr(torch.ops.mkldnn, "_linear_pointwise", record)
     for count, width in np.random.default_rng(0).integers(128, (900, 1500), (150, 2)):
-        outer(torch.zeros(count, width))
+        gram_matrix(torch.zeros(count, width))
     assert 0 < len(shapes) <= 49

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from scipy import ndimage
 
-from labgi_models.ghost.frames import GroupFrame
+from labgi_models.ghost.measurement import DenseMeasurement
 
 
 def letter_f(shape=(32, 32)):
@@ -37,7 +37,7 @@ def _moved(image, degrees, centre, shift):
 
 
 def frame_of(patterns, buckets, device="cpu"):
-    return GroupFrame.of(torch.tensor(patterns, device=device), torch.tensor(buckets, device=device))
+    return DenseMeasurement.of(torch.tensor(patterns, device=device), torch.tensor(buckets, device=device))
 
 
 def similarity(first, second):

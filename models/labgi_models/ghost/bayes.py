@@ -1,41 +1,78 @@
-"""The posterior mean under a Gaussian prior, x = KAᵀ(AKAᵀ + σ²)⁻¹y, and plain least squares."""
+"""The posterior mean under a Gaussian prior, whose noise level and spectrum come from the data."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from labgi_models.ghost.frames import GroupFrame
-from labgi_models.ghost.priors import Prior, stationary_prior
-from labgi_models.ghost.projection import SUBSET, Projection
-from labgi_models.ghost.systems import ShotSpace, System, measure, per_mode, working_grid
+from labgi_models.ghost.basis_system import BasisSystem
+from labgi_models.ghost.coefficients import Coefficients
+from labgi_models.ghost.likelihood import NOISE_RATIOS
+from labgi_models.ghost.measurement import DenseMeasurement
+from labgi_models.ghost.priors import Prior
+from labgi_models.ghost.systems import (
+    NOISE_SHOTS,
+    DualSystem,
+    HeldOut,
+    PrimalSystem,
+    Projection,
+    System,
+    dense_system,
+    per_mode,
+)
 
 LEAST_NOISE = 1e-7  # of the signal's variance: float32's rounding
-LIKELY_NOISE = 3e-3
+LIKELY_NOISE = 3e-3  # of the same, on a good bench
 SMOOTHING = 3.0  # a band's neighbours count as this many modes in setting its gain
+ALIKE_NOISE = 6.0  # channels whose noise ratios lie within this factor share a factorisation
+_RATIO_LIMITS = float(NOISE_RATIOS[0]), float(NOISE_RATIOS[-1])
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Problem:
     """A measurement under a prior, with its noise level."""
 
     prior: Prior
     system: System
     noise_ratio: Tensor  # (B,): noise variance over signal variance
-    determined: Tensor  # (B,): about how many modes the data fix
+    degrees_of_freedom: Tensor  # (B,): about how many modes the data fix
+    known_noise: Tensor | None = None  # (B,): its variance in the buckets' unit, where a basis gave it
 
     @classmethod
-    def of(cls, frame: GroupFrame, prior: Prior) -> Self:
-        """The problem of a frame, on the prior's grid."""
-        prior = prior.to(frame.buckets.device)
-        system = measure(frame, prior)
-        if not isinstance(system, ShotSpace):
-            part = frame.spread(SUBSET)
-            return cls.judged(system, Projection(part, prior), part.buckets)._checked_on_all_shots()
-        problem = cls.judged(system, system.projection, system.buckets)
-        return problem if len(frame) <= SUBSET else problem._checked_on_all_shots()
+    def of(cls, data: DenseMeasurement | Coefficients, prior: Prior, held_out: HeldOut | None = None) -> Self:
+        """The problem on the prior's grid."""
+        if isinstance(data, Coefficients):
+            return cls._of_basis(data, prior.to(data.values.device), held_out)
+        prior = prior.to(data.buckets.device)
+        system = dense_system(data, prior, held_out)
+        if not isinstance(system, DualSystem):
+            part = data.spread(NOISE_SHOTS)
+            return cls.of_system(system, Projection(part, prior), part.buckets)._checked_on_all_shots()
+        problem = cls.of_system(system, system.projection, system.buckets)
+        return problem if len(data) <= NOISE_SHOTS else problem._checked_on_all_shots()
+
+    @classmethod
+    def of_system(cls, system: System, projection: Projection, buckets: Tensor) -> Self:
+        """With the noise level that the spectrum of a projection's subset gives its buckets."""
+        prior, spectrum, buckets = projection.prior, projection.spectrum, buckets[:, projection.subset]
+        ratio = spectrum.noise_ratio((buckets - buckets.mean(1, keepdim=True)).float())
+        fixed = spectrum.degrees_of_freedom(ratio) * system.count / buckets.shape[1]
+        return cls(prior, system, ratio, fixed.clamp(1e-3, len(prior.variances)))
+
+    @classmethod
+    def _of_basis(cls, coefficients: Coefficients, prior: Prior, held_out: HeldOut | None) -> Self:
+        system, noise = BasisSystem(coefficients, prior, held_out), coefficients.noise[:, None].float()
+        expected, squares = system.diagonal(prior.variances).clamp_min(1e-12), system.buckets.square()
+        scale = squares.mean(1, keepdim=True) / expected.mean() + 1e-20
+        for _ in range(6):  # MacKay's update of the prior's scale
+            fixed = scale * expected / (scale * expected + noise)
+            scale = (fixed**2 * squares / expected).sum(1, keepdim=True) / fixed.sum(1, keepdim=True) + 1e-20
+        ratio = (noise / (scale * expected.mean()))[:, 0].double().clamp(*_RATIO_LIMITS)
+        return cls(prior, system, ratio, fixed.sum(1).double().clamp_min(1e-3), coefficients.noise)
 
     def _checked_on_all_shots(self) -> Self:
         """A subset can take noise for fine detail, which all the shots together would then amplify."""
@@ -44,23 +81,35 @@ class Problem:
         for _ in range(3):
             noise = problem.noise(variances)
             fit = fitter(gain, noise)
-            signal = (fit.modes.square() / variances).sum(1).mean() / fit.determined.sum().clamp_min(1e-3)
-            change = float(fit.misfit / fit.spare.clamp_min(1e-3) / signal.clamp_min(1e-30)) / noise
-            ratio = (problem.noise_ratio * change).clamp(1e-5, 1e4)
-            problem = replace(
-                problem, noise_ratio=ratio, determined=fit.determined.clamp_min(1e-3).expand_as(ratio)
-            )
-            if change < 2:
+            fixed = fit.degrees_of_freedom.clamp_min(1e-3)
+            signal = (fit.modes.square() / variances).sum(1) / fixed
+            change = fit.misfit / fit.spare.clamp_min(1e-3) / signal.clamp_min(1e-30) / noise
+            # The fit was made at the channels' common noise, so it corrects only their common level.
+            common = float(change.clamp_min(1e-30).log().mean().exp())
+            ratio = (problem.noise_ratio * common).clamp(*_RATIO_LIMITS)
+            problem = replace(problem, noise_ratio=ratio, degrees_of_freedom=fixed.expand_as(ratio))
+            if common < 2:
                 break
         return problem
 
-    @classmethod
-    def judged(cls, system: System, projection: Projection, buckets: Tensor) -> Self:
-        """With the noise level that the spectrum of a projection's subset gives its buckets."""
-        prior, spectrum, buckets = projection.prior, projection.spectrum, buckets[:, projection.subset]
-        ratio = spectrum.noise_ratio((buckets - buckets.mean(1, keepdim=True)).float())
-        determined = spectrum.determined(ratio) * system.count / buckets.shape[1]
-        return cls(prior, system, ratio, determined.clamp(1e-3, len(prior.variances)))
+    def solved_by(self, method: Callable[[Self], Tensor]) -> Tensor:
+        """The images (B, h, w) that a method makes, from one batch for each level of noise."""
+        levels = (self.noise_ratio / self.noise_ratio.min()).log().cpu() // torch.tensor(ALIKE_NOISE).log()
+        if not levels.any():
+            return method(self)
+        images = self.system.buckets.new_empty(len(levels), *self.prior.shape)
+        for level in levels.unique():
+            rows = (levels == level).nonzero()[:, 0]
+            images[rows] = method(
+                replace(
+                    self,
+                    system=self.system.select(rows),
+                    noise_ratio=self.noise_ratio[rows],
+                    degrees_of_freedom=self.degrees_of_freedom[rows],
+                    known_noise=None if self.known_noise is None else self.known_noise[rows],
+                )
+            )
+        return images
 
     def noise(self, variances: Tensor) -> float:
         """σ² in the units of these prior variances, for the whole batch."""
@@ -70,6 +119,7 @@ class Problem:
         """The coefficients of dark images."""
         return self.system.buckets.new_zeros(len(self.system.buckets), len(self.prior.variances))
 
+    @cached_property
     def mean(self) -> Tensor:
         """The posterior mean images under the prior as it stands."""
         variances = self.prior.variances
@@ -93,45 +143,41 @@ def adapt(problem: Problem) -> Posterior:
     gain = observed / (float(system.power @ variances) + problem.noise(variances))
     gains = torch.full((len(bands),), gain, dtype=torch.float64, device=variances.device)
     noise = gain * problem.noise(variances)
-    if system.count <= SUBSET and 4 * system.count < len(variances):
+    if problem.known_noise is not None:
+        noise = max(float(problem.known_noise.mean()), LEAST_NOISE * observed / system.count)
+    elif system.count <= NOISE_SHOTS and 4 * system.count < len(variances):
         # So few shots cannot tell noise from fine detail, and the updates climb only slowly from none.
         noise = max(noise, LIKELY_NOISE * observed)
+    # Rounding in ΦᵀΦ adds up over the shots.
+    least = _RATIO_LIMITS[0] if isinstance(system, PrimalSystem) else LEAST_NOISE
     fitter = system.fitter(variances, bands)
     fit = fitter(gains, noise)
-    size = min(system.count, len(variances))
+    size = 0 if problem.known_noise is not None else min(system.count, len(variances))  # of a factorisation
     for _ in range(6 if size <= 1024 else 3 if size <= 2048 else 2):
         energy = (fit.modes.double().square() / variances).mean(0)
         found = torch.stack([energy[band].sum() for band in bands])
-        seen = fit.determined.clamp_min(0)
+        seen = fit.degrees_of_freedom.clamp_min(0)
         # A band that the data barely see follows the coarser ones, so the spectrum extrapolates.
         logs = ((found + SMOOTHING * gains) / (seen + SMOOTHING)).log()
         beside = functional.pad(logs[None], (1, 1), mode="replicate")[0]
         neighbours = (0.7 * beside[:-2] + 0.3 * beside[2:]).exp()
         gains = (found + SMOOTHING * neighbours) / (seen + SMOOTHING)
-        spare = max(float(fit.spare), 1e-3)
-        noise = max((float(fit.misfit) + 0.1 * noise) / (spare + 0.1), LEAST_NOISE * observed)
+        if problem.known_noise is None:
+            spare = max(float(fit.spare), 1e-3)
+            noise = max((float(fit.misfit.mean()) + 0.1 * noise) / (spare + 0.1), least * observed)
         fit = fitter(gains, noise)
     return Posterior(prior.synthesise(fit.modes), per_mode(gains, variances, bands), noise)
 
 
-def problem_for(
-    frame: GroupFrame, stored: Prior | None, pixels_per_shot: int = 32, least: int = 128**2
-) -> Problem:
-    """The problem on a stored prior's own grid, or under the stationary prior on a grid to suit the shots."""
-    return Problem.of(frame, stored or stationary_prior(working_grid(frame, pixels_per_shot, least)))
+def bayes(problem: Problem) -> Tensor:
+    """The posterior mean images (B, h, w). A stored prior has one band, and few shots fix its level well."""
+    is_settled = problem.prior.rotation is not None and problem.system.count <= NOISE_SHOTS
+    return problem.mean if is_settled else adapt(problem).images
 
 
-def bayes(frame: GroupFrame, stored: Prior | None = None) -> Tensor:
-    """The posterior mean images (B, H, W)."""
-    problem = problem_for(frame, stored)
-    return frame.enlarge(problem.mean() if stored and len(frame) <= SUBSET else adapt(problem).images)
-
-
-def least_squares(frame: GroupFrame) -> Tensor:
-    """The images (B, H, W) that fit the buckets best, and of those the ones of least norm."""
-    prior = stationary_prior(working_grid(frame, 1, frame.pixels)).to(frame.buckets.device)
-    system = measure(frame, prior)
+def least_squares(system: System, prior: Prior) -> Tensor:
+    """The images (B, h, w) that fit the buckets best, and of those the ones of least norm."""
     # Two steps, so that the ridge which keeps the factor stable leaves no bias.
     step = system.step(torch.ones_like(prior.variances), 1e-5 * float(system.power.sum()))
-    first = step(prior.variances.new_zeros(len(frame.buckets), len(prior.variances)))
-    return frame.enlarge(prior.synthesise(first + step(first)))
+    first = step(prior.variances.new_zeros(len(system.buckets), len(prior.variances)))
+    return prior.synthesise(first + step(first))

@@ -1,20 +1,17 @@
 """The correlation images GI, DGI and NGI, from sums that stream."""
 
-import threading
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, fields
-from functools import partial
 from typing import Self
 
 import torch
 from torch import Tensor
 
-from labgi_models.compute import limit_torch
 from labgi_models.errors import ModelError
-from labgi_models.ghost.frames import BLOCK_VALUES, RESIDENT_VALUES, GroupFrame
+from labgi_models.ghost.measurement import BLOCK_VALUES, DenseMeasurement
+from labgi_models.optics import transforms
+from labgi_models.optics.bases import BasisPatterns
 
-FEWEST_SHOTS = 16  # in a block; its float64 sums cost as much as this many shots
-MOST_THREADS = 8  # more only wait for the disk
+BLOCK_SHOTS = 16  # at least, since a block's float64 sums cost as much as this many shots
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,9 +38,7 @@ class CorrelationSums:
         middle = flat[0].double()
         flat = flat - flat[0]
         total = flat.sum(1).double() + middle.sum()
-        inverse = torch.where(total > 0, 1 / total, 0)
-        over_total = [inverse[None], signal * inverse] if for_ngi else []
-        weights = torch.cat([torch.stack([torch.ones_like(total), total]), signal, *over_total])
+        weights = _shot_weights(total, signal, for_ngi)
         means = weights.mean(1, keepdim=True)
         varying = weights - means
         varying[0] = 1
@@ -52,6 +47,15 @@ class CorrelationSums:
         products[0].add_(middle, alpha=len(flat))
         products[1:].addcmul_(means[1:], products[0])
         images = products.unflatten(1, patterns.shape[1:])
+        return cls(weights.sum(1), weights @ total, images, (total <= 0).sum(), buckets.shape[:-1])
+
+    @classmethod
+    def of_basis(cls, basis: BasisPatterns, buckets: Tensor, for_ngi: bool = True) -> Self:
+        """The same for a basis and buckets (L, N), by fast transforms."""
+        total = transforms.forward(basis, buckets.new_ones(basis.image_shape))
+        total = torch.where(total.abs() > 1e-9 * total.abs().max(), total, 0)
+        weights = _shot_weights(total, buckets, for_ngi)
+        images = transforms.adjoint(basis, weights)
         return cls(weights.sum(1), weights @ total, images, (total <= 0).sum(), buckets.shape[:-1])
 
     def _combine(self, other: Self, sign: int) -> Self:
@@ -91,29 +95,19 @@ class CorrelationSums:
         return (images if self.batch else images[0]).float()
 
 
-def correlate(frame: GroupFrame, kind: str) -> Tensor:
-    """The correlation images (B, H, W) of a frame of any length."""
-    threads = min(torch.get_num_threads(), MOST_THREADS, len(frame) * frame.pixels // RESIDENT_VALUES)
-    if threads < 2 or frame.buckets.device.type != "cpu":
-        return _summed(frame, kind).image(kind)
-    # A block is too small to share among cores. With a stretch of the run each, reading overlaps summing too.
-    stretches = [frame[len(frame) * i // threads : len(frame) * (i + 1) // threads] for i in range(threads)]
-    abandoned = threading.Event()
-    with ThreadPoolExecutor(threads, initializer=limit_torch, initargs=(1,)) as pool:
-        try:
-            parts = pool.map(
-                partial(_summed, kind=kind, abandoned=abandoned), [each for each in stretches if len(each)]
-            )
-            return sum(parts, next(parts)).image(kind)
-        finally:
-            abandoned.set()  # so that Ctrl+C or an error need not wait for the rest of the run
+def block_values(pixels: int) -> int:
+    """The values in a block of patterns that is summed at once."""
+    return max(BLOCK_VALUES, min(BLOCK_SHOTS * pixels, 6 * BLOCK_VALUES))
 
 
-def _summed(frame: GroupFrame, kind: str, abandoned: threading.Event | None = None) -> CorrelationSums:
-    blocks = frame.blocks(max(BLOCK_VALUES, min(FEWEST_SHOTS * frame.pixels, 6 * BLOCK_VALUES)))
-    sums = CorrelationSums.of(*next(blocks), for_ngi=kind == "ngi")
-    for block in blocks:
-        if abandoned is not None and abandoned.is_set():
-            break
-        sums += CorrelationSums.of(*block, for_ngi=kind == "ngi")
-    return sums
+def correlate(measurement: DenseMeasurement, kind: str) -> Tensor:
+    """The correlation images (C, H, W) of a measurement of any length."""
+    blocks = measurement.blocks(block_values(measurement.pixels))
+    parts = (CorrelationSums.of(*block, for_ngi=kind == "ngi") for block in blocks)
+    return sum(parts, next(parts)).image(kind)
+
+
+def _shot_weights(total: Tensor, signal: Tensor, for_ngi: bool) -> Tensor:
+    inverse = torch.where(total > 0, 1 / total, 0)
+    over_total = [inverse[None], signal * inverse] if for_ngi else []
+    return torch.cat([torch.stack([torch.ones_like(total), total]), signal, *over_total])

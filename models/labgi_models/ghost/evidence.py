@@ -1,55 +1,33 @@
-"""Is there an image in these buckets, and which way up? Both answers are Bayes factors."""
+"""Is there an image in the buckets of dense patterns? The answer is a Bayes factor, checked on controls."""
 
-from dataclasses import replace
-from typing import NamedTuple
+import math
 
 import torch
 from torch import Tensor
 
-from labgi_models.ghost.frames import GroupFrame, resamplers
-from labgi_models.ghost.likelihood import Spectrum
+from labgi_models.ghost.likelihood import DECISIVE, Spectrum
+from labgi_models.ghost.measurement import DenseMeasurement
 from labgi_models.ghost.priors import Prior, stationary_prior
+from labgi_models.ghost.survey import Survey, coarse_modes
 
 # (shots, modes): a faint image shows only in many shots, and there its coarse modes are enough.
 STAGES = ((256, 784), (4096, 400), (65536, 200))
-FEWEST_SHOTS = 12
-DECISIVE = 6.0
-CONTROLS = 48
+FEWEST_SHOTS = 12  # that can speak for an image
+CONTROLS = 48  # copies of the buckets that no longer belong to their patterns
 MEMORY = 5  # the order of the noise's autoregression
+HEAVY_KURTOSIS = 10.0  # exponential speckle has 9, and a basis about as much as it has patterns
 
 
-class Verdict(NamedTuple):
-    """What the buckets say, before any method has drawn anything."""
-
-    has_signal: bool
-    inverted: bool
-
-
-def _coarse_modes(frame: GroupFrame, count: int) -> tuple[Tensor, Tensor]:
-    """The patterns' coarsest cosine modes (N, M), the first being their total; and the prior's amplitudes."""
-    prior = stationary_prior(frame.grid_within(128**2)).to(frame.buckets.device)
-    if prior.shape != frame.shape:  # enlarging a few cosines is cheaper than shrinking each pattern
-        rows, columns = resamplers(prior.shape, frame.shape, frame.buckets.device)
-        prior = replace(prior, rows=prior.rows @ rows.T, columns=prior.columns @ columns.T)
-    return frame.gather(lambda patterns: prior.analyse(patterns, count)), prior.variances[:count].sqrt()
-
-
-def coarse_features(frame: GroupFrame, count: int) -> Tensor:
-    """ΦK^½ (N, M) over the coarsest modes of the stationary prior."""
-    modes, amplitudes = _coarse_modes(frame, count)
-    return (modes - modes.mean(0)) * amplitudes
-
-
-def is_structured(frame: GroupFrame) -> bool:
-    """Whether the patterns are a basis (Hadamard, Fourier, a scan), whose buckets have heavy tails."""
-    sample = frame.spread(48).within(128**2)
+def is_heavy_tailed(measurement: DenseMeasurement) -> bool:
+    """Whether dense patterns are some basis or scan, of whose buckets a few are rightly huge."""
+    sample = measurement.spread(48).within(128**2)
     pixels = sample.gather()
     prior = stationary_prior(sample.shape).to(pixels.device)
-    for values in (pixels.flatten(1)[:, :: max(1, sample.pixels // 251)], prior.analyse(pixels, 252)[:, 1:]):
+    for values in (pixels.flatten(1)[:, :: max(1, sample.pixels // 251)], prior.analyse(pixels)[:, 1:252]):
         power = (values - values.mean(0)).square()
         mean = power.mean(0)
         seen = mean > 1e-9 * mean.max() if mean.numel() else mean > 0
-        if not seen.any() or (power.square().mean(0) / mean**2)[seen].median() > 10:
+        if not seen.any() or (power.square().mean(0) / mean**2)[seen].median() > HEAVY_KURTOSIS:
             return True
     return False
 
@@ -60,8 +38,8 @@ def image_odds(features: Tensor, buckets: Tensor, nuisance: Tensor | None = None
     Both sides get autoregressive noise, a slow trend and the columns of `nuisance`: with white noise
     assumed, drift alone passes as an image.
     """
-    ramp = torch.linspace(-1, 1, len(features), device=features.device)[:, None]
-    trend = ramp ** torch.arange(3, device=ramp.device)
+    ramp = torch.linspace(-1, 1, len(features), dtype=torch.float32)[:, None]
+    trend = ramp ** torch.arange(3)
     known = trend if nuisance is None else torch.cat([trend, nuisance], 1)
     with_image, without = [], []
     for taps in _noise_filters(buckets[0].float()):
@@ -93,31 +71,45 @@ def _filtered(series: Tensor, taps: list[float]) -> Tensor:
     return result
 
 
-def judge(frame: GroupFrame, structured: bool) -> Verdict:
+def has_signal(survey: Survey, buckets: Tensor, heavy_tailed: bool) -> bool:
     """Look for an image in ever more shots: the newest, or the first of a basis, where its energy lies."""
-    for shots, count in STAGES if len(frame) >= FEWEST_SHOTS else ():
-        part = frame[:shots] if structured else frame[-shots:]
-        (modes, amplitudes), buckets = _coarse_modes(part, count), part.buckets[0].float()
-        features, total = (modes - modes.mean(0)) * amplitudes, modes[:, :1]
-        # The patterns' total moves the bucket whatever the object is, so it is no evidence.
-        rows = _with_controls(buckets, structured)
+    for shots, count in STAGES if len(buckets) >= FEWEST_SHOTS else ():
+        part = slice(shots) if heavy_tailed else slice(-shots, None)
+        modes, amplitudes = survey.modes[part, :count], survey.amplitudes[:count]
+        features, rows = (
+            (modes - modes.mean(0)) * amplitudes,
+            _with_controls(buckets[part].float(), heavy_tailed),
+        )
+        # A flickering laser moves the patterns' total and the bucket together, whatever the object is.
         found = _beats_controls(features, rows, features[:, :1], DECISIVE)
-        if found and not structured and _flickers(modes):
-            # Uneven patterns can measure a flickering laser; divided by their totals, they cannot.
-            steady = modes / total
+        if found and not heavy_tailed and _flickers(modes):
+            # Uneven patterns can measure that flicker; divided by their totals, they cannot.
+            steady = modes / modes[:, :1]
             found = _beats_controls((steady - steady.mean(0)) * amplitudes, rows, None, DECISIVE / 2)
-        if found:
-            return Verdict(True, _mean_is_negative(features, buckets - buckets.mean()))
-        if len(frame) <= shots:
+        if found or _is_evenly_bright(features[:, :1] / amplitudes[0], survey.quadrants[part], rows):
+            return True
+        if len(buckets) <= shots:
             break
-    return Verdict(False, False)
+    return False
 
 
-def _with_controls(buckets: Tensor, structured: bool) -> Tensor:
+def _is_evenly_bright(total: Tensor, quadrants: Tensor, rows: Tensor) -> bool:
+    """Whether the buckets follow more of the patterns' total than a flickering laser could explain.
+
+    Without flicker, the total varies just as much as the difference between two halves of the field.
+    """
+    buckets = rows[0] - rows[0].mean()
+    unexplained = total[:, 0] - buckets * (total[:, 0] @ buckets) / (buckets @ buckets + 1e-30)
+    margin = 0.8 * math.exp(-8 / math.sqrt(len(buckets)))  # five standard errors of the variances' ratio
+    is_followed = unexplained.var() < margin * quadrants.var(0).mean().minimum(total.var())
+    return bool(is_followed) and _beats_controls(total, rows, None, DECISIVE)
+
+
+def _with_controls(buckets: Tensor, heavy_tailed: bool) -> Tensor:
     """The buckets, then copies that no longer belong to their patterns."""
     count = len(buckets)
-    if structured:  # a shift would keep each pattern's bucket beside that of its inverse
-        keys = torch.rand(CONTROLS, count, generator=torch.Generator().manual_seed(0))
+    if heavy_tailed:  # a shift would keep each pattern's bucket beside that of its inverse
+        keys = torch.rand(CONTROLS, count, generator=torch.Generator().manual_seed(0), dtype=torch.float32)
         return torch.cat([buckets[None], buckets[keys.argsort(1)]])
     # Real frames are correlated in time, so shift; and reflect at the ends, which keeps a drift smooth.
     shifts = torch.cat([torch.zeros(1), torch.linspace(0.15, 1.85, CONTROLS) * count]).long()
@@ -137,23 +129,15 @@ def _flickers(modes: Tensor) -> bool:
     return len(spread) > 4 and bool(modes[:, 0].min() > 0 and spread[0] > 2.5 * spread[1:].median())
 
 
-def _mean_is_negative(features: Tensor, buckets: Tensor) -> bool:
-    """Whether the posterior of the image's mean lies 3σ below zero."""
-    features = features * (len(features) / features.square().sum().clamp_min(1e-30)).sqrt()
-    spectrum = Spectrum.of(features)
-    pair = torch.stack([buckets, features[:, 0]])
-    (energy, mean), (_, known) = (
-        spectrum.solve(pair, float(spectrum.noise_ratio(pair[:1]))) @ pair.T
-    ).tolist()
-    return bool(mean < -3 * (max(energy, 0) / spectrum.freedom * max(1 - known, 1e-6)) ** 0.5)
-
-
-def prior_fits(frame: GroupFrame, stored: Prior) -> bool:
+def prior_fits(measurement: DenseMeasurement, stored: Prior) -> bool:
     """False where the stationary prior explains the buckets decisively better than a stored one."""
     assert stored.rotation is not None
-    part, count = frame.spread(128).on_grid(stored.shape), len(stored.rotation)
-    buckets, general = (part.buckets - part.buckets.mean()).float(), coarse_features(part, count)
-    unscaled = general / stationary_prior(stored.shape).variances[:count].sqrt().to(general.device)
-    rivals = (unscaled @ stored.rotation * stored.variances[:count].sqrt(), general)
-    ours, theirs = (float(Spectrum.of(features).log_bayes_factors(buckets).max()) for features in rivals)
+    part, count = measurement.spread(128).on_grid(stored.shape), len(stored.rotation)
+    modes, amplitudes = coarse_modes(part, count)
+    modes, buckets = modes - modes.mean(0), part.buckets.mean(0, keepdim=True).cpu()
+    rivals = (modes @ stored.rotation.cpu() * stored.variances[:count].cpu().sqrt(), modes * amplitudes)
+    ours, theirs = (
+        float(Spectrum.of(each).log_bayes_factors((buckets - buckets.mean()).float()).max())
+        for each in rivals
+    )
     return ours > theirs - DECISIVE

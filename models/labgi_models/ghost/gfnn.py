@@ -6,10 +6,11 @@ import torch
 from torch import Tensor, nn
 
 from labgi_models.compute import mixed_precision
+from labgi_models.ghost.basis_system import BasisSystem
 from labgi_models.ghost.bayes import Problem
-from labgi_models.ghost.systems import ShotSpace
+from labgi_models.ghost.systems import DualSystem
 from labgi_models.ghost.unet import UNet, root_mean_square
-from labgi_models.ghost.unrolled import lifted
+from labgi_models.ghost.unrolled import shifted_to_nonnegative
 
 MIXED_CHANNELS = 4
 
@@ -30,19 +31,19 @@ class GFNN(nn.Module):
     def first_layer(self, problem: Problem) -> Tensor:
         """The 1×1 convolution over the channels SᵢIᵢ, (B, C, H, W), without ever forming the products."""
         system, prior = problem.system, problem.prior
-        assert isinstance(system, ShotSpace)
+        assert isinstance(system, DualSystem | BasisSystem)
         signal, smoothing = system.buckets, torch.ones_like(prior.variances)
         if self.whiten:
             smoothing = prior.variances
             signal = system.shot_weights(smoothing, problem.noise(smoothing))
         channel = torch.arange(system.count, device=signal.device) % self.mix.shape[1]
         weights = (signal[:, None] * self.mix[:, channel]).flatten(0, 1)
-        return prior.synthesise(weights @ system.features * smoothing).view(len(signal), -1, *prior.shape)
+        return prior.synthesise(system.adjoint(weights) * smoothing).view(len(signal), -1, *prior.shape)
 
     def forward(self, problem: Problem) -> Tensor:
         """The images (1, B, H, W)."""
         mixed = self.first_layer(problem)
-        mixed = lifted(mixed.flatten(0, 1)).view_as(mixed) if self.whiten else mixed
+        mixed = shifted_to_nonnegative(mixed.flatten(0, 1)).view_as(mixed) if self.whiten else mixed
         scale = root_mean_square(mixed.mean(1))
         mixed = mixed / scale[:, None]
         with mixed_precision(mixed.device):

@@ -6,8 +6,9 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from labgi_models.ghost.gram import outer
+from labgi_models.ghost.linear_algebra import gram_matrix
 
+DECISIVE = 6.0  # the log Bayes factor that any one claim needs: odds of 400 to 1
 # Noise variance over signal variance in one bucket.
 NOISE_RATIOS = torch.logspace(-5, 4, 37, dtype=torch.float64)
 
@@ -25,8 +26,8 @@ class Spectrum:
         """From ΦK^½ (N, M)."""
         count, modes = scaled.shape
         if count <= modes:
-            return cls.of_gram(outer(scaled), projected_out)
-        values, turn = torch.linalg.eigh(outer(scaled.T))
+            return cls.of_gram(gram_matrix(scaled), projected_out)
+        values, turn = torch.linalg.eigh(gram_matrix(scaled.T))
         vectors = scaled @ (turn * torch.where(values > 1e-6 * values[-1], values.rsqrt(), 0))
         return cls._scaled(values, vectors, projected_out)
 
@@ -66,14 +67,7 @@ class Spectrum:
         inside = (along / (self.values + ratio)) @ vectors.T
         return (inside if self._complete else inside + (rows - along @ vectors.T) / ratio).float()
 
-    @classmethod
-    def predict(cls, scaled: Tensor, buckets: Tensor, others: Tensor) -> Tensor:
-        """The buckets (n,) that `others` (n, M) should have, given centred shots (N, M) and buckets (N,)."""
-        spectrum = cls.of(scaled)
-        weights = spectrum.solve(buckets[None], max(float(spectrum.noise_ratio(buckets[None])), 1e-3))[0]
-        return others @ (weights @ scaled) * (len(scaled) / scaled.square().sum())
-
-    def determined(self, ratio: Tensor) -> Tensor:
+    def degrees_of_freedom(self, ratio: Tensor) -> Tensor:
         """(B,): how many modes the data fix at these noise ratios."""
         return (self.values / (self.values + ratio[:, None])).sum(1)
 

@@ -10,9 +10,7 @@ from torch import Tensor, nn
 from labgi_models.compute import for_inference, graphed
 from labgi_models.errors import ModelError
 from labgi_models.ghost.baselines import DnCNN, ImageUNet
-from labgi_models.ghost.bayes import Problem, problem_for
-from labgi_models.ghost.correlation import correlate
-from labgi_models.ghost.frames import GroupFrame
+from labgi_models.ghost.bayes import Problem
 from labgi_models.ghost.gfnn import GFNN
 from labgi_models.ghost.priors import Prior, StoredCovariance
 from labgi_models.ghost.unet import Levels, UNet
@@ -20,7 +18,6 @@ from labgi_models.ghost.unrolled import Unrolled
 from labgi_models.weights import load_weights, shipped
 
 SIDE = 64  # the paper's image size, on which its networks and the stored priors work
-GFNN_SHOTS = 1024  # longer runs are a batch of frames, whose images are averaged
 STORED_PRIORS = ("digits", "fashion")
 ARCHITECTURES: dict[str, type[nn.Module]] = {
     "covariance": StoredCovariance,
@@ -70,24 +67,7 @@ def stored_prior(name: str) -> Prior | None:
     )
 
 
-def run_network(frame: GroupFrame, trained: Trained) -> Tensor:
-    """The images (B, H, W) that a network makes of a frame."""
-    if trained.architecture == "unrolled":
-        return frame.enlarge(_solved(unrolled_problem(frame, trained.stored), trained.network))
-    work = frame.on_grid((SIDE, SIDE))
-    if trained.architecture == "gfnn":
-        groups = torch.arange(len(work)).tensor_split(-(-len(work) // GFNN_SHOTS))
-        each = [_solved(problem_for(work[shots], trained.stored), trained.network) for shots in groups]
-        return frame.enlarge(torch.stack(each).mean(0))
-    return frame.enlarge(trained.network(correlate(work, "gi"))[-1])
-
-
-def unrolled_problem(frame: GroupFrame, stored: Prior | None) -> Problem:
-    """The problem on the grid at which `unrolled` works."""
-    return problem_for(frame, stored, pixels_per_shot=8, least=SIDE**2)
-
-
-def _solved(problem: Problem, network: nn.Module) -> Tensor:
-    """Training leaves a network's gain free, so take it from the buckets."""
+def run_network(problem: Problem, network: nn.Module) -> Tensor:
+    """The images (B, h, w) of `unrolled` or `gfnn`. Training leaves their gain free, so the buckets set it."""
     images: Tensor = network(problem)[-1]
     return images * problem.system.gain(problem.prior.analyse(images)).abs()[:, None, None]

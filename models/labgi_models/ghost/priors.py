@@ -1,6 +1,7 @@
 """Gaussian priors on images, each an orthonormal basis with a variance for every coefficient."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import pairwise
@@ -15,7 +16,7 @@ MEAN_BOOST = 8.0  # transmission is positive, so its mean is larger than a neigh
 
 def edge_spectrum(half_periods: Tensor) -> Tensor:
     """The power of an object with sharp edges, relative to that of its coarsest modes."""
-    return (1 + (half_periods / KNEE) ** 2) ** -1.5 * torch.where(half_periods == 0, MEAN_BOOST, 1)
+    return (1 + (half_periods / KNEE) ** 2) ** -1.5 * torch.where(half_periods == 0, MEAN_BOOST, 1).float()
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -24,7 +25,8 @@ class Prior:
 
     rows: Tensor
     columns: Tensor
-    order: Tensor
+    order: Tensor  # (M,): where each mode lies in the flattened table of cosines
+    places: Tensor  # the inverse of that permutation
     frequencies: Tensor  # (M, 2), in radians a pixel
     variances: Tensor  # (M,)
     bands: tuple[slice, ...]  # runs of modes whose power the data may raise or lower together
@@ -35,21 +37,40 @@ class Prior:
         """The shape of the images."""
         return len(self.rows), len(self.columns)
 
-    def analyse(self, images: Tensor, count: int | None = None) -> Tensor:
-        """Images (B, H, W) to coefficients (B, M); the first `count` alone cost much less."""
-        rows, columns, order = self.rows, self.columns, self.order
-        if count:
-            row, column = order[:count] // len(columns), order[:count] % len(columns)
-            rows, columns = rows[: int(row.max()) + 1], columns[: int(column.max()) + 1]
-            order = row * len(columns) + column
-        modes = (rows @ (images @ columns.T)).flatten(1).index_select(1, order)
-        return modes if self.rotation is None else _turn(modes, self.rotation)
+    def analyse(self, images: Tensor) -> Tensor:
+        """Images (B, H, W) to coefficients (B, M)."""
+        return self.modes_of(self.rows @ (images @ self.columns.T))
 
     def synthesise(self, modes: Tensor) -> Tensor:
         """Coefficients (B, M) to images (B, H, W)."""
+        return self.rows.T @ (self.table_of(modes) @ self.columns)
+
+    def table_of(self, modes: Tensor) -> Tensor:
+        """Coefficients (B, M) to the tables (B, H, W) of their images' cosine transforms."""
         modes = modes if self.rotation is None else _turn(modes, self.rotation.T)
-        grid = torch.zeros_like(modes).index_copy(1, self.order, modes).view(-1, *self.shape)
-        return self.rows.T @ (grid @ self.columns)
+        return modes.index_select(1, self.places).view(-1, *self.shape)
+
+    def modes_of(self, tables: Tensor) -> Tensor:
+        """The inverse of `table_of`."""
+        modes = tables.flatten(1).index_select(1, self.order)
+        return modes if self.rotation is None else _turn(modes, self.rotation)
+
+    def variance_table(self, variances: Tensor) -> Tensor:
+        """(H, W): the variance of each cosine, where the coefficients have these variances (M,)."""
+        return self._squared().table_of(variances[None])[0]
+
+    def variances_of(self, table: Tensor) -> Tensor:
+        """The adjoint of `variance_table`."""
+        return self._squared().modes_of(table[None])[0]
+
+    def covariance(self, variances: Tensor) -> Callable[[Tensor], Tensor]:
+        """The product of tables (B, H, W) with the covariance that these variances (M,) make."""
+        if self.rotation is None:
+            return self.variance_table(variances).mul
+        return lambda tables: self.table_of(self.modes_of(tables) * variances)
+
+    def _squared(self) -> "Prior":
+        return self if self.rotation is None else replace(self, rotation=self.rotation.square())
 
     def to(self, device: torch.device) -> "Prior":
         """The same prior on a device."""
@@ -69,22 +90,24 @@ def _turn(modes: Tensor, rotation: Tensor) -> Tensor:
     return torch.cat([modes[:, : len(rotation)] @ rotation, modes[:, len(rotation) :]], 1)
 
 
-def _cosines(length: int) -> Tensor:
+def cosines(length: int, count: int | None = None) -> Tensor:
+    """The first rows (count, length) of the orthonormal discrete cosine transform."""
     index = torch.arange(length, dtype=torch.float64)
-    waves = torch.cos(math.pi / length * index[:, None] * (index + 0.5))
+    waves = torch.cos(math.pi / length * index[:count, None] * (index + 0.5))
     return nn.functional.normalize(waves).float()
 
 
 @lru_cache(maxsize=16)
 def stationary_prior(shape: tuple[int, int]) -> Prior:
     """The prior that knows only that objects have edges. Its bands are half an octave wide."""
-    frequencies = torch.cartesian_prod(*(math.pi * torch.arange(n) / n for n in shape))
+    frequencies = torch.cartesian_prod(*(math.pi * torch.arange(n).float() / n for n in shape))
     radii, order = (frequencies.norm(dim=1) * max(shape) / math.pi).sort(stable=True)
-    limits = torch.searchsorted(radii, 4 * 2 ** (torch.arange(24) / 2))
+    limits = torch.searchsorted(radii, 4 * 2 ** (torch.arange(24).float() / 2))
     edges = sorted({0, len(radii), *(int(edge) for edge in limits if edge < 0.8 * len(radii))})
     bands = tuple(slice(*pair) for pair in pairwise(edges))
-    rows, columns = map(_cosines, shape)
-    return Prior(rows, columns, order, frequencies[order], edge_spectrum(radii), bands)
+    rows, columns = map(cosines, shape)
+    places = torch.empty_like(order).index_copy_(0, order, torch.arange(len(order)))
+    return Prior(rows, columns, order, places, frequencies[order], edge_spectrum(radii), bands)
 
 
 class StoredCovariance(nn.Module):
@@ -114,4 +137,6 @@ class StoredCovariance(nn.Module):
     def prior(self) -> Prior:
         """The prior that these moments make."""
         base = stationary_prior((self.side, self.side))
-        return replace(base, variances=self.variances, bands=(slice(None),), rotation=self.rotation)
+        return replace(
+            base, variances=self.variances.float(), bands=(slice(None),), rotation=self.rotation.float()
+        )

@@ -1,24 +1,32 @@
-"""The measurement y = Φc + noise in a prior's basis, with a solver to suit its size.
+"""The measurement y = Φc + noise of dense patterns in a prior's basis, with a solver to suit its size.
 
 The mean over shots is taken from both sides, so an offset in the buckets has no effect.
 """
 
-from collections.abc import Callable
-from typing import NamedTuple, Protocol
+import copy
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
+from typing import NamedTuple, Protocol, Self
 
 import torch
 from torch import Tensor
 
-from labgi_models.ghost.frames import BLOCK_VALUES, GroupFrame
-from labgi_models.ghost.gram import outer
+from labgi_models.ghost.likelihood import Spectrum
+from labgi_models.ghost.linear_algebra import (
+    cholesky_factor,
+    cholesky_solve,
+    conjugate_gradients,
+    gram_matrix,
+)
+from labgi_models.ghost.measurement import BLOCK_VALUES, DenseMeasurement, spread_rows
 from labgi_models.ghost.priors import Prior
-from labgi_models.ghost.projection import Projection, project
 
 DIRECT_LIMIT = 4096  # the largest matrix that is factorised
 MAX_VALUES = 1 << 29  # of patterns held at once
-
-STREAMED_SHOTS = 4096
-PROBES = 48
+NOISE_SHOTS = 512  # that choose the noise level, or its starting value
+BAND_SHOTS = 2048  # up to which each band's part of the covariance is kept
+STREAMED_SHOTS = 4096  # in a block of the primal system
+TRACE_PROBES = 48  # random vectors that estimate a trace
 
 Step = Callable[[Tensor], Tensor]  # coefficients c (B, M) -> KΦᵀ(ΦKΦᵀ + σ²)⁻¹(y − Φc)
 
@@ -27,9 +35,19 @@ class Fit(NamedTuple):
     """The posterior mean, with what the marginal likelihood needs."""
 
     modes: Tensor  # (B, M)
-    determined: Tensor  # in each band, how many modes the data fix
-    misfit: Tensor  # ‖y − Φc‖², as a mean over the batch
+    degrees_of_freedom: Tensor  # in each band, how many modes the data fix
+    misfit: Tensor  # (B,): ‖y − Φc‖²
     spare: Tensor  # the degrees of freedom left in that misfit
+
+
+Fitter = Callable[[Tensor, float], Fit]  # from a gain for each band, and the noise
+
+
+class HeldOut(NamedTuple):
+    """The last `shots` shots, which the channels marked `blind` (B,) never see."""
+
+    shots: int
+    blind: Tensor
 
 
 class System(Protocol):
@@ -37,30 +55,27 @@ class System(Protocol):
 
     count: int
     power: Tensor  # (M,): the mean square of each column of Φ
-    buckets: Tensor  # (B, N), centred
+    buckets: Tensor  # (B, N)
 
     def step(self, variances: Tensor, noise: float) -> Step:
         """Factorise once, for many corrections towards the data."""
 
-    def fitter(self, variances: Tensor, bands: tuple[slice, ...]) -> Callable[[Tensor, float], Fit]:
+    def fitter(self, variances: Tensor, bands: tuple[slice, ...]) -> Fitter:
         """Prepare for fits with a noise, and a gain on all the variances or on each of the prior's bands."""
 
     def gain(self, modes: Tensor) -> Tensor:
         """(B,): the factor on each image that fits its buckets best."""
 
-
-def measure(frame: GroupFrame, prior: Prior) -> System:
-    """The system of a frame, on the prior's grid."""
-    if len(prior.variances) < len(frame) and len(prior.variances) <= DIRECT_LIMIT:
-        return ModeSpace(frame.on_grid(prior.shape), prior)
-    solver = ShotSpace if len(frame) <= DIRECT_LIMIT else Iterative
-    return solver(project(frame, prior), frame.buckets)
+    def select(self, channels: Tensor) -> Self:
+        """The system of some of the channels."""
 
 
-def working_grid(frame: GroupFrame, pixels_per_shot: int, least: int) -> tuple[int, int]:
-    """A grid that is no finer than the frame's shots can fill, or than memory can hold."""
-    wanted = max(least, pixels_per_shot * len(frame))
-    return frame.grid_within(min(wanted, max(DIRECT_LIMIT, MAX_VALUES // len(frame))))
+def dense_system(measurement: DenseMeasurement, prior: Prior, held_out: HeldOut | None = None) -> System:
+    """The system of a measurement, on the prior's grid."""
+    if len(prior.variances) < len(measurement) and len(prior.variances) <= DIRECT_LIMIT:
+        return PrimalSystem(measurement.on_grid(prior.shape), prior, held_out)
+    solver = DualSystem if len(measurement) <= DIRECT_LIMIT else IterativeSystem
+    return solver(Projection(measurement, prior), measurement.buckets, held_out)
 
 
 def per_mode(gains: Tensor, variances: Tensor, bands: tuple[slice, ...]) -> Tensor:
@@ -68,135 +83,205 @@ def per_mode(gains: Tensor, variances: Tensor, bands: tuple[slice, ...]) -> Tens
     return torch.cat([variances[band] * gain for band, gain in zip(bands, gains.float(), strict=True)])
 
 
-def factorise(matrix: Tensor, ridge: float) -> Tensor:
-    """The float64 Cholesky factor of matrix + ridge. The ridge grows until it covers float32's rounding."""
-    for power in range(12):
-        shifted = matrix.to(torch.float64, copy=True)
-        shifted.diagonal().add_(ridge * 10**power)
-        factor: Tensor
-        factor, failed = torch.linalg.cholesky_ex(shifted)
-        if not failed:
-            break
-    return factor
+def band_sums(values: Tensor, bands: tuple[slice, ...]) -> Tensor:
+    """The float64 sum of each band."""
+    return torch.stack([values[band].sum() for band in bands]).double()
 
 
-def _solve(factor: Tensor, rows: Tensor) -> Tensor:
-    # Two triangular solves, since cholesky_solve copies the factor on every call.
-    half = torch.linalg.solve_triangular(factor, rows.double().T, upper=False)
-    solved: Tensor = torch.linalg.solve_triangular(factor.T, half, upper=True)
-    return solved.T.float()
+def best_gain(predicted: Tensor, buckets: Tensor) -> Tensor:
+    """(B,): the least-squares factor from each row of predictions to its buckets."""
+    return (predicted * buckets).sum(1) / predicted.square().sum(1).clamp_min(1e-30)
 
 
 def _centred(buckets: Tensor) -> Tensor:
     return (buckets - buckets.mean(1, keepdim=True)).float()
 
 
-def _band_sums(values: Tensor, bands: tuple[slice, ...]) -> Tensor:
-    return torch.stack([values[band].sum() for band in bands])
+class Projection:
+    """Φ (N, M): the centred patterns, on the prior's grid and in its basis, with their Gram matrices."""
+
+    def __init__(self, measurement: DenseMeasurement, prior: Prior) -> None:
+        features = measurement.on_grid(prior.shape).gather(prior.analyse)
+        self.prior, self.features = prior, features.sub_(features.mean(0))
+        self.power = torch.stack([part.square().sum(0) for part in features.split(64)]).sum(0) / len(features)
+        self.subset = spread_rows(len(features), NOISE_SHOTS)
+        self._band_grams: list[Tensor] = []
+        self._other: tuple[Tensor, Tensor] | None = None
+
+    def gram(self, variances: Tensor) -> Tensor:
+        """ΦKΦᵀ, which costs more than all that follows. The prior's own is kept, and the latest other one."""
+        if variances is self.prior.variances:
+            return self._prior_gram
+        other = self._other
+        if other is None or not torch.equal(other[0], variances):
+            self._other = other = variances, gram_matrix(self.features * variances.sqrt())
+        return other[1]
+
+    def band_grams(self) -> Iterator[Tensor]:
+        """The part of ΦKΦᵀ from each of the prior's bands."""
+        variances = self.prior.variances
+        parts = (gram_matrix(self.features[:, band] * variances[band].sqrt()) for band in self.prior.bands)
+        if not self._band_grams and len(self.features) <= BAND_SHOTS:
+            self._band_grams = list(parts)
+        return iter(self._band_grams or parts)
+
+    @cached_property
+    def _prior_gram(self) -> Tensor:
+        parts = self.band_grams()
+        total = next(parts).clone()
+        for part in parts:
+            total += part
+        return total
+
+    @cached_property
+    def spectrum(self) -> Spectrum:
+        """Of the covariance of the shots in `subset`, about their own mean."""
+        gram = self._prior_gram
+        if len(self.subset) < len(gram):
+            gram = gram[self.subset][:, self.subset]
+            gram = gram - gram.mean(0) - gram.mean(1, keepdim=True) + gram.mean()
+        return Spectrum.of_gram(gram)
 
 
-class _InMemory:
+class Channels:
+    """The buckets (B, N), and which of them each channel sees."""
+
+    def __init__(self, buckets: Tensor, held_out: HeldOut | None) -> None:
+        self.buckets, self.count, self._seen = buckets, buckets.shape[1], torch.ones_like(buckets)
+        if held_out:
+            self._seen[held_out.blind, self.count - held_out.shots :] = 0
+
+    def select(self, channels: Tensor) -> Self:
+        part = copy.copy(self)
+        part.buckets, part._seen = self.buckets[channels], self._seen[channels]
+        return part
+
+
+class _InMemory(Channels):
     """The systems that hold Φ."""
 
-    def __init__(self, projection: Projection, buckets: Tensor) -> None:
+    def __init__(self, projection: Projection, buckets: Tensor, held_out: HeldOut | None = None) -> None:
+        super().__init__(_centred(buckets), held_out)
         self.projection, self.features, self.power = projection, projection.features, projection.power
-        self.buckets, self.count = _centred(buckets), len(self.features)
 
     def gain(self, modes: Tensor) -> Tensor:
-        predicted = modes @ self.features.T
-        return (predicted * self.buckets).sum(1) / predicted.square().sum(1).clamp_min(1e-30)
+        return best_gain(modes @ self.features.T * self._seen, self.buckets)
 
 
-class ShotSpace(_InMemory):
+class DualSystem(_InMemory):
     """Fewer shots than pixels: factorise the N × N covariance of the buckets."""
 
+    def _solve(self, factor: Tensor, rows: Tensor) -> Tensor:
+        # The leading block of a Cholesky factor is the factor of the leading shots, so holding out is free.
+        return cholesky_solve(factor, rows, self._seen)
+
     def step(self, variances: Tensor, noise: float) -> Step:
-        factor = factorise(self.projection.gram(variances), noise)
-        return lambda modes: (
-            _solve(factor, self.buckets - modes @ self.features.T) @ self.features * variances
-        )
+        factor, features = cholesky_factor(self.projection.gram(variances), noise), self.features
+        return lambda modes: self._solve(factor, self.buckets - modes @ features.T) @ features * variances
 
     def shot_weights(self, variances: Tensor, noise: float) -> Tensor:
         """(ΦKΦᵀ + σ²)⁻¹y: the buckets, less what the shots have in common."""
-        return _solve(factorise(self.projection.gram(variances), noise), self.buckets)
+        return self._solve(cholesky_factor(self.projection.gram(variances), noise), self.buckets)
 
-    def fitter(self, variances: Tensor, bands: tuple[slice, ...]) -> Callable[[Tensor, float], Fit]:
+    def adjoint(self, weights: Tensor) -> Tensor:
+        """Φᵀw for rows w (B, N)."""
+        return weights @ self.features
+
+    def fitter(self, variances: Tensor, bands: tuple[slice, ...]) -> Fitter:
         parts = list(self.projection.band_grams()) if bands[1:] else [self.projection.gram(variances)]
         # Random signs estimate the traces that would otherwise need the whole inverse.
-        signs = torch.randint(2, (self.count, PROBES), generator=torch.Generator().manual_seed(0)) * 2.0 - 1
+        signs = (
+            torch.randint(2, (self.count, TRACE_PROBES), generator=torch.Generator().manual_seed(0)) * 2 - 1
+        )
 
         def fit(gains: Tensor, noise: float) -> Fit:
             covariance = torch.zeros_like(parts[0])
             for part, gain in zip(parts, gains.tolist(), strict=True):
                 covariance.add_(part, alpha=gain)
-            factor, scaled = factorise(covariance, noise), per_mode(gains, variances, bands)
-            weights = _solve(factor, self.buckets)
+            factor, scaled = cholesky_factor(covariance, noise), per_mode(gains, variances, bands)
+            weights = self._solve(factor, self.buckets)
             probes = torch.linalg.solve_triangular(factor.T, signs.to(factor), upper=True)
             probes = probes - probes.mean(0)  # centring removed this direction
-            determined = _band_sums(
-                (probes.T.float() @ self.features).square().mean(0) * scaled, bands
-            ).double()
-            spare = noise * probes.square().sum(0).mean()
+            fixed = band_sums(self.adjoint(probes.T.float()).square().mean(0) * scaled, bands)
+            misfit = (noise * weights).square().sum(1) / self._seen.mean(1)
+            return Fit(self.adjoint(weights) * scaled, fixed, misfit, noise * probes.square().sum(0).mean())
+
+        return fit
+
+
+class PrimalSystem(Channels):
+    """More shots than pixels: stream them into ΦᵀΦ, so memory does not grow with the run."""
+
+    def __init__(self, measurement: DenseMeasurement, prior: Prior, held_out: HeldOut | None = None) -> None:
+        super().__init__(_centred(measurement.buckets), held_out)
+        middle = measurement[:64].gather(prior.analyse).mean(0)
+        normal = middle.new_zeros(measurement.pixels, measurement.pixels, dtype=torch.float64)
+        self._projected = normal.new_zeros(len(self.buckets), measurement.pixels)
+        total, start = normal.new_zeros(measurement.pixels), 0
+        self._blind = self._seen[:, -1] == 0
+        self._normals = []  # of the shots that blind channels see, if there are any such, and of all
+        for end in [self.count - held_out.shots, self.count] if held_out else [self.count]:
+            for first in range(start, end, STREAMED_SHOTS):
+                shots = slice(first, min(first + STREAMED_SHOTS, end))
+                features = measurement[shots].gather(prior.analyse).sub_(middle)
+                normal += gram_matrix(features.T)
+                self._projected += (self.buckets * self._seen)[:, shots] @ features
+                total += features.sum(0)
+            self._normals.append(normal.addr(total, total, alpha=-1 / end))
+            if end < self.count:
+                self._projected[self._blind] -= self.buckets[self._blind, :end].mean(1, keepdim=True) * total
+            start = end
+        self.power = (self._normals[-1].diagonal() / self.count).float().clamp_min(0)
+
+    def select(self, channels: Tensor) -> Self:
+        part = super().select(channels)
+        part._projected, part._blind = self._projected[channels], self._blind[channels]
+        return part
+
+    def _of_each(self, results: list[Tensor]) -> Tensor:
+        """Each channel's row, from the result for the shots that it sees."""
+        return torch.where(self._blind[:, None], results[0], results[-1])
+
+    def _times_normal(self, modes: Tensor) -> Tensor:
+        return self._of_each([modes.double() @ normal for normal in self._normals])
+
+    def gain(self, modes: Tensor) -> Tensor:
+        power = (self._times_normal(modes) * modes).sum(1).clamp_min(1e-30)
+        return ((modes * self._projected).sum(1) / power).float()
+
+    def _factors(self, variances: Tensor, noise: float, normals: list[Tensor]) -> list[Tensor]:
+        root = variances.double().sqrt()
+        return [cholesky_factor((normal * root).mul_(root[:, None]), noise) for normal in normals]
+
+    def _step(self, factors: list[Tensor], root: Tensor, modes: Tensor) -> Tensor:
+        gradient = (self._projected - self._times_normal(modes)) * root
+        return self._of_each([cholesky_solve(factor, gradient) for factor in factors]) * root
+
+    def step(self, variances: Tensor, noise: float) -> Step:
+        return partial(self._step, self._factors(variances, noise, self._normals), variances.sqrt())
+
+    def fitter(self, variances: Tensor, bands: tuple[slice, ...]) -> Fitter:
+        def fit(gains: Tensor, noise: float) -> Fit:
+            scaled = per_mode(gains, variances, bands)
+            factors = self._factors(scaled, noise, self._normals)
+            modes = self._step(factors, scaled.sqrt(), torch.zeros_like(self._projected))
+            fixed = 1 - noise * torch.cholesky_inverse(factors[-1]).diagonal()
+            explained = (modes * (2 * self._projected - self._times_normal(modes))).sum(1)
+            misfit = ((self.buckets * self._seen).double().square().sum(1) - explained).clamp_min(0)
             return Fit(
-                weights @ self.features * scaled, determined, (noise * weights).square().sum(1).mean(), spare
+                modes, band_sums(fixed, bands), misfit / self._seen.mean(1), self.count - 1 - fixed.sum()
             )
 
         return fit
 
 
-class ModeSpace:
-    """More shots than pixels: stream them into ΦᵀΦ, so memory does not grow with the run."""
-
-    def __init__(self, frame: GroupFrame, prior: Prior) -> None:
-        self.buckets, self.count = _centred(frame.buckets), len(frame)
-        middle = frame[:64].gather(prior.analyse).mean(0)
-        normal = middle.new_zeros(frame.pixels, frame.pixels, dtype=torch.float64)
-        self._projected = normal.new_zeros(len(self.buckets), frame.pixels)
-        total = normal.new_zeros(frame.pixels)
-        for start in range(0, self.count, STREAMED_SHOTS):
-            shots = slice(start, start + STREAMED_SHOTS)
-            features = frame[shots].gather(prior.analyse).sub_(middle)
-            normal += outer(features.T)
-            self._projected += self.buckets[:, shots] @ features
-            total += features.sum(0)
-        self._normal = normal.addr_(total, total, alpha=-1 / self.count)
-        self.power = (normal.diagonal() / self.count).float().clamp_min(0)
-
-    def gain(self, modes: Tensor) -> Tensor:
-        power = (modes.double() @ self._normal * modes).sum(1).clamp_min(1e-30)
-        return ((modes * self._projected).sum(1) / power).float()
-
-    def _factor(self, variances: Tensor, noise: float) -> Tensor:
-        root = variances.double().sqrt()
-        return factorise((self._normal * root).mul_(root[:, None]), noise)
-
-    def _step(self, factor: Tensor, root: Tensor, modes: Tensor) -> Tensor:
-        return _solve(factor, (self._projected - modes.double() @ self._normal) * root) * root
-
-    def step(self, variances: Tensor, noise: float) -> Step:
-        factor = self._factor(variances, noise)
-        return lambda modes: self._step(factor, variances.sqrt(), modes)
-
-    def fitter(self, variances: Tensor, bands: tuple[slice, ...]) -> Callable[[Tensor, float], Fit]:
-        def fit(gains: Tensor, noise: float) -> Fit:
-            scaled = per_mode(gains, variances, bands)
-            factor = self._factor(scaled, noise)
-            modes = self._step(factor, scaled.sqrt(), torch.zeros_like(self._projected))
-            determined = 1 - noise * torch.cholesky_inverse(factor).diagonal()
-            explained = (modes * (2 * self._projected - modes.double() @ self._normal)).sum(1)
-            misfit = (self.buckets.double().square().sum(1) - explained).mean().clamp_min(0)
-            return Fit(modes, _band_sums(determined, bands), misfit, self.count - 1 - determined.sum())
-
-        return fit
-
-
-class Iterative(_InMemory):
+class IterativeSystem(_InMemory):
     """Many shots and many pixels: conjugate gradients, which need only products with Φ."""
 
     ITERATIONS = 40
     LATER_ITERATIONS = 6  # where a solve starts from the one before
 
-    def _seen(self, variances: Tensor, noise: float) -> tuple[Tensor, Tensor]:
+    def _signal_and_crosstalk(self, variances: Tensor, noise: float) -> tuple[Tensor, Tensor]:
         """Each mode's signal energy, and the noise plus crosstalk under which it is seen."""
         signal = self.count * self.power * variances
         level = signal.sum() / self.count + noise
@@ -205,50 +290,37 @@ class Iterative(_InMemory):
         return signal, level
 
     def step(self, variances: Tensor, noise: float) -> Step:
-        signal, level = self._seen(variances, noise)
+        signal, level = self._signal_and_crosstalk(variances, noise)
         root, scale = variances.sqrt(), 1 / (signal + noise)
         if level > 4 * noise:  # undersampled: scaling would disturb the part that only the prior fixes
             scale = torch.ones_like(scale)
-
-        last: list[Tensor] = []
-        block_values = BLOCK_VALUES if root.device.type == "cpu" else MAX_VALUES
+        shots = max(1, (BLOCK_VALUES if root.device.type == "cpu" else MAX_VALUES) // len(root))
+        last: Tensor | None = None
 
         def times_matrix(vectors: Tensor) -> Tensor:
             # In blocks that stay in the processor's cache, so that Φ crosses from memory only once.
             scaled, product = vectors * root, torch.zeros_like(vectors)
-            for block in self.features.split(max(1, block_values // len(root))):
-                product.addmm_(scaled @ block.T, block)
+            for block, seen in zip(self.features.split(shots), self._seen.split(shots, 1), strict=True):
+                product.addmm_(scaled @ block.T * seen, block)
             return product * root + noise * vectors
 
         def solve(modes: Tensor) -> Tensor:
-            residual = (self.buckets - modes @ self.features.T) @ self.features * root
-            solution = torch.zeros_like(residual)
-            if last:
-                product = times_matrix(last[0])
-                length = (last[0] * residual).sum(1, True) / (last[0] * product).sum(1, True).clamp_min(1e-30)
-                solution, residual = length * last[0], residual - length * product
-            direction = residual * scale
-            first = energy = (residual * direction).sum(1, keepdim=True)
-            for _ in range(self.LATER_ITERATIONS if last else self.ITERATIONS):
-                if (energy <= 1e-9 * first).all():
-                    break
-                product = times_matrix(direction)
-                length = energy / (direction * product).sum(1, keepdim=True).clamp_min(1e-30)
-                solution, residual = solution + length * direction, residual - length * product
-                previous, energy = energy, (residual.square() * scale).sum(1, keepdim=True)
-                direction = residual * scale + energy / previous.clamp_min(1e-30) * direction
-            last[:] = [solution]
-            return solution * root
+            nonlocal last
+            gradient = (self.buckets - modes @ self.features.T) * self._seen @ self.features * root
+            iterations = self.ITERATIONS if last is None else self.LATER_ITERATIONS
+            last = conjugate_gradients(times_matrix, gradient, scale, iterations, 1e-9, last)
+            return last * root
 
         return solve
 
-    def fitter(self, variances: Tensor, bands: tuple[slice, ...]) -> Callable[[Tensor, float], Fit]:
+    def fitter(self, variances: Tensor, bands: tuple[slice, ...]) -> Fitter:
         def fit(gains: Tensor, noise: float) -> Fit:
             scaled = per_mode(gains, variances, bands)
             modes = self.step(scaled, noise)(scaled.new_zeros(len(self.buckets), len(scaled)))
-            signal, level = self._seen(scaled, noise)
-            misfit = (self.buckets - modes @ self.features.T).square().sum(1).mean()
-            determined = _band_sums(signal / (signal + level), bands).double()
-            return Fit(modes, determined, misfit, self.count - 1 - determined.sum())
+            signal, level = self._signal_and_crosstalk(scaled, noise)
+            misfit = ((self.buckets - modes @ self.features.T) * self._seen).square().sum(1)
+            misfit = misfit / self._seen.mean(1)
+            fixed = band_sums(signal / (signal + level), bands)
+            return Fit(modes, fixed, misfit, self.count - 1 - fixed.sum())
 
         return fit

@@ -1,74 +1,85 @@
 """Figures of merit that need no ground truth, and that no method or learned prior can flatter."""
 
+import math
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from labgi_models.ghost.correlation import correlate
-from labgi_models.ghost.evidence import STAGES, coarse_features
-from labgi_models.ghost.frames import GroupFrame
-from labgi_models.ghost.likelihood import Spectrum
+from labgi_models.ghost.coefficients import Coefficients
+from labgi_models.ghost.survey import Survey
 
-MAX_SHOTS = 16384
-HELD_OUT_SHOTS = 480
+FEWEST_SHOTS = 24  # that can be split and still make two images
+AUTOCORRELATED_SHOTS, AUTOCORRELATED_MODES = 16384, 24
 
 
 @dataclass(frozen=True, slots=True)
 class Trust:
-    """How far the data support an image.
+    """How far the data support an image. The first three are NaN under 24 shots.
 
-    The first three are NaN under 24 shots, and for a basis, where no shot says anything about another.
+    Attributes:
+        contrast_to_noise: Bright less dark in the textbook image, over the noise in one pixel.
+        split_half: The correlation between the textbook images of two halves of the light.
+        held_out_residual: The error in predicting unseen buckets, over their deviation. 1 is no skill.
+        independent_shots: Shots, less repeats and the correlation between neighbours.
+        prior_fits: False where the general prior explains the buckets far better than the one chosen.
     """
 
-    contrast_to_noise: float  # of the DGI image: bright less dark, over the noise in one pixel
-    split_half: float  # the correlation between the DGI images of two halves of the shots
-    held_out_residual: float  # the error in predicting unseen buckets, over their deviation; 1 is no skill
+    contrast_to_noise: float
+    split_half: float
+    held_out_residual: float
     independent_shots: float
     prior_fits: bool = True
 
 
-def assess(frame: GroupFrame, structured: bool, prior_fits: bool) -> Trust:
-    """The figures of the newest `MAX_SHOTS` shots; `independent_shots` is scaled to the whole frame."""
-    part, nan = frame[-MAX_SHOTS:], float("nan")
-    if structured or len(part) < 24:
-        return Trust(nan, nan, nan, len(frame), prior_fits)
-    # Runs of shots go to one half, since neighbours share their speckle.
-    second = torch.arange(len(part)) * 12 // len(part) % 2 == 1
-    halves = torch.cat([correlate(part[half], "dgi") for half in (~second, second)])
+def dense_trust(survey: Survey, held_out_residual: float, distinct_shots: int) -> Trust:
+    """The figures of dense patterns, from the `dgi` images of two halves of the shots."""
+    if len(survey.modes) < FEWEST_SHOTS:
+        return Trust(math.nan, math.nan, math.nan, distinct_shots)
+    halves = torch.stack([half.image("dgi").mean(0) for half in survey.halves])
     split_half = float(torch.corrcoef(halves.flatten(1))[0, 1])
-    independent = len(frame) * _independent_share(part)
-    return Trust(
-        _contrast_to_noise(halves), split_half, _held_out(part[-HELD_OUT_SHOTS:]), independent, prior_fits
+    # Each half says where the other is bright, so that noise alone has no contrast.
+    contrast = _contrast(halves, _is_bright(halves).flip(0)) / float(
+        (halves[0] - halves[1]).std(correction=0) / 2 + 1e-30
     )
+    return Trust(contrast, split_half, held_out_residual, distinct_shots * _independent_share(survey.modes))
 
 
-def _contrast_to_noise(halves: Tensor) -> float:
-    """Each half says where the other is bright, so that noise alone has no contrast."""
-    smooth = functional.avg_pool2d(functional.pad(halves[None], (2, 2, 2, 2), mode="replicate"), 5, 1)[0]
-    bright = (smooth > (smooth.mean((1, 2), True) + smooth.amax((1, 2), True)) / 2).flip(0)
-    return float((halves[bright].mean() - halves[~bright].mean()) / ((halves[0] - halves[1]).std() / 2))
+def basis_trust(found: Coefficients, noise: float, distinct_shots: int) -> Trust:
+    """The figures of a basis. No shot predicts another pattern's, so they follow from the noise of a value."""
+    image = found.plain_inverse.mean(0, keepdim=True)
+    variance = float(image.var(correction=0)) + 1e-300
+    in_pixel = max(noise * float((1 / found.precision).sum()) / found.pixels, 1e-14 * variance)
+    signal = max(variance - in_pixel, 0)
+    # Each half of the light would have twice the noise, and a second reading differs from a first by as much.
+    split_half, residual = signal / (signal + 2 * in_pixel), math.sqrt(min(2 * in_pixel / variance, 1))
+    contrast = _contrast(image, _is_bright(image)) * signal / variance / math.sqrt(in_pixel)
+    return Trust(contrast, split_half, residual, distinct_shots)
 
 
-def _held_out(frame: GroupFrame) -> float:
-    fit = len(frame) * 4 // 5
-    features, buckets = coarse_features(frame, STAGES[0][1]), frame.buckets[0].float()
-    features, buckets = features - features[:fit].mean(0), buckets - buckets[:fit].mean()
-    errors = buckets[fit:] - Spectrum.predict(features[:fit], buckets[:fit], features[fit:])
-    return float(errors.norm() / buckets[fit:].norm())
+def _is_bright(images: Tensor) -> Tensor:
+    smooth = functional.avg_pool2d(
+        functional.pad(images[None].float(), (2, 2, 2, 2), mode="replicate"), 5, 1
+    )[0]
+    return smooth > (smooth.mean((1, 2), True) + smooth.amax((1, 2), True)) / 2
 
 
-def _independent_share(frame: GroupFrame) -> float:
+def _contrast(images: Tensor, is_bright: Tensor) -> float:
+    return float((images[is_bright].mean() - images[~is_bright].mean()).nan_to_num())
+
+
+def _independent_share(modes: Tensor) -> float:
     """1 / Σρ² over all delays, for ρ the correlation between patterns. A repeat counts as its original."""
-    count = len(frame)
-    chosen = torch.linspace(0, frame.pixels - 1, min(frame.pixels, 256)).long()
-    traces = frame.gather(lambda patterns: patterns.flatten(1)[:, chosen])
+    traces = modes[-AUTOCORRELATED_SHOTS:, 1:][:, -AUTOCORRELATED_MODES:]
+    if not traces.numel():
+        return 1.0
     traces = traces - traces.mean(0)
-    traces = traces / traces.std(0).clamp_min(1e-20)
-    traces = traces - traces.mean(1, keepdim=True)
-    products = torch.fft.irfft(torch.fft.rfft(traces, 2 * count, 0).abs().square().sum(1))[:count]
-    pairs = torch.arange(count, 0, -1, device=traces.device)
-    rho = products / pairs / (products[0] / count)
-    real = rho > 0.1 + 4 / (pairs * len(chosen)).sqrt()
+    count, traces = len(traces), traces / traces.std(0).clamp_min(1e-20)
+    size = 1 << (2 * count - 1).bit_length()
+    spectra = torch.view_as_real(torch.fft.rfft(traces.T, size))
+    products = torch.fft.irfft(spectra.square().sum(0).sum(1))[:count]
+    pairs = torch.arange(count, 0, -1)
+    rho = products / pairs / (products[0] / count + 1e-30)
+    real = rho > 0.1 + 4 / (pairs * traces.shape[1]).sqrt()
     return 1 / max(1.0, 2 * float((pairs * rho.square())[real].sum()) / count - 1)

@@ -4,18 +4,21 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from labgi_models.ghost.bayes import adapt, problem_for
-from labgi_models.ghost.frames import GroupFrame
-from labgi_models.ghost.systems import Iterative
-from labgi_models.ghost.unrolled import lifted
+from labgi_models.compute import stop_if_cancelled
+from labgi_models.ghost.bayes import Posterior, Problem
+from labgi_models.ghost.systems import IterativeSystem
+from labgi_models.ghost.unrolled import shifted_to_nonnegative
 
 ITERATIONS = 100
 POSITIVE = 0.3  # the weight of the split that keeps the image non-negative, beside the gradient's
 THRESHOLD = 0.7  # in units of the mean gradient
 STRENGTH = 0.5  # the Laplace prior's rate times the mean gradient, chosen on validation objects
+UNSEEN = 0.7  # the mean gradient over the root mean square that the spectrum gives
+MOST_DEVIATIONS = 0.7  # of the noise in the back-projection, which λσ² may reach; more would leave a blank
 
 
-def _gradient(images: Tensor) -> Tensor:
+def gradient(images: Tensor) -> Tensor:
+    """The differences down and across, (2, B, H, W)."""
     down = functional.pad(images.diff(dim=1), (0, 0, 0, 1))
     return torch.stack([down, functional.pad(images.diff(dim=2), (0, 1))])
 
@@ -25,22 +28,28 @@ def _gradient_adjoint(field: Tensor) -> Tensor:
     return -down.diff(dim=1) - across.diff(dim=2)
 
 
-def total_variation(frame: GroupFrame) -> Tensor:
-    """Minimise ‖y − Ax‖²/2σ² + λ·TV(x) over x ≥ 0. `bayes` gives σ, and its image's mean gradient λ."""
-    problem = problem_for(frame, None)
-    prior, start = problem.prior, adapt(problem)
-    image = lifted(start.images)
-    steepness = float(torch.hypot(*_gradient(image)).mean()) + 1e-3 * float(image.abs().mean())
-    threshold = THRESHOLD * steepness
+def total_variation(problem: Problem, start: Posterior, weight: float = 1.0) -> Tensor:
+    """Minimise ‖y − Ax‖²/2σ² + λ·TV(x) over x ≥ 0. The Gaussian posterior gives σ and λ; `weight` scales λ."""
+    prior, image = problem.prior, shifted_to_nonnegative(start.images)
     # Cosines are the eigenvectors of the gradient's normal matrix, so the penalties act as a prior.
-    variances = 1 / ((2 - 2 * prior.frequencies.cos()).sum(1) + POSITIVE)
-    step = problem.system.step(variances, start.noise * STRENGTH / (steepness * threshold))
-    slope_debt, level_debt = torch.zeros_like(_gradient(image)), torch.zeros_like(image)
-    for _ in range(ITERATIONS // 5 if isinstance(problem.system, Iterative) else ITERATIONS):
-        slopes, levels = _gradient(image) + slope_debt, image + level_debt
-        slope_debt = slopes * (threshold / torch.hypot(*slopes).clamp_min(threshold))
-        level_debt = levels.clamp_max(0)
-        wanted = _gradient_adjoint(slopes - 2 * slope_debt) + POSITIVE * (levels - 2 * level_debt)
+    roughness = (2 - 2 * prior.frequencies.cos()).sum(1)
+    # Noise leaves the posterior mean smoother than the object, whose gradient the fitted spectrum still knows.
+    expected = UNSEEN * float((roughness * start.variances).mean().sqrt())
+    steepness = max(float(torch.hypot(*gradient(image)).mean()), expected) + 1e-3 * float(image.abs().mean())
+    threshold, variances = THRESHOLD * steepness, 1 / (roughness + POSITIVE)
+    system = problem.system
+    deviation = (
+        start.noise * system.count * float(system.power @ prior.variances / prior.variances.sum())
+    ) ** 0.5
+    penalty = weight * min(start.noise * STRENGTH / steepness, MOST_DEVIATIONS * deviation)
+    step = system.step(variances, penalty / threshold)
+    dual_slopes, dual_levels = torch.zeros_like(gradient(image)), torch.zeros_like(image)
+    for _ in range(ITERATIONS // 5 if isinstance(problem.system, IterativeSystem) else ITERATIONS):
+        stop_if_cancelled()
+        slopes, levels = gradient(image) + dual_slopes, image + dual_levels
+        dual_slopes = slopes * (threshold / torch.hypot(*slopes).clamp_min(threshold))
+        dual_levels = levels.clamp_max(0)
+        wanted = _gradient_adjoint(slopes - 2 * dual_slopes) + POSITIVE * (levels - 2 * dual_levels)
         modes = prior.analyse(wanted) * variances
         image = prior.synthesise(modes + step(modes))
-    return frame.enlarge(image.clamp_min(0))
+    return image.clamp_min(0)

@@ -8,12 +8,15 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from labgi_models.compute import mixed_precision
+from labgi_models.compute import mixed_precision, stop_if_cancelled
 from labgi_models.ghost.bayes import Problem
 from labgi_models.ghost.unet import CELL, Levels, padded, root_mean_square, to_pixels
 
+# The edges of what training showed: shots a pixel, noise variance over signal variance, and fewest shots.
+TRAINED_SAMPLING, TRAINED_NOISE_RATIO, TRAINED_SHOTS = 0.625, 0.16, 32
 
-def lifted(images: Tensor) -> Tensor:
+
+def shifted_to_nonnegative(images: Tensor) -> Tensor:
     """Raise images whose mean the patterns could not see, since transmission is not negative."""
     mean, spread = images.mean((1, 2), keepdim=True), images.std((1, 2), keepdim=True, correction=0)
     return torch.where(mean < 0.05 * spread, images - images.amin((1, 2), keepdim=True), images)
@@ -35,24 +38,27 @@ class Unrolled(nn.Module):
     def forward(self, problem: Problem) -> Tensor:
         """The images after every round, (rounds, B, H, W), in the data's units."""
         prior, (height, width) = problem.prior, problem.prior.shape
-        first = lifted(problem.mean())
+        first = shifted_to_nonnegative(problem.mean)
         scale = root_mean_square(first)
+        # Many noisy shots say what fewer quiet ones do, so describe the run as one that training knew.
+        count, modes = problem.system.count, len(prior.variances)
+        ratio = float(problem.noise_ratio.log().mean().exp())
+        merged = max(
+            1, count / (TRAINED_SAMPLING * modes), min(ratio / TRAINED_NOISE_RATIO, count / TRAINED_SHOTS)
+        )
         # What the network leaves wrong is whiter than an image, so the later steps use a flatter spectrum.
         flatter = prior.variances.sqrt()
-        step = problem.system.step(
-            flatter,
-            min(
-                30 * problem.noise(flatter),
-                0.1 * float(problem.system.power @ flatter) + problem.noise(flatter),
-            ),
-        )
-        known = [problem.noise_ratio.log() / 4 + 1.5, (problem.determined / len(flatter)).log() / 2 + 1.5]
-        known.append(
-            torch.full_like(known[0], problem.system.count / len(flatter)).clamp_max(2).log() / 2 + 1.5
-        )
+        noise, signal = problem.noise(flatter), float(problem.system.power @ flatter)
+        step = problem.system.step(flatter, min(30 * noise, 0.1 * signal * merged + noise))
+        known = [
+            (problem.noise_ratio / merged).log() / 4 + 1.5,
+            (problem.degrees_of_freedom / modes).clamp_max(TRAINED_SAMPLING).log() / 2 + 1.5,
+            torch.full_like(problem.noise_ratio, count / merged / modes).log() / 2 + 1.5,
+        ]
         image, change, cells = torch.zeros_like(first), first / scale, self.places[None]
         images = []
         for number, (stem, head) in enumerate(zip(self.stems, self.heads, strict=True)):
+            stop_if_cancelled()
             if number:
                 change = prior.synthesise(step(prior.analyse(image * scale))) / scale
             # In units of the step's size, small errors are as visible as large ones.

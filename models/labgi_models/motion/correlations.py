@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from labgi_models.ghost.correlation import correlate
-from labgi_models.ghost.frames import GroupFrame
+from labgi_models.ghost.measurement import DenseMeasurement
 from labgi_models.ghost.priors import stationary_prior
 from labgi_models.motion.kinds import Rotation
 from labgi_models.motion.search import Outcome
@@ -45,18 +45,20 @@ def _from_pairs(rings: Tensor, times: Tensor, apart: int, centre: tuple[float, f
     return Outcome(Rotation(speed, centre, error))
 
 
-def from_images(frame: GroupFrame, times: Tensor, centre: tuple[float, float] | None) -> Outcome:
+def from_images(measurement: DenseMeasurement, times: Tensor, centre: tuple[float, float] | None) -> Outcome:
     """Eq. 6: correlate the ghost images of successive group frames."""
-    size, centre = min(GROUP_SHOTS, len(frame) // 3), centre or image_centre(frame.shape)
+    size, centre = min(GROUP_SHOTS, len(measurement) // 3), centre or image_centre(measurement.shape)
     if size < 8:
-        return Outcome(None, f"{len(frame)} shots are too few to make three images to compare.")
-    groups = [slice(start, start + size) for start in range(0, len(frame) - size + 1, size)][:MAX_GROUPS]
-    images = torch.cat([correlate(frame[group], "dgi")[:1] for group in groups])
+        return Outcome(None, f"{len(measurement)} shots are too few to make three images to compare.")
+    groups = [slice(start, start + size) for start in range(0, len(measurement) - size + 1, size)][
+        :MAX_GROUPS
+    ]
+    images = torch.cat([correlate(measurement[group], "dgi")[:1] for group in groups])
     middles = torch.stack([times[group].double().mean() for group in groups])
     return _from_pairs(_rings(images, centre), middles, 1, centre)
 
 
-def from_frames(object_arm: GroupFrame, times: Tensor, centre: tuple[float, float] | None) -> Outcome:
+def from_frames(object_arm: DenseMeasurement, times: Tensor, centre: tuple[float, float] | None) -> Outcome:
     """Eq. 8 and 9, on the frames of a camera that sees the lit object.
 
     On the images SᵢIᵢ, as printed, they give 0° whatever the object does: two such frames of one pattern

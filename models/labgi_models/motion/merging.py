@@ -7,7 +7,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from labgi_models.ghost.frames import GroupFrame
+from labgi_models.ghost.measurement import DenseMeasurement
 from labgi_models.motion.kinds import Motion, Rotation
 from labgi_models.optics.warp import move_adjoint
 
@@ -20,9 +20,9 @@ def turned_degrees(rotation: Rotation, shots: Tensor) -> Tensor:
 
 
 def merge(
-    frame: GroupFrame, shots_of: Callable[[Tensor], Tensor], motion: Motion, base: float = 0
-) -> GroupFrame:
-    """The frame of an object that stands where the moving one was, `base` shots after the first.
+    measurement: DenseMeasurement, shots_of: Callable[[Tensor], Tensor], motion: Motion, base: float = 0
+) -> DenseMeasurement:
+    """The measurement of an object that stands where the moving one was, `base` shots after the first.
 
     `shots_of` gives the times of pattern numbers. The paper's step 1 (within a BGF) and step 2 (across BGFs)
     compose into one move for each shot, so no pattern is resampled twice.
@@ -32,11 +32,11 @@ def merge(
         shots = shots_of(numbers)
         if isinstance(motion, Rotation):
             degrees = turned_degrees(motion, shots) - turned_degrees(motion, torch.tensor(base))
-            return move_adjoint(frame.read(numbers), degrees, centre=motion.centre)
+            return move_adjoint(measurement.read(numbers), degrees, centre=motion.centre)
         shifts = (shots - base)[:, None] * torch.tensor(motion.pixels_per_shot)
-        return move_adjoint(frame.read(numbers), torch.zeros(len(shots)), shifts)
+        return move_adjoint(measurement.read(numbers), torch.zeros(len(shots)), shifts)
 
-    return replace(frame, read=read)
+    return replace(measurement, read=read)
 
 
 def sharp_shots(motion: Motion, radius_px: float, grain_px: float) -> float:

@@ -54,10 +54,19 @@ class BasisPatterns:
     @property
     def energy(self) -> NDArray[np.float64]:
         """(N,): the sum of squares of each pattern, were its offset 0 and its weight 1."""
-        full = np.full(len(self), 1.0 if self.kind == "raster" else math.prod(self.image_shape))
+        full = np.full(len(self), 1 if self.kind == "raster" else math.prod(self.image_shape), np.float64)
         if self.kind == "fourier":
             full[_mirrored(self.index, self.image_shape) != self.index] /= 2
         return full
+
+    @property
+    def half_periods(self) -> NDArray[np.float64]:
+        """(N,): how fine each pattern is, in half-periods across the field. A raster's are all alike."""
+        (rows, columns), (u, v) = self.image_shape, np.divmod(self.index, self.image_shape[1])
+        if self.kind == "hadamard":
+            down, across = (np.argsort(row_with_sign_changes(np.arange(n), n)) for n in (rows, columns))
+            return np.hypot(down[u], across[v])
+        return np.hypot(np.minimum(u, rows - u), np.minimum(v, columns - v)) * 2 * (self.kind == "fourier")
 
     def __len__(self) -> int:
         return len(self.index)
@@ -66,14 +75,15 @@ class BasisPatterns:
         return f"BasisPatterns({self.kind}, shape={self.shape})"
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
-        return np.asarray(self[:], dtype)
+        return np.asarray(self._rendered(), dtype)
 
     def __getitem__(self, key: Any) -> NDArray[Any]:
         shots, *rest = key if isinstance(key, tuple) else (key,)
         if shots is Ellipsis:
             return self[:][key]
         one = isinstance(shots, int | np.integer)
-        return self.take([shots] if one else shots)._rendered()[0 if one else slice(None), *rest]
+        patterns = self.take([shots] if one else shots)._rendered()
+        return np.asarray(patterns[0 if one else slice(None), *rest])
 
     def take(self, shots: Any) -> Self:
         """These shots, by a slice, a mask or their numbers, which may repeat. No pixel is computed."""
@@ -86,7 +96,7 @@ class BasisPatterns:
         images = as_tensor(image)
         if images.shape[-2:] != self.image_shape:
             raise ModelError(f"The patterns are {self.image_shape}, but the image is {tuple(images.shape)}.")
-        return forward(self, images).numpy().T
+        return np.transpose(forward(self, images).numpy())
 
     def adjoint(self, buckets: ArrayLike) -> NDArray[np.float64]:
         """The sum of each pattern times its bucket: (H, W) from (N,), or (C, H, W) from (N, C)."""
@@ -112,7 +122,7 @@ class BasisPatterns:
         if self.kind == "hadamard":
             negative = _is_negative(u, rows)[:, :, None] ^ _is_negative(v, columns)[:, None, :]
             return np.where(negative, low[:, None, None], high[:, None, None])
-        down, across = self.weight[:, None] * _waves(u, rows), _waves(v, columns)
+        down, across = self.weight[:, None] * waves(u, rows), waves(v, columns)
         left = np.stack([down.real, -down.imag, np.full(down.shape, self.offset)], 2)
         right = np.stack([across.real, across.imag, np.ones(across.shape)], 1)
         values = left @ right
@@ -236,8 +246,10 @@ def _is_negative(rows: Index, side: int) -> NDArray[np.bool_]:
     return np.asarray(np.bitwise_count(rows[:, None] & np.arange(side)) % 2, np.bool_)
 
 
-def _waves(frequencies: Index, side: int) -> NDArray[np.complex128]:
-    return np.exp(-2j * np.pi / side * np.arange(side))[frequencies[:, None] * np.arange(side) % side]
+def waves(frequencies: Index, side: int) -> NDArray[np.complex128]:
+    """(n, side): exp(-2πi·frequency·position/side)."""
+    turns: NDArray[np.complex128] = np.exp(-2j * np.pi / side * np.arange(side))
+    return turns.take(frequencies[:, None] * np.arange(side) % side)
 
 
 def _mirrored(index: Index, shape: Shape) -> Index:

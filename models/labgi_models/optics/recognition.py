@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 
 from labgi_models.compute import stop_if_cancelled
-from labgi_models.optics.bases import BasisKind, BasisPatterns, Index
+from labgi_models.optics.bases import BasisKind, BasisPatterns, Index, waves
 
 SAMPLE_SHOTS = 6  # that are tried first, so that any other patterns cost almost nothing
 BLOCK_BYTES = 1 << 23
@@ -42,11 +42,8 @@ def recognise_basis(stack: Any) -> BasisPatterns | None:
     for kind, read, offset in candidates:
         if kind == "hadamard" and (height & (height - 1) or width & (width - 1)):
             continue
-        for each in (sample, stack):
-            if (basis := _confirmed(each, kind, read, offset, high - low)) is None:
-                break
-        else:
-            return replace(basis, dtype=np.dtype(np.float32))
+        if _confirmed(sample, kind, read, offset, high - low):
+            return _confirmed(stack, kind, read, offset, high - low)
     return None
 
 
@@ -95,14 +92,9 @@ def _read_fourier(block: NDArray[Any], offset: float) -> tuple[Index, NDArray[An
     columns = np.subtract(block[:, :, :2], offset, dtype=np.float64).swapaxes(1, 2)
     v, size = (np.square(np.abs(np.fft.rfft(lines))).sum(1).argmax(1) for lines in (rows, columns))
     values = np.concatenate([rows.reshape(len(block), -1), columns.reshape(len(block), -1)], 1)
-    down, across = (
-        np.exp(-2j * np.pi / height * np.arange(height)),
-        np.exp(-2j * np.pi / width * np.arange(width)),
-    )
-    along_rows = across[v[:, None] * np.arange(width) % width]
-    fits = []
+    along_rows, fits = waves(v, width), []
     for u in (size, -size % height):
-        along_columns = down[u[:, None] * np.arange(height) % height]
+        along_columns = waves(u, height)
         parts = [
             along_rows,
             along_rows * along_columns[:, 1:2],

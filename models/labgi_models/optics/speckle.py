@@ -13,8 +13,8 @@ def _propagator(length: int, grain_px: float) -> Tensor:
     # The intensity's autocovariance is |μ|² = exp(−d²/w²), whose FWHM is 2w√ln2.
     width = grain_px / (2 * math.sqrt(math.log(2)))
     period = length + math.ceil(3 * width)  # so that opposite edges are independent
-    frequencies = 2 * math.pi * torch.fft.fftfreq(period)
-    aliases = frequencies + 2 * math.pi * torch.arange(-2, 3)[:, None]
+    frequencies = 2 * math.pi * torch.fft.fftfreq(period, dtype=torch.float32)
+    aliases = frequencies + 2 * math.pi * torch.arange(-2, 3).float()[:, None]
     power = torch.exp(-((aliases * width) ** 2) / 2).sum(0)
     kept = power > 1e-3 * power.max()
     amplitude = (power[kept] / power[kept].sum()).sqrt()

@@ -48,7 +48,8 @@ def adjoint(basis: BasisPatterns, buckets: Tensor) -> Tensor:
     table.index_add_(-1, index, buckets * weight)
     # Each transform's matrix is symmetric, so it is its own transpose.
     images = _transform_2d(basis.kind, table.unflatten(-1, basis.image_shape)).real
-    return (images + basis.offset * buckets.sum(-1, keepdim=True)).unflatten(-1, basis.image_shape)
+    images = images + basis.offset * buckets.sum(-1, keepdim=True)
+    return images.reshape(*buckets.shape[:-1], *basis.image_shape)
 
 
 def index_and_weight(basis: BasisPatterns, like: Tensor) -> tuple[Tensor, Tensor]:

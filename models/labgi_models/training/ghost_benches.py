@@ -8,10 +8,9 @@ import torch
 from torch import Tensor
 
 from labgi_models.ghost.bayes import Problem
-from labgi_models.ghost.frames import GroupFrame
+from labgi_models.ghost.measurement import DenseMeasurement
 from labgi_models.ghost.priors import Prior, stationary_prior
-from labgi_models.ghost.projection import Projection
-from labgi_models.ghost.systems import ShotSpace
+from labgi_models.ghost.systems import DualSystem, Projection
 from labgi_models.optics.speckle import beam_profile, speckle
 from labgi_models.training.recipe import Job
 
@@ -34,10 +33,10 @@ class _Bench:
 
     def __init__(self, patterns: Tensor, prior: Prior) -> None:
         self.patterns, self.prior = patterns, prior
-        self._projection = Projection(GroupFrame.of(patterns, patterns.new_zeros(len(patterns))), prior)
+        self._projection = Projection(DenseMeasurement.of(patterns, patterns.new_zeros(len(patterns))), prior)
 
     def problem(self, buckets: Tensor) -> Problem:
-        return Problem.judged(ShotSpace(self._projection, buckets), self._projection, buckets)
+        return Problem.of_system(DualSystem(self._projection, buckets), self._projection, buckets)
 
 
 class Benches:
@@ -69,7 +68,7 @@ class Benches:
         if recorded is not None:
             start = int(kind * max(0, len(recorded) - count))
             frames = recorded[start : start + count]
-            patterns = GroupFrame.of(frames, torch.zeros(len(frames))).on_grid(shape).gather()
+            patterns = DenseMeasurement.of(frames, torch.zeros(len(frames))).on_grid(shape).gather()
         elif kind < self._conditions.speckled:
             beam = beam_profile(shape, 0.55 * math.exp(1.2 * width), (0.35 + 0.3 * row, 0.35 + 0.3 * column))
             patterns = speckle(count, shape, (1.3 + 3.7 * grain) * side / 64, generator) * beam

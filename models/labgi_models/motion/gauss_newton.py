@@ -10,8 +10,8 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from labgi_models.ghost.frames import GroupFrame
 from labgi_models.ghost.likelihood import Spectrum
+from labgi_models.ghost.measurement import DenseMeasurement
 from labgi_models.ghost.priors import edge_spectrum, stationary_prior
 from labgi_models.motion.kinds import Motion, Rotation
 from labgi_models.motion.merging import merge, turned_degrees
@@ -22,9 +22,11 @@ CAUTION = 1.5  # on the errors, since the prior came from the same buckets; set 
 DARK = 0.06  # the prior's amplitude where the first image is dark
 
 
-def polish(frame: GroupFrame, shots_of: Callable[[Tensor], Tensor], motion: Motion) -> Motion:
+def refine_motion(
+    measurement: DenseMeasurement, shots_of: Callable[[Tensor], Tensor], motion: Motion
+) -> Motion:
     """The motion, improved in the parameters that have an error; unchanged unless that shrinks the error."""
-    part = frame.spread(SHOTS)
+    part = measurement.spread(SHOTS)
     patterns = merge(part, shots_of, motion).within(64**2).gather()
     patterns = patterns - patterns.mean(0)
     buckets = (part.buckets[:1] - part.buckets[0].mean()).float()
@@ -34,7 +36,7 @@ def polish(frame: GroupFrame, shots_of: Callable[[Tensor], Tensor], motion: Moti
     kept = int((fineness < 40).sum())
 
     def solve(support: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
-        features = prior.analyse(patterns * support, kept) * amplitudes[:kept]
+        features = prior.analyse(patterns * support)[:, :kept] * amplitudes[:kept]
         spectrum = Spectrum.of(features)
         ratio = max(float(spectrum.noise_ratio(buckets)), 3e-4)
         modes = spectrum.solve(buckets, ratio) @ features * (len(features) / features.square().sum())
@@ -47,7 +49,7 @@ def polish(frame: GroupFrame, shots_of: Callable[[Tensor], Tensor], motion: Moti
     support = (rough.clamp_min(0) / rough.max() + DARK).clamp_max(0.6)
     modes, whiten = solve(support)
     slopes = _slopes(
-        prior.synthesise(modes)[0] * support, patterns, frame.shape, shots_of(part.numbers), motion
+        prior.synthesise(modes)[0] * support, patterns, measurement.shape, shots_of(part.numbers), motion
     )
     errors = _errors(motion)
     free = errors > 0

@@ -1,4 +1,4 @@
-"""The group frame: the shots that make one image, read a block at a time."""
+"""The shots that make one image, with patterns of any kind as a dense operator that is read in blocks."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -11,8 +11,10 @@ from torch.nn import functional
 
 from labgi_models.compute import stop_if_cancelled
 
+Shape = tuple[int, int]
+
 BLOCK_VALUES = 1 << 20  # stays in the processor's cache
-RESIDENT_VALUES = 1 << 25
+RESIDENT_VALUES = 1 << 25  # up to which patterns are converted once, and kept
 
 
 def as_run(numbers: Tensor) -> slice | Tensor:
@@ -22,24 +24,20 @@ def as_run(numbers: Tensor) -> slice | Tensor:
 
 
 @dataclass(frozen=True, slots=True)
-class GroupFrame:
-    """Patterns and their buckets. Several rows of buckets for the same patterns make a batch group frame."""
+class DenseMeasurement:
+    """Patterns and their buckets. Several channels for the same patterns make a batch group frame."""
 
-    read: Callable[[Tensor], Tensor]  # pattern numbers -> float32 patterns (n, H, W)
+    read: Callable[[Tensor], Tensor]  # increasing pattern numbers -> float32 patterns (n, H, W)
     numbers: Tensor  # (N,), increasing, on the CPU
-    buckets: Tensor  # (B, N), on the compute device
-    shape: tuple[int, int]
+    buckets: Tensor  # (C, N), on the compute device
+    shape: Shape
 
     @classmethod
     def of(cls, patterns: Tensor, buckets: Tensor) -> Self:
-        """From patterns (N, H, W) and buckets (N,) or (B, N)."""
+        """From patterns (N, H, W) and buckets (N,) or (C, N)."""
         count, height, width = patterns.shape
-        return cls(
-            lambda n: patterns[as_run(n)].float(),
-            torch.arange(count),
-            torch.atleast_2d(buckets),
-            (height, width),
-        )
+        numbers, channels = torch.arange(count), torch.atleast_2d(buckets)
+        return cls(lambda n: patterns[as_run(n)].float(), numbers, channels, (height, width))
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -51,6 +49,15 @@ class GroupFrame:
     def pixels(self) -> int:
         """Pixels in one pattern."""
         return self.shape[0] * self.shape[1]
+
+    def forward(self, images: Tensor) -> Tensor:
+        """The ideal buckets (B, N) of images (B, H, W)."""
+        return self.gather(lambda patterns: patterns.flatten(1) @ images.flatten(1).float().T).T
+
+    def adjoint(self, buckets: Tensor) -> Tensor:
+        """The images (B, H, W) that sum each pattern times its bucket (B, N)."""
+        parts = (part.float() @ block.flatten(1) for block, part in replace(self, buckets=buckets).blocks())
+        return sum(parts, next(parts)).unflatten(1, self.shape)
 
     def blocks(self, values: int = BLOCK_VALUES) -> Iterator[tuple[Tensor, Tensor]]:
         """Patterns and buckets, some shots at a time."""
@@ -73,20 +80,15 @@ class GroupFrame:
         return whole
 
     def resident(self) -> Self:
-        """If it is small, the frame with its patterns read once and kept, and numbered from 0."""
+        """If it is small, the measurement with its patterns read once and kept, and numbered from 0."""
         return self.of(self.gather(), self.buckets) if len(self) * self.pixels <= RESIDENT_VALUES else self
 
     def spread(self, count: int) -> Self:
         """At most `count` shots, evenly spread over the run."""
-        return self if len(self) <= count else self[self.spread_rows(count)]
+        return self if len(self) <= count else self[spread_rows(len(self), count)]
 
-    def spread_rows(self, count: int) -> Tensor:
-        """The rows of those shots."""
-        count = min(count, len(self))
-        return torch.arange(count) * len(self) // count
-
-    def on_grid(self, shape: tuple[int, int]) -> Self:
-        """The same measurement, of an image of this shape that `enlarge` brings to the patterns' shape."""
+    def on_grid(self, shape: Shape) -> Self:
+        """The same measurement, of an image of this shape that `resampled` brings to the patterns' shape."""
         if shape == self.shape:
             return self
         rows, columns = resamplers(shape, self.shape, self.buckets.device)
@@ -99,25 +101,33 @@ class GroupFrame:
 
     def within(self, pixels: int) -> Self:
         """On a grid of about `pixels` at most."""
-        return self.on_grid(self.grid_within(pixels))
-
-    def grid_within(self, pixels: int) -> tuple[int, int]:
-        """The shape of that grid."""
-        scale = min(1.0, (pixels / self.pixels) ** 0.5)
-        short = max(1, round(min(self.shape) * scale))
-        long = min(max(self.shape), max(1, pixels // short))
-        return (short, long) if self.shape[0] < self.shape[1] else (long, short)
-
-    def enlarge(self, images: Tensor) -> Tensor:
-        """Images on a working grid, resampled to the patterns' shape."""
-        shape = (images.shape[-2], images.shape[-1])
-        if shape == self.shape:
-            return images
-        rows, columns = resamplers(shape, self.shape, images.device)
-        return rows @ images @ columns.T
+        return self.on_grid(grid_within(self.shape, pixels))
 
 
-def resamplers(old: tuple[int, int], new: tuple[int, int], device: torch.device) -> list[Tensor]:
+def spread_rows(total: int, count: int) -> Tensor:
+    """At most `count` of the numbers below `total`, evenly spread."""
+    count = min(count, total)
+    return torch.arange(count) * total // count
+
+
+def grid_within(shape: Shape, pixels: int) -> Shape:
+    """A grid in the proportions of `shape` and no finer, of about `pixels` at most."""
+    scale = min(1.0, (pixels / (shape[0] * shape[1])) ** 0.5)
+    short = max(1, round(min(shape) * scale))
+    long = min(max(shape), max(1, pixels // short))
+    return (short, long) if shape[0] < shape[1] else (long, short)
+
+
+def resampled(images: Tensor, shape: Shape) -> Tensor:
+    """Images on a working grid, brought to the patterns' shape."""
+    grid = (images.shape[-2], images.shape[-1])
+    if grid == shape:
+        return images
+    rows, columns = resamplers(grid, shape, images.device)
+    return rows @ images @ columns.T
+
+
+def resamplers(old: Shape, new: Shape, device: torch.device) -> list[Tensor]:
     """The matrices that take the rows, and the columns, of an image to a new shape."""
     return [_resampler(a, b).to(device) for a, b in zip(old, new, strict=True)]
 
@@ -125,6 +135,5 @@ def resamplers(old: tuple[int, int], new: tuple[int, int], device: torch.device)
 @lru_cache(maxsize=32)
 def _resampler(old: int, new: int) -> Tensor:
     """Cubic resampling along one axis, as a (new, old) matrix."""
-    return functional.interpolate(torch.eye(old)[None, None], (new, old), mode="bicubic", antialias=True)[
-        0, 0
-    ]
+    identity = torch.eye(old, dtype=torch.float32)[None, None]
+    return functional.interpolate(identity, (new, old), mode="bicubic", antialias=True)[0, 0]

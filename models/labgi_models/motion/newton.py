@@ -18,7 +18,7 @@ class Peak(NamedTuple):
     errors: Tensor
 
 
-def climb(
+def maximise(
     score: Callable[[Tensor], Tensor], start: Tensor, scales: Tensor, free: list[int], rounds: int
 ) -> Peak:
     """Raise `score`, which takes points (C, K), over the `free` parameters.

@@ -6,8 +6,8 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor
 
-from labgi_models.ghost.frames import GroupFrame
 from labgi_models.ghost.likelihood import Spectrum, log_bayes_factor
+from labgi_models.ghost.measurement import DenseMeasurement
 from labgi_models.motion.harmonics import Harmonics, circular, plane
 from labgi_models.motion.kinds import Motion, Rotation, Translation
 from labgi_models.optics.warp import image_centre
@@ -16,15 +16,15 @@ GRID_PIXELS = 40**2
 FINEST = 20.0  # half-periods across the field
 
 
-class Path(ABC):
-    """A family of motions, scored on the first `shots` of a frame with modes up to a fineness."""
+class MotionLikelihood(ABC):
+    """A family of motions, scored on the first `shots` of a measurement with modes up to a fineness."""
 
     speeds: list[int]  # which parameters are speeds
 
-    def __init__(self, frame: GroupFrame, times: Tensor) -> None:
-        self.shape, self.times = frame.shape, times.double()
-        self.patterns = frame.within(GRID_PIXELS).gather()
-        self.buckets = frame.buckets[0].float()
+    def __init__(self, measurement: DenseMeasurement, times: Tensor) -> None:
+        self.shape, self.times = measurement.shape, times.double()
+        self.patterns = measurement.within(GRID_PIXELS).gather()
+        self.buckets = measurement.buckets[0].float()
 
     @abstractmethod
     def harmonics(self, point: Tensor, shots: int, fineness: float) -> Harmonics:
@@ -70,11 +70,11 @@ class Path(ABC):
         return max(float(spectrum.noise_ratio(self._centred(shots)[None])), 3e-4)
 
 
-class Turning(Path):
+class RotationLikelihood(MotionLikelihood):
     """Points are (degrees a shot, degrees a shot², centre row, centre column)."""
 
-    def __init__(self, frame: GroupFrame, times: Tensor) -> None:
-        super().__init__(frame, times)
+    def __init__(self, measurement: DenseMeasurement, times: Tensor) -> None:
+        super().__init__(measurement, times)
         self.speeds = [0]
         self._projected: dict[tuple[float, float, float], Harmonics] = {}
 
@@ -103,11 +103,11 @@ class Turning(Path):
         return Rotation(speed, (row, column), error, (centre[0], centre[1]), drift)
 
 
-class Sliding(Path):
+class TranslationLikelihood(MotionLikelihood):
     """Points are (rows a shot, columns a shot)."""
 
-    def __init__(self, frame: GroupFrame, times: Tensor) -> None:
-        super().__init__(frame, times)
+    def __init__(self, measurement: DenseMeasurement, times: Tensor) -> None:
+        super().__init__(measurement, times)
         self.speeds = [0, 1]
         self._projected = plane(self.patterns, self.shape, FINEST)
 

@@ -1,0 +1,206 @@
+"""How much the readings of a basis look like those of an image.
+
+Under a wrong lag or a wrong order they are still the exact coefficients of something. But an image's
+coefficients fall from coarse to fine, none exceeds its mean, and their signs line up to make edges.
+"""
+
+import math
+from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple, get_args
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from labgi_models.bench_model.run import Run, paired
+from labgi_models.bench_model.series import quantiles, robust_deviation, student_cost
+from labgi_models.bench_model.structure import Groups
+from labgi_models.ghost.coefficients import Coefficients, SeparableProjection
+from labgi_models.ghost.likelihood import DECISIVE
+from labgi_models.ghost.measurement import grid_within
+from labgi_models.ghost.power_law import PowerLaw
+from labgi_models.ghost.priors import stationary_prior
+from labgi_models.ghost.tv import gradient
+from labgi_models.optics.bases import BasisPatterns, Order, hadamard
+
+COARSE_SHOTS = 4096  # the coarsest, which hold nearly all of the evidence
+GRID_PIXELS = 32 * 32
+CONTROLS = 32  # copies of the coefficients with random signs
+MOST_NEGATIVE = 0.02  # of an image's energy, which ringing and noise may put below zero
+STANDS_OUT = 7.0  # robust deviations, which no noise reaches
+LOST_MEAN = 5.0  # the log odds against a run whose fully lit reading is wrong
+
+
+class Plausibility(NamedTuple):
+    """Of one channel's coefficients."""
+
+    log_density: float  # of their sizes, without the mean
+    image_odds: float  # the log Bayes factor of their fall from coarse to fine, over white noise
+    edges: float  # the log Bayes factor of their signs, over random ones
+    mean_fits: bool | None  # whether the mean is read, is the largest and keeps the image of one sign
+
+
+def plausibility(found: Coefficients, with_edges: bool = True) -> Plausibility:
+    """Judge the first channel."""
+    variances, order = found.prior_variances.sort(descending=True)
+    values, is_mean = found.values[0], torch.from_numpy(found.basis.index == 0)
+    (law,) = PowerLaw.fit(values[None, order], variances)
+    expected = law.variances(found.prior_variances)
+    log_density = -float(student_cost(values, (0.5 * expected).sqrt(), 3)[~is_mean].sum())
+    detail = (values * (1 - law.floor / expected) * ~is_mean).float()
+    signs = torch.randint(2, (CONTROLS * with_edges, len(found)), generator=torch.Generator().manual_seed(0))
+    prior = stationary_prior(grid_within(found.shape, GRID_PIXELS))
+    rows = torch.cat([(values * is_mean)[None].float(), detail[None], detail * (2 * signs - 1)])
+    images = prior.rows.T @ SeparableProjection(found.basis, prior).adjoint(rows) @ prior.columns
+    mean_fits, edges = None, 0.0
+    if is_mean.any():
+        image = (images[0] + images[1]) * values[is_mean][0].sign()
+        is_largest = values[is_mean].abs()[0] >= 0.65 * values.abs().max()  # a fringe's norm is smaller by √2
+        mean_fits = bool(
+            is_largest and image.clamp_max(0).square().sum() <= MOST_NEGATIVE * image.square().sum()
+        )
+    if with_edges:
+        roughness = (torch.hypot(*gradient(images[1:])) + 1e-20).sqrt().sum((1, 2)).log()
+        deviations = float((roughness[1:].mean() - roughness[0]) / roughness[1:].std().clamp_min(1e-3))
+        edges = max(deviations, 0) ** 2 / 2
+    return Plausibility(log_density, law.image_odds, edges, mean_fits)
+
+
+def coarsest(found: Coefficients) -> Coefficients:
+    """The coefficients that hold nearly all of the evidence, as one channel."""
+    lead = replace(found, values=found.values.mean(0, keepdim=True))
+    if len(found) <= COARSE_SHOTS:
+        return lead
+    return lead.take(torch.from_numpy(np.argpartition(found.basis.half_periods, COARSE_SHOTS)[:COARSE_SHOTS]))
+
+
+def looks_like_an_image(found: Coefficients) -> bool:
+    """Whether the sizes or the signs of the coefficients are decisively not those of noise."""
+    lead = found.values.mean(0)
+    if found.basis.kind == "raster":
+        scan = replace(found, values=(lead - lead.median())[None])
+        stands_out = scan.values.abs().max() > STANDS_OUT * robust_deviation(scan.values[0])
+        return bool(stands_out) or scan.power_laws()[0].image_odds > DECISIVE
+    is_mean = torch.from_numpy(found.basis.index == 0)
+    if (
+        is_mean.any()
+        and len(found) > 1
+        and lead[is_mean].abs()[0] > lead[~is_mean].abs().max() + STANDS_OUT / 2 * robust_deviation(lead)
+    ):
+        return True
+    judged = plausibility(coarsest(found))
+    return max(judged.image_odds, judged.edges / 2) > DECISIVE
+
+
+def better_order(found: Coefficients, shown_basis: BasisPatterns) -> str | None:
+    """A Hadamard order under which these values are decisively likelier; "" if no known order makes an image."""
+    if found.basis.kind == "raster" or len(found) < 64:
+        return None
+    given, sizes = coarsest(found), found.values.mean(0).abs()
+    # The place of each value's function in the run, not counting its inverses and repeats.
+    functions, first = np.unique(shown_basis.index[: 4 * COARSE_SHOTS], return_index=True)
+    place_of = np.full(found.pixels, COARSE_SHOTS)
+    place_of[functions] = first.argsort().argsort()
+    shown = torch.from_numpy(np.flatnonzero(place_of[found.basis.index] < COARSE_SHOTS))
+    logs = (sizes[shown] + 1e-6 * sizes.max() + 1e-300).log().numpy()
+
+    def falls(basis: BasisPatterns) -> float:
+        fineness = np.log1p(basis.half_periods)
+        return -float(np.mean((logs - logs.mean()) * (fineness - fineness.mean())) / (fineness.std() + 1e-9))
+
+    if found.basis.kind == "hadamard" and len(shown) >= 64:
+        part, places = (
+            replace(found, values=found.values.mean(0, keepdim=True)).take(shown),
+            place_of[found.basis.index[shown]],
+        )
+        rivals = {
+            name: replace(part.basis, index=hadamard(found.shape, name).index[places])
+            for name in get_args(Order)
+        }
+        name = max(rivals, key=lambda name: falls(rivals[name]))
+        if falls(rivals[name]) > falls(part.basis) + logs.std() / math.sqrt(len(logs)):
+            ours, theirs = (plausibility(replace(part, basis=each)) for each in (part.basis, rivals[name]))
+            if (
+                theirs.log_density + theirs.edges > ours.log_density + ours.edges + 3 * DECISIVE
+                and theirs.edges > ours.edges + DECISIVE
+            ):
+                return str(name)
+    # Scrambled, an image's values still span decades, but their sizes and signs no longer make sense.
+    values = given.values[0]
+    spans_decades = (values.abs() > STANDS_OUT * robust_deviation(values)).sum() > 2 + 0.01 * len(values)
+    if spans_decades and robust_deviation(values) > 1e-5 * float(sizes.max()):
+        judged = plausibility(given, with_edges=False)
+        if judged.image_odds < DECISIVE and plausibility(given).edges < 2 * DECISIVE:
+            return ""
+    return None
+
+
+class PairingJudge:
+    """Compares the ways in which a basis's patterns may be paired with its readings."""
+
+    def __init__(self, run: Run, readings: Tensor, usable: Tensor) -> None:
+        assert run.basis is not None and run.structure is not None
+        self._run, self._basis, self._structure, self._usable = run, run.basis, run.structure, usable
+        self._readings = readings - quantiles(readings[usable], 0.5)[0]
+        self._floor = 1e-5 * float(self._readings[usable].abs().max()) + 1e-30
+
+    @cached_property
+    def _is_coarse(self) -> Tensor:
+        fineness = torch.from_numpy(self._basis.half_periods)
+        return fineness <= fineness.kthvalue(min(len(fineness), COARSE_SHOTS)).values
+
+    def _folded(self, source: Tensor, used: Tensor) -> tuple[Tensor, Groups, Coefficients]:
+        rows = (used & self._is_coarse[source]).nonzero()[:, 0]
+        structure = self._structure[source[rows]]
+        renumbered = type(structure)(structure.group.unique(return_inverse=True)[1], structure.weight)
+        groups, readings = Groups(renumbered, self._readings.new_ones(len(rows))), self._readings[rows]
+        basis, norms = groups.orthonormal(self._basis.take(source[rows].numpy()))
+        values = groups.estimate(readings[:, None])[groups.is_measured].T / norms
+        return (
+            readings,
+            groups,
+            Coefficients(basis, values, groups.power[groups.is_measured] * norms**2, values[:, 0] * 0),
+        )
+
+    def shifts(self, lags: Tensor, near: int) -> list[int]:
+        """The changes of the lag to try: none if all is well, or if a scan's lag would only shift its image."""
+        source, found = paired(self._run.triggers, lags)
+        used = found & self._usable
+        if self._basis.kind == "raster" or not (used & self._is_coarse[source]).any():
+            return []
+        readings, groups, coefficients = self._folded(source, used)
+        agrees = (
+            groups.residual(readings[:, None]).square().sum()
+            < 0.1 * readings.square().sum() + groups.spare * 2 * robust_deviation(readings) ** 2
+        )
+        fits = plausibility(coefficients, with_edges=False).mean_fits
+        if fits and agrees:
+            return []
+        # The fully lit pattern gives an extreme reading, however late that comes.
+        shifts = set(range(-near, near + 1)) if fits is not None or groups.spare or lags.any() else set()
+        for lit in np.flatnonzero((self._basis.index == 0) & (self._basis.weight.real > 0))[:1]:
+            for extreme in (self._readings * self._usable).argmax(), (self._readings * self._usable).argmin():
+                shifts.add(int(self._run.triggers[extreme] - self._run.triggers[lit] - lags[extreme]))
+        return sorted(shifts - {0})
+
+    def evidence(self, source: Tensor, used: Tensor) -> float:
+        """The log Bayes factor of an image under this pairing, over readings that are drawn alike."""
+        if (used & self._is_coarse[source]).sum() < 2:
+            return -math.inf
+        readings, groups, found = self._folded(source, used)
+        typical = robust_deviation(self._readings[self._usable]) + self._floor
+        total = float(student_cost(readings, typical, 1).sum())
+        spare = 1 - groups.leverage()
+        if (checked := spare > 0.1).any():
+            residual = groups.residual(readings[:, None])[checked, 0] / spare[checked].sqrt()
+            total -= float(
+                spare[checked] @ student_cost(residual, robust_deviation(residual) + self._floor, 2)
+            )
+        judged, is_mean = plausibility(found), torch.from_numpy(found.basis.index == 0)
+        # The coefficients' density becomes the readings' by the factor between the two.
+        total += judged.log_density + judged.edges - float(found.precision[~is_mean].log().sum()) / 2
+        mean = (found.values[0] * found.precision.sqrt())[is_mean]
+        if judged.mean_fits:  # a mean may lie anywhere over two decades, and have either sign
+            return total - float((mean.abs() * 4 * math.log(10)).log().sum())
+        return total - float(student_cost(mean, typical, 1).sum()) - LOST_MEAN * len(mean)

@@ -1,0 +1,70 @@
+"""What the bench model is fitted to, and how buckets find their patterns."""
+
+from dataclasses import dataclass, fields
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from labgi_models.bench_model.flaws import Flaws
+from labgi_models.bench_model.response import Response
+from labgi_models.bench_model.structure import Structure
+from labgi_models.optics.bases import BasisPatterns
+
+LONGEST_GAP = 64  # in triggers; the bench is taken to stand still through the rest of a longer one
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """N shots in the order of their triggers. Every tensor is on the CPU."""
+
+    buckets: Tensor  # (N,), float64: the mean of the channels
+    triggers: Tensor
+    readable: Tensor  # False where a reading is missing
+    zero: float  # what a reading of 0 has become in `buckets`
+    flaws: Flaws
+    count_unit: float | None = None  # the same for one count, if the readings are whole numbers
+    monitor: Tensor | None = None  # the laser's power, about its mean
+    at_limit: Tensor | None = None  # the readings that the detector itself marked as clipped
+    basis: BasisPatterns | None = None
+    structure: Structure | None = None
+    features: Tensor | None = (
+        None  # (N, M) of dense patterns: their coarse modes, times the prior's amplitudes
+    )
+    probes: Tensor | None = None  # (N, Q): the next finer modes
+    is_heavy_tailed: bool = False  # the dense patterns are some other basis, whose buckets are rightly huge
+
+    def __len__(self) -> int:
+        return len(self.buckets)
+
+    @cached_property
+    def clock(self) -> Tensor:
+        """(N,): the time of each shot, in shots from the first."""
+        return self.triggers.diff(prepend=self.triggers[:1]).clamp_max(LONGEST_GAP).cumsum(0)
+
+    @property
+    def fixed_response(self) -> Response:
+        """The shares that the user has given."""
+        return Response(*(float(getattr(self.flaws, each.name) or 0) for each in fields(Response)))
+
+    @cached_property
+    def is_grouped(self) -> bool:
+        """Whether the light is known through groups of shots, and not through a coarse image."""
+        if self.basis is not None or self.structure is None:
+            return self.basis is not None
+        return self.structure.is_adjacent or 2 * self.structure.distinct_shots <= len(self)
+
+
+def paired(triggers: Tensor, lags: Tensor) -> tuple[Tensor, Tensor]:
+    """The row of the pattern for each bucket, and whether it has one of its own.
+
+    With lag k, the bucket of trigger t + k belongs to the pattern of trigger t.
+    """
+    if not lags.any():
+        return torch.arange(len(triggers)), torch.ones(len(triggers), dtype=torch.bool)
+    wanted = triggers - lags
+    rows = torch.searchsorted(triggers, wanted).clamp_max(len(triggers) - 1)
+    found = triggers[rows] == wanted
+    # After a reading too many, two buckets claim one pattern.
+    taken = torch.where(found, rows, -1).cummax(0).values
+    return rows, found & (rows > torch.cat([taken.new_full((1,), -1), taken[:-1]]))

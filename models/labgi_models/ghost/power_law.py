@@ -1,0 +1,76 @@
+"""An image's power spectrum as a power law over a floor of white noise."""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from labgi_models.ghost.likelihood import DECISIVE
+
+# As powers of the prior's own variances. Objects are white at most, or else fall at least half as fast.
+SLOPES = torch.cat([torch.zeros(1), torch.linspace(0.5, 2, 13)]).double()
+FLOORS = torch.cat([torch.zeros(1), torch.logspace(-1.5, 6, 31)]).double()  # over the finest signal
+BIN_GROWTH = 1.4
+ROUGHNESS = 0.15  # how far a real image's spectrum strays from a power law, as a share
+PEAK = 12.0  # times a bin's median, beyond which a coefficient is a grating's line and is cut down
+
+
+@dataclass(frozen=True, slots=True)
+class PowerLaw:
+    """Values with the variance `scale` × (prior variance) ^ `slope` + `floor`."""
+
+    scale: float
+    slope: float
+    floor: float
+    floor_odds: float  # the log Bayes factor of the floor, over a power law alone
+    image_odds: float  # that of the power law, over a floor alone
+    finest: float  # the power of the finest values, which no noise can exceed
+
+    @property
+    def noise(self) -> float:
+        """The floor where it is evident. Otherwise it may as well be the object's own texture."""
+        return self.floor if self.floor_odds > DECISIVE else 0.0
+
+    def variances(self, prior_variances: Tensor) -> Tensor:
+        """The variances of values with these prior variances."""
+        return self.scale * prior_variances.double() ** self.slope + self.floor
+
+    @classmethod
+    def fit(cls, values: Tensor, prior_variances: Tensor) -> list[Self]:
+        """By Whittle's likelihood on bins, for each row of values (C, K) that run from coarse to fine."""
+        count = values.shape[1]
+        first = min(1, count - 1)  # the image's mean follows no law
+        growing = (round(4 * BIN_GROWTH**step) for step in range(math.ceil(math.log(count, BIN_GROWTH))))
+        edges = [first, *(edge for edge in growing if edge < 0.8 * count), count]
+        bins = [slice(*pair) for pair in zip(edges, edges[1:], strict=False)]
+        squares = values.double().square()
+        power = torch.stack([_robust_mean(squares[:, each]) for each in bins], 1)
+        power = power.clamp_min(1e-14 * squares.amax(1, keepdim=True) + 1e-200)
+        sizes = torch.tensor([each.stop - each.start for each in bins], dtype=torch.float64)
+        prior = torch.stack([prior_variances[each].mean() for each in bins]).double()
+        signal = (prior / prior[-1]) ** SLOPES[:, None, None]
+        shapes = signal + FLOORS[:, None]  # (slope, floor, bin)
+        # However many values a bin has, it is no surer than the law is true.
+        weights = 1 / (1 / sizes + ROUGHNESS**2 / 2)
+        scales = (1 / shapes) @ (weights * power).T / weights.sum()
+        scores = -0.5 * (weights.sum() * scales.log() + (shapes.log() @ weights)[..., None])
+        laws = []
+        for channel, score in enumerate(scores.unbind(2)):
+            slope, floor = divmod(int(score.argmax()), len(FLOORS))
+            scale, best, power_of = (
+                float(scales[slope, floor, channel]),
+                float(score.max()),
+                float(SLOPES[slope]),
+            )
+            odds = best - float(score[:, 0].max()), best - float(score[0, 0])
+            level = scale / float(prior[-1]) ** power_of
+            laws.append(cls(level, power_of, scale * float(FLOORS[floor]), *odds, float(power[channel, -1])))
+        return laws
+
+
+def _robust_mean(squares: Tensor) -> Tensor:
+    sample = squares[:, :: 1 + squares.shape[1] // 4096]
+    typical = sample.median(1, keepdim=True).values.maximum(sample.mean(1, keepdim=True) / 100)
+    return sample.minimum(2 * PEAK * typical).mean(1)
