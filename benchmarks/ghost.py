@@ -21,8 +21,8 @@ import labgi
 from benchmarks.measure import command, peak_memory_mb, seconds, table
 from benchmarks.protocols import Array, Case, bench_objects, cases, detect, make_patterns, test_images
 from labgi.ghost.estimating import estimate, weights_for
-from labgi.ghost.follower import Follower
 from labgi.ghost.options import Options
+from labgi.ghost.streaming import StreamingReconstructor
 from labgi_models.compute import find_device
 from labgi_models.ghost import projection
 from labgi_models.ghost.measurement import DenseMeasurement
@@ -152,9 +152,12 @@ def motion() -> None:
         for side, shots in ((64, 300), (128, 300), (64, 3000), (64, 12_000)):
             (case,) = cases(test_images("digits", 1, side), shots, degrees_per_shot=0.15)
             blind = seconds(partial(labgi.reconstruct, *case[:2], "dgi", motion="rotation"), 0.8)
-            follower, newest = Follower(Options("auto", motion="rotation")), np.arange(min(shots, 500))
+            reconstructor, newest = (
+                StreamingReconstructor(Options("auto", motion="rotation")),
+                np.arange(min(shots, 500)),
+            )
             tracking = seconds(
-                partial(follower.update, case.patterns[newest], case.buckets[newest], newest), 1.2
+                partial(reconstructor.update, case.patterns[newest], case.buckets[newest], newest), 1.2
             )
             yield f"{side}², {shots}", 1e3 * blind, len(newest) / tracking
 

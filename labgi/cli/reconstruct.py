@@ -33,6 +33,11 @@ def reconstruct(
     centre: Annotated[str | None, Option(help="A known centre of rotation, as ROW,COLUMN.")] = None,
     base_shot: Annotated[float, Option(help="Draw a moving object where it was at this shot.")] = 0,
     estimator: Annotated[str, Option(help="Of a rotation: likelihood, frames or images.")] = "likelihood",
+    flaw: Annotated[
+        list[str] | None,
+        Option(help="Fix a flaw, as NAME=on, off or a number: hum=0.05. 'none' models none."),
+    ] = None,
+    tv_weight: Annotated[float, Option(help="A factor on tv's own weight; more is flatter.")] = 1.0,
     shots: Annotated[str, Option(help="Use only these, as FIRST:END.")] = ":",
     region: Annotated[str | None, Option(help="Of the patterns, as TOP,LEFT,HEIGHT,WIDTH.")] = None,
     binning: Annotated[int | None, Option(min=1, help="Average this many pixels each way.")] = None,
@@ -87,13 +92,21 @@ def reconstruct(
             trim=trim,
         ),
         options=Options(
-            method_from_command_line(method), prior, moving, _lag(lag), pivot, base_shot, estimator, device
+            method_from_command_line(method),
+            prior,
+            moving,
+            _lag(lag),
+            pivot,
+            base_shot,
+            estimator,
+            device,
+            _flaws(flaw or []),
+            tv_weight,
         ),
         shots=parse_range(shots),
         region=parse_region(region) if region else None,
         binning=binning,
         pixel_size_um=pixel_size_um,
-        with_trust=metrics is not None,
         overwrite=overwrite,
     )
     outputs = outputs_for(inputs, output, kind)
@@ -130,6 +143,18 @@ def _lag(text: str) -> int | str:
         return text  # "auto", or a mistake that Options names
 
 
+def _flaws(settings: list[str]) -> Any:
+    if settings == ["none"]:
+        return False
+    flaws: dict[str, str | float] = {}
+    for name, _, value in (each.lower().partition("=") for each in settings):
+        try:
+            flaws[name.replace("-", "_")] = float(value)
+        except ValueError:
+            flaws[name.replace("-", "_")] = value  # on, off or auto, or a mistake that Options names
+    return flaws
+
+
 def _motion(
     kind: str, degrees: float | None, velocity: tuple[float, float] | None, centre: tuple[float, float] | None
 ) -> "str | Motion":
@@ -146,9 +171,9 @@ def _motion(
 
 
 def _report(record: dict[str, Any]) -> None:
-    rows, columns = record["shape"]
+    size = "x".join(map(str, record["shape"]))
     shots = f"{record['shots']:,}{' simulated' if record.get('simulated') else ''} shots"
-    print(f"Saved {record['output']}: {rows}x{columns}, {record['method']}, {shots}")
+    print(f"Saved {record['output']}: {size}, {record['method']}, {shots}")
     if (motion := record["motion"]) and motion["kind"] == "rotation":
         print(
             "  Rotation: {degrees_per_shot:.5g} ± {degrees_per_shot_error:.2g} degrees a shot".format(

@@ -21,7 +21,7 @@ from labgi.diagnostics.signal_check import SIGNAL_CHECK_SHOTS, check_signal
 from labgi.diagnostics.survey import ARM_SHOTS, paired_frames, shots_within
 from labgi.rig.tables import unknown
 from labgi_drivers.channels import BUCKET, CLIPPED, FRAME, MONITOR, OBJECT_FRAME
-from labgi_models.ghost.lag import MAX_LAG
+from labgi_models.bench_model.lag import NEAR_LAG
 
 Parts = Mapping[str, Any]  # fields of a Calibration
 _HOT_SIGMAS = 8.0  # noise alone reaches this in no pixel of any sensor
@@ -133,7 +133,7 @@ def _lag(source: Source) -> Parts:
     signal = check_signal(source, _fresh_shots(source, SIGNAL_CHECK_SHOTS, 512))
     if signal is None or not signal.has_signal:
         raise LabgiError(
-            f"The buckets answer the patterns at no lag within {MAX_LAG} shots. Align the bench first."
+            f"The buckets answer the patterns at no lag within {NEAR_LAG} shots. Align the bench first."
         )
     return {"lag": signal.lag}
 

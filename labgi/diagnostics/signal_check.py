@@ -4,15 +4,14 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 
 from labgi.acquisition.ring import OverrunError
 from labgi.acquisition.source import Source
 from labgi.data.calibration import Calibration
+from labgi.data.measurement import Measurement
 from labgi.data.shots import Shots
-from labgi.ghost.inputs import check
-from labgi.ghost.mending import Expected, mend
 from labgi.ghost.options import Options
+from labgi.ghost.reconstruction import reconstruct_with
 from labgi_drivers.channels import PATTERN
 
 SIGNAL_CHECK_SHOTS = 64  # the fewest in which a lack of signal says anything about the bench
@@ -51,5 +50,5 @@ def check_signal(source: Source, shots: Shots) -> SignalCheck | None:
         return SignalCheck(False, 0, brightness)
     binning = min(math.ceil(max(patterns.shape[1:]) / _LARGEST_SIDE), *patterns.shape[1:])
     patterns = Calibration(binning=binning).cropped(patterns)
-    mended = mend(check(patterns, buckets, shots.trigger, torch.device("cpu")), Options(), Expected())
-    return SignalCheck(mended.has_signal, mended.found.lag, brightness)
+    result = reconstruct_with(Options("dgi", device="cpu"), Measurement(patterns, buckets, shots.trigger))
+    return SignalCheck(result.has_signal, result.lag, brightness)

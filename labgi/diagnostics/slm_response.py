@@ -8,7 +8,7 @@ from labgi.acquisition.run import Acquisition
 from labgi.acquisition.source import Source
 from labgi.data.errors import LabgiError
 from labgi_drivers.channels import CLIPPED
-from labgi_models.ghost.lag import MAX_LAG
+from labgi_models.bench_model.lag import NEAR_LAG
 
 LONGEST_MS = 500.0  # of settling; liquid crystals take tens of ms, and a video link adds two frames
 _LADDER_MS = LONGEST_MS / 1.4 ** np.arange(20, -1, -1)
@@ -42,11 +42,12 @@ def settle_time_ms(source: Source) -> float:
 
 def lag(source: Source) -> int:
     """From a random run of two patterns. A basis cannot tell: shifted, its buckets are another image's."""
-    order = np.random.default_rng(0).integers(0, 2, _LAG_PATTERNS + MAX_LAG)
-    buckets = _buckets(source, _contrasting_pair(source)[order], [_settle_ms(source)] * len(order))[MAX_LAG:]
+    order = np.random.default_rng(0).integers(0, 2, _LAG_PATTERNS + NEAR_LAG)
+    buckets = _buckets(source, _contrasting_pair(source)[order], [_settle_ms(source)] * len(order))[NEAR_LAG:]
     if buckets.std():
         fits = [
-            abs(np.corrcoef(order[MAX_LAG - k :][:_LAG_PATTERNS], buckets)[0, 1]) for k in range(MAX_LAG + 1)
+            abs(np.corrcoef(order[NEAR_LAG - k :][:_LAG_PATTERNS], buckets)[0, 1])
+            for k in range(NEAR_LAG + 1)
         ]
         if max(fits) > _LAG_CORRELATION:
             return int(np.argmax(fits))

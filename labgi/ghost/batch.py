@@ -16,6 +16,7 @@ from labgi.files.destinations import destinations
 from labgi.files.images import check_image_output, write_image
 from labgi.files.importing import read_measurement
 from labgi.ghost.options import Options
+from labgi_models.optics.bases import BasisPatterns
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,7 +29,6 @@ class ImageJob:
     region: Region | None
     binning: int | None
     pixel_size_um: float | None  # before binning
-    with_trust: bool
     overwrite: bool
 
     @translated()
@@ -48,14 +48,13 @@ class ImageJob:
             progress(stop / len(found))
             return found.patterns[start:stop]
 
-        options = self.options
+        options, patterns = self.options, found.patterns
         if options.lag == "auto" and found.lag is not None:
             options = replace(options, lag=found.lag)
-        patterns = Stack(found.patterns.shape, found.patterns.dtype, read)
-        result = reconstruct_with(options, patterns, found.buckets, found.triggers, found.object_frames)
+        if not isinstance(patterns, BasisPatterns):
+            patterns = Stack(patterns.shape, patterns.dtype, read)
+        result = reconstruct_with(options, replace(found, patterns=patterns))
         record = {**found.origin, "notes": found.notes, **result_record(result, options), "output": output}
-        if self.with_trust:
-            record["trust"] = result.trust
         size_um = self.pixel_size_um and self.pixel_size_um * found.origin["binning"]
         write_image(output, result.values, result.image, record, self.overwrite, pixel_size_um=size_um)
         return dict(plain(record))

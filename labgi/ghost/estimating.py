@@ -173,7 +173,7 @@ class Estimator:
         return batch, prior, held_out
 
     def _grid(self, density: tuple[int, int]) -> Shape:
-        """One that is no finer than the shots can fill, or than memory can hold, and that resolves a basis."""
+        """One no finer than the shots can fill or than memory can hold, but that resolves a basis."""
         data = self._data
         wanted = max(density[1], density[0] * len(data))
         if isinstance(data, DenseMeasurement):

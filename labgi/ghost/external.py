@@ -23,7 +23,8 @@ def _arrays(inputs: Inputs, preprocessed: Preprocessed) -> tuple[Any, NDArray[np
         return shots.gather().cpu().numpy() * np.float32(inputs.pattern_unit), buckets
     if preprocessed.basis is None:
         raise LabgiError(
-            f"Your own method is given the patterns as one array, and these pass the limit of {MAX_ARRAY_VALUES:,} "
+            "Your own method is given the patterns as one array, and these pass the limit of "
+            f"{MAX_ARRAY_VALUES:,} "
             "values. Choose a range of shots, a region or binning."
         )
     return preprocessed.basis, buckets

@@ -96,7 +96,7 @@ def _channels(buckets: ArrayLike, shape: tuple[int, int, int]) -> NDArray[np.flo
     """(C, N)."""
     values = _real(
         np.ma.filled(buckets.astype(float), np.nan) if np.ma.isMaskedArray(buckets) else buckets, "buckets"
-    )  # type: ignore[union-attr]
+    )
     values = np.atleast_1d(np.squeeze(values))
     if values.ndim > 2:
         raise LabgiError(
@@ -113,7 +113,8 @@ def _channels(buckets: ArrayLike, shape: tuple[int, int, int]) -> NDArray[np.flo
         )
     if values.size // shape[0] * shape[1] * shape[2] > MAX_IMAGE_VALUES:
         raise LabgiError(
-            f"{values.shape[1]} channels of {shape[1]}×{shape[2]} are past the limit of {MAX_IMAGE_VALUES:,} values "
+            f"{values.shape[1]} channels of {shape[1]}×{shape[2]} are past the limit of "
+            f"{MAX_IMAGE_VALUES:,} values "
             "in a result. Reconstruct some of the channels at a time."
         )
     return np.array(np.atleast_2d(values.T), np.float64, order="C")

@@ -33,14 +33,14 @@ LOST_MEAN = _finding(
     "mean level is a guess. Check that the detector is ready when the first pattern is shown.",
 )
 _RESPONSES = {
-    "slow_detector": "The detector is slow: {:.0%} of each reading is left over from the one before. This was "
-    "allowed for. Lower the shot rate or the detector's gain, or let it settle longer.",
-    "ac_coupling": "The detector is AC-coupled, and loses {:.1%} of the signal in each shot. This was allowed "
-    "for. Switch it to DC coupling.",
+    "slow_detector": "The detector is slow: {:.0%} of each reading is left over from the one before. "
+    "This was allowed for. Lower the shot rate or the detector's gain, or let it settle longer.",
+    "ac_coupling": "The detector is AC-coupled, and loses {:.1%} of the signal in each shot. This was "
+    "allowed for. Switch it to DC coupling.",
     "previous_shot": "{:.0%} of each reading belongs to the pattern before. This was allowed for. Delay the "
     "reading, or let the modulator settle longer.",
-    "next_shot": "{:.0%} of each reading belongs to the pattern after. This was allowed for. Begin the reading "
-    "earlier, or shorten it.",
+    "next_shot": "{:.0%} of each reading belongs to the pattern after. This was allowed for. Begin the "
+    "reading earlier, or shorten it.",
 }
 
 
@@ -78,7 +78,8 @@ def of_order(order: str) -> Finding:
 def of_change(row: int) -> Finding:
     """That no one image explains the run."""
     text = (
-        f"The object moved or changed, most clearly near shot {row:,}, so the image mixes what it was before and "
+        f"The object moved or changed, most clearly near shot {row:,}, so the image mixes what it was "
+        "before and "
         "after. Use a range of the shots, or ask for its motion."
     )
     return _finding("changed", row, text)
@@ -96,7 +97,8 @@ def of_bench(fit: BenchFit, bucket_unit: float) -> Iterator[Finding]:
         yield _finding(
             "gain",
             size,
-            f"The gain varies by {size:.1%} during the run, which was corrected. Let the laser warm up, or monitor its power.",
+            f"The gain varies by {size:.1%} during the run, which was corrected. Let the laser warm up, "
+            "or monitor its power.",
         )
     if fit.bench.variance is not None:
         mean = float(fit.run.buckets[fit.used].mean() - fit.run.zero) * bucket_unit
@@ -119,7 +121,8 @@ def _of_readings(fit: BenchFit) -> Iterator[Finding]:
         yield _finding(
             "blocked",
             count,
-            f"No light came in {_shots(bench.blocked)}, so those {count:,} were left out. Look for a blocked beam or a closed shutter.",
+            f"No light came in {_shots(bench.blocked)}, so those {count:,} were left out. Look for a "
+            "blocked beam or a closed shutter.",
         )
     if count := int(bench.clipped.sum()):
         done = (
@@ -130,13 +133,15 @@ def _of_readings(fit: BenchFit) -> Iterator[Finding]:
         yield _finding(
             "clipping",
             count,
-            f"{count:,} of {total:,} buckets are clipped at the detector's limit. {done}. Dim the light, or lower the gain.",
+            f"{count:,} of {total:,} buckets are clipped at the detector's limit. {done}. Dim the light, "
+            "or lower the gain.",
         )
     if count := int((bench.spikes & fit.is_paired).sum()):
         yield _finding(
             "spikes",
             count,
-            f"Left out as spikes or dropouts: {count:,} of {total:,} buckets, at {_shots(bench.spikes & fit.is_paired)}.",
+            f"Left out as spikes or dropouts: {count:,} of {total:,} buckets, at "
+            f"{_shots(bench.spikes & fit.is_paired)}.",
         )
 
 
@@ -154,7 +159,8 @@ def _of_background(fit: BenchFit, unit: float) -> Iterator[Finding]:
         yield _finding(
             "drift",
             size * unit,
-            f"The buckets drift by {sized(size)}, which was removed. Let the laser warm up, and keep out room light.",
+            f"The buckets drift by {sized(size)}, which was removed. Let the laser warm up, and keep out "
+            "room light.",
         )
     if bench.steps:
         rows, curve = sorted(bench.steps), fit.curve("steps")
@@ -163,14 +169,16 @@ def _of_background(fit: BenchFit, unit: float) -> Iterator[Finding]:
         yield _finding(
             "steps",
             max(sizes, key=abs) * unit,
-            f"The buckets' level jumps {steps}, which was removed. Keep out room light, and check that the object did not change.",
+            f"The buckets' level jumps {steps}, which was removed. Keep out room light, and check that "
+            "the object did not change.",
         )
     if bench.hums:
         size, lines = deviation("hum") * math.sqrt(2), _listed([f"{each:.4g}" for each in bench.hums])
         yield _finding(
             "hum",
             bench.hums[0],
-            f"The buckets hum at {lines} cycles a shot, with an amplitude of {sized(size)}. This was removed. Switch off the room lights, and check the earthing.",
+            f"The buckets hum at {lines} cycles a shot, with an amplitude of {sized(size)}. This was "
+            "removed. Switch off the room lights, and check the earthing.",
         )
     if bench.monitor and "monitor" in fit.parts:
         size = deviation("monitor")
@@ -186,7 +194,8 @@ def _of_background(fit: BenchFit, unit: float) -> Iterator[Finding]:
         yield _finding(
             "gamma",
             size,
-            f"The projector is not linear: its fringes have a second harmonic of {abs(size):.0%}, which was allowed for. Calibrate its grey levels.",
+            f"The projector is not linear: its fringes have a second harmonic of {abs(size):.0%}, which "
+            "was allowed for. Calibrate its grey levels.",
         )
 
 

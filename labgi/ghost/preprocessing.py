@@ -41,8 +41,8 @@ from labgi_models.motion.merging import merge
 from labgi_models.motion.search import Outcome, find_motion
 from labgi_models.optics.bases import BasisPatterns
 
-# The coarse image of the bench model costs shots × modes². A first look has the smaller budget and most modes.
-FIRST_LOOK, CLOSE_LOOK = (2**26, 200), (2**29, 640)
+# The coarse image of the bench model costs shots × modes². Each look has its budget, and its most modes.
+FIRST_LOOK, CLOSE_LOOK = (2**26, 256), (2**29, 640)
 FEWEST_MODES = 24
 SIGN_DEVIATIONS = 3.0  # by which the image's mean must lie below zero
 PREDICTED_SHOTS = 96  # for the held-out residual
@@ -90,7 +90,7 @@ def preprocess(inputs: Inputs, options: Options, start: WarmStart, object_frames
     def shots_of(numbers: Tensor) -> Tensor:
         return inputs.triggers[numbers] - first
 
-    motion, findings = None if isinstance(options.motion, str) else options.motion, ()
+    motion = None if isinstance(options.motion, str) else options.motion
     if motion is None:
         outcome = _motion(inputs, rough, options, start, shots_of, object_frames)
         if (motion := outcome.motion) is None:

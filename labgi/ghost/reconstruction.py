@@ -94,7 +94,8 @@ def reconstruct(
         return reconstruct_with(options, replace(patterns, **arrays))
     if buckets is None:
         raise LabgiError("The buckets are missing. Give patterns and buckets, or one Measurement.")
-    return reconstruct_with(options, Measurement(patterns, **{"triggers": None, **arrays}))
+    arrays.setdefault("triggers", None)
+    return reconstruct_with(options, Measurement(patterns, **arrays))
 
 
 @translated()
@@ -118,7 +119,10 @@ def reconstruct_with(
     rows, columns = estimate.grid
     if rows * columns < 0.9 * min(inputs.dense.pixels, NETWORK_GRID[0] * len(preprocessed.combined)):
         reason = "its weights were trained for" if rows == columns == 64 and trained else "fits in memory"
-        text = f"{entry.name} ran on the coarser grid of {rows}×{columns} that {reason}, so fine detail is lost. dgi keeps it."
+        text = (
+            f"{entry.name} ran on the coarser grid of {rows}×{columns} that {reason}, so fine detail is "
+            "lost. dgi keeps it."
+        )
         notices.append(Notice("coarse_grid", text))
     unit = 1 if asked.load else inputs.bucket_unit * inputs.pattern_unit**entry.pattern_power
     scaled = estimate.images.cpu().numpy()[slice(None) if inputs.has_channels else 0]

@@ -14,8 +14,9 @@ from labgi.ghost.result import Reconstruction
 
 def result_record(result: Reconstruction, options: Options) -> dict[str, Any]:
     """What was asked for, under "settings", and what was found and done."""
-    skipped = ("values", "image", "_assess")
+    skipped = ("values", "image")
     record = {each.name: getattr(result, each.name) for each in fields(result) if each.name not in skipped}
+    record["warnings"] = result.warnings
     if result.motion is not None:
         record["motion"] = {"kind": type(result.motion).__name__.lower(), **asdict(result.motion)}
     settings = {each.name: getattr(options, each.name) for each in fields(options)}
@@ -31,7 +32,18 @@ def write_metrics(path: Path, records: Sequence[Mapping[str, Any]], overwrite: b
 
 
 def _row(record: Mapping[str, Any]) -> dict[str, Any]:
-    names = ("input", "output", "method", "prior", "shots", "lag", "inverted", "has_signal", "weights_sha256")
+    names = (
+        "input",
+        "output",
+        "method",
+        "prior",
+        "shots",
+        "lag",
+        "inverted",
+        "has_signal",
+        "fits",
+        "weights_sha256",
+    )
     row = {name: record[name] for name in names} | {"outliers": len(record["outliers"]), **record["trust"]}
     for name, value in (record["motion"] or {}).items():
         parts = zip(("_row", "_column"), value, strict=True) if isinstance(value, list) else [("", value)]

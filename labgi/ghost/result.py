@@ -17,7 +17,7 @@ _NOTEBOOK_PX = 256  # the least length of the picture's longer side
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Reconstruction:
-    """The result of `labgi.reconstruct`. It holds no patterns, can be pickled, and shows itself in a notebook.
+    """The result of `labgi.reconstruct`. It is small, can be pickled, and shows itself in a notebook.
 
     Attributes:
         values: (H, W), or (C, H, W) on one scale and with one sign. Unclipped; larger means that more light

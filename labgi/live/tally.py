@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from labgi_models.bench_model.run import paired
 from labgi_models.ghost.correlation import CorrelationSums
-from labgi_models.ghost.lag import paired
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,7 +72,8 @@ class Tally:
                 np.concatenate([self._tail.triggers, block.triggers]),
             )
         self._tail = block[-abs(self._lag) :]
-        pattern_rows, bucket_rows = (rows.numpy() for rows in paired(torch.tensor(block.triggers), self._lag))
+        source, found = paired(torch.tensor(block.triggers), torch.full((len(block),), self._lag))
+        pattern_rows, bucket_rows = source[found].numpy(), np.flatnonzero(found.numpy())
         new = np.maximum(pattern_rows, bucket_rows) >= old
         pattern_rows, bucket_rows = pattern_rows[new], bucket_rows[new]
         return _Block(block.patterns[pattern_rows], block.buckets[bucket_rows], block.triggers[pattern_rows])

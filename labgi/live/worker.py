@@ -7,11 +7,13 @@ from dataclasses import replace
 
 from labgi.acquisition.source import Source
 from labgi.data.errors import LabgiError
-from labgi.ghost.follower import BUDGET_S, Follower
+from labgi.data.measurement import Measurement
+from labgi.data.stacks import Stack
 from labgi.ghost.methods import find_method
 from labgi.ghost.options import Options
 from labgi.ghost.reconstruction import reconstruct_with
 from labgi.ghost.result import Reconstruction, for_viewing
+from labgi.ghost.streaming import BUDGET_S, StreamingReconstructor
 from labgi.live.batch import SURE_SHOTS, Batch, assemble
 from labgi.live.plan import Plan, Planner
 from labgi.live.results import LiveImage, Span
@@ -31,7 +33,7 @@ _LAST_IMAGE_DELAY_S = 0.25  # a restart closes the pipeline in this time, and ha
 class Worker:
     def __init__(self, source: Source, planner: Planner, sums: RunningSums) -> None:
         self._source, self._ring, self._planner, self._sums = source, source.ring, planner, sums
-        self._follower = Follower(Options())
+        self._reconstructor = StreamingReconstructor(Options())
         self._probed: tuple[object, float] = (None, 0.0)
         self._following: tuple[object, ...] = ()
         self._attempt: tuple[object, ...] = (None,)
@@ -87,12 +89,16 @@ class Worker:
         following = (options, plan.window, plan.calibration, self._ended)
         if following != self._following:
             # Only an open-ended image gives up shots to keep time: the user chose a window's length.
-            self._follower = Follower(options, None if whole else math.inf if plan.window else BUDGET_S)
+            self._reconstructor = StreamingReconstructor(
+                options, None if whole else math.inf if plan.window else BUDGET_S
+            )
             self._following, self._assessed = following, None
         shots = batch.shots
         arm = shots.channels.get(OBJECT_FRAME) if options.estimator == "frames" else None
-        arm = None if arm is None else plan.calibration.cropped(arm)
-        result = self._follower.update(batch.patterns, batch.buckets, shots.trigger, arm)
+        frames = None if arm is None else Stack.of(plan.calibration.cropped(arm))
+        result = self._reconstructor.update(
+            Measurement(batch.patterns, batch.buckets, shots.trigger, object_frames=frames)
+        )
         if not self._unwanted(plan):
             self._planner.learn(result, searching, sure=self._ring.written >= SURE_SHOTS)
         trust, grain, still = self._trust(result), None, None
@@ -103,7 +109,7 @@ class Worker:
                 alike = replace(options, method=method, prior=result.prior or "general", lag=result.lag)
                 unmoved = replace(alike, motion="none", estimator="likelihood")
                 same = batch.rows(slice(shots.trigger.searchsorted(result.first_trigger), None))
-                still = reconstruct_with(unmoved, *same)
+                still = reconstruct_with(unmoved, Measurement(*same))
         elif plan.window is None and find_method(options.method).kind == "correlation":
             result = self._from_all_shots(result)
         duration_s = float(shots.time_s[-1] - shots.time_s[0])
@@ -127,7 +133,9 @@ class Worker:
             return
         self._probed = (plan.request, time.perf_counter())
         with suppress(LabgiError):  # these few shots may be unusable where the whole is not
-            result = reconstruct_with(Options("dgi", device=plan.settings.options.device), *batch.rows(rows))
+            result = reconstruct_with(
+                Options("dgi", device=plan.settings.options.device), Measurement(*batch.rows(rows))
+            )
             if plan.fixed_lag is not None:
                 self._planner.check_fixed_lag(result)
             elif not self._unwanted(plan):

@@ -13,8 +13,8 @@ from labgi.acquisition.run import Acquisition
 from labgi.data.calibration import Calibration, Region
 from labgi.data.runs import Status
 from labgi.data.shots import Shots
-from labgi.ghost.follower import Follower
 from labgi.ghost.options import Options
+from labgi.ghost.streaming import StreamingReconstructor
 from labgi.live.motion import read_motion
 from labgi.live.pipeline import Pipeline
 from labgi.live.settings import LiveSettings
@@ -66,8 +66,10 @@ def similarity(image, truth):
 
 
 def test_the_sums_skip_nothing_while_the_method_is_stuck(monkeypatch):
-    release, update = threading.Event(), Follower.update
-    monkeypatch.setattr(Follower, "update", lambda *given: release.wait(PATIENCE_S) and update(*given))
+    release, update = threading.Event(), StreamingReconstructor.update
+    monkeypatch.setattr(
+        StreamingReconstructor, "update", lambda *given: release.wait(PATIENCE_S) and update(*given)
+    )
     source = HandFed(capacity=500)
     with Pipeline(source, DGI) as pipeline:
         source.feed(3000)
@@ -246,17 +248,17 @@ def test_an_ordered_basis_is_imaged_whole_and_shows_no_false_slip():
 
 
 def test_a_long_last_image_is_given_up_for_new_settings(monkeypatch):
-    update, began = Follower.update, threading.Event()
+    update, began = StreamingReconstructor.update, threading.Event()
 
-    def endless_for_tv(follower, *given):
+    def endless_for_tv(reconstructor, *given):
         deadline = time.monotonic() + 2 * PATIENCE_S
-        while follower.options.method == "tv" and time.monotonic() < deadline:
+        while reconstructor.options.method == "tv" and time.monotonic() < deadline:
             began.set()
             stop_if_cancelled()
             time.sleep(0.001)
-        return update(follower, *given)
+        return update(reconstructor, *given)
 
-    monkeypatch.setattr(Follower, "update", endless_for_tv)
+    monkeypatch.setattr(StreamingReconstructor, "update", endless_for_tv)
     source = HandFed()
     source.feed(300)
     source.ring.close()

@@ -3,8 +3,8 @@ import pytest
 from scipy import ndimage
 
 import labgi
-from labgi.ghost.follower import Follower
 from labgi.ghost.options import Options
+from labgi.ghost.streaming import StreamingReconstructor
 from labgi_models.motion.merging import sharp_shots
 from support.ghost import letter_f, measurement, similarity
 
@@ -53,10 +53,12 @@ def test_a_translation_is_found_and_undone():
 
 def test_a_live_run_follows_a_drifting_speed():
     patterns, buckets, _ = measurement(1300, degrees=lambda n: 0.5 * n + 1e-4 * n**2)
-    follower = Follower(Options("dgi", motion="rotation"), budget_s=100)
+    reconstructor = StreamingReconstructor(Options("dgi", motion="rotation"), budget_s=100)
     for start in range(0, 901, 300):
         window = slice(start, start + 400)
-        motion = follower.update(patterns[window], buckets[window], np.arange(1300)[window]).motion
+        motion = reconstructor.update(
+            labgi.Measurement(patterns[window], buckets[window], np.arange(1300)[window])
+        ).motion
         assert motion.speed_at(200) == pytest.approx(0.5 + 2e-4 * (start + 200), rel=0.01)
 
 

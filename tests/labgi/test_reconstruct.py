@@ -4,10 +4,9 @@ from scipy import io, linalg, ndimage
 from skimage import io as pictures
 
 import labgi
-from labgi.ghost import estimating
-from labgi.ghost.follower import Follower
 from labgi.ghost.methods import METHODS, PRIORS
 from labgi.ghost.options import Options
+from labgi.ghost.streaming import StreamingReconstructor
 from labgi_models.scoring import score
 from labgi_models.training.images import read_images, resized
 from support.ghost import letter_f, measurement, similarity
@@ -194,7 +193,7 @@ PATTERNS, BUCKETS, _ = measurement(40, (8, 8))
     [
         (PATTERNS, BUCKETS[:-1], {}, "40 patterns but 39 buckets"),
         (PATTERNS.T, BUCKETS, {}, "shot axis"),
-        (PATTERNS, np.r_[BUCKETS[:-1], np.nan], {}, "NaN.*shot 39"),
+        (PATTERNS, BUCKETS * np.nan, {}, "40 of the 40 buckets are NaN"),
         (np.where(np.arange(40)[:, None, None] == 7, np.inf, PATTERNS), BUCKETS, {}, "NaN.*shot 7"),
         (PATTERNS, np.ones(40), {}, "constant"),
         (np.ones((40, 8, 8)), BUCKETS, {}, "all the same"),
@@ -223,11 +222,13 @@ def test_bad_input_names_its_cause(patterns, buckets, options, message):
 
 def test_a_follower_keeps_its_lag_through_a_blocked_beam_and_sheds_shots_to_hold_its_budget():
     patterns, buckets, _ = measurement(900, (16, 16))
-    follower, triggers = Follower(Options("bayes"), budget_s=1e-6), np.arange(900)
-    result = follower.update(patterns, np.roll(buckets, 3), triggers)
+    reconstructor, triggers = StreamingReconstructor(Options("bayes"), budget_s=1e-6), np.arange(900)
+    result = reconstructor.update(labgi.Measurement(patterns, np.roll(buckets, 3), triggers))
     assert (result.lag, result.first_trigger, result.last_trigger) == (3, 900 - 512, 899)
-    assert follower.update(patterns, buckets[::-1], triggers + 900).lag == 3
-    unhurried = Follower(Options(), budget_s=None).update(patterns, buckets, triggers)
+    assert reconstructor.update(labgi.Measurement(patterns, buckets[::-1], triggers + 900)).lag == 3
+    unhurried = StreamingReconstructor(Options(), budget_s=None).update(
+        labgi.Measurement(patterns, buckets, triggers)
+    )
     assert np.array_equal(unhurried.values, labgi.reconstruct(patterns, buckets).values)
 
 
@@ -254,7 +255,6 @@ def test_auto_takes_tv_only_where_it_is_better():
 
 
 def test_auto_holds_no_contest_where_noise_or_full_sampling_decides(monkeypatch):
-    monkeypatch.delattr(estimating, "_error_ratio")
     assert labgi.reconstruct(*measurement(400, (20, 20), noise=0)[:2]).method == "tv"
     patterns, _, truth = measurement(600, (48, 48))
     patterns = ndimage.gaussian_filter(patterns, 1.5, axes=(1, 2))

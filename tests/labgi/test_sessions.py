@@ -26,8 +26,7 @@ from labgi.data.calibration import Calibration, Region
 from labgi.data.runs import FinishReason
 from labgi.rig import load_rig
 from labgi.sessions.writer import SessionWriter
-from labgi_models.ghost import correlation
-from labgi_models.ghost.frames import GroupFrame
+from labgi_models.ghost import correlation, survey
 from labgi_models.optics.bases import BasisPatterns
 from support.sessions import CountingSource, assert_whole, killed_after
 
@@ -354,13 +353,13 @@ def test_info_and_the_table_of_shots(path, cli):
 
 
 def test_a_long_run_is_summed_in_stretches_with_the_same_result(monkeypatch):
-    monkeypatch.setattr(correlation, "RESIDENT_VALUES", 100)
+    monkeypatch.setattr(survey, "RESIDENT_VALUES", 100)
     monkeypatch.setattr(correlation, "BLOCK_VALUES", 100)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
-    monkeypatch.setattr(correlation, "limit_torch", lambda _: None)
+    monkeypatch.setattr(survey, "limit_torch", lambda _: None)
     patterns, buckets = np.random.default_rng(0).random((100, 4, 5)), np.sin(np.arange(100))
-    image = correlation.correlate(GroupFrame.of(torch.from_numpy(patterns), torch.from_numpy(buckets)), "gi")
-    np.testing.assert_allclose(image[0], np.tensordot(buckets - buckets.mean(), patterns, 1) / 100, atol=1e-6)
+    image = labgi.reconstruct(patterns, buckets, "gi", lag=0, flaws=False).values
+    np.testing.assert_allclose(image, np.tensordot(buckets - buckets.mean(), patterns, 1) / 100, atol=1e-6)
 
 
 def test_a_recording_waits_out_sharing_violations(tmp_path, sharing_violations):

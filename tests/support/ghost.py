@@ -36,7 +36,7 @@ def _moved(image, degrees, centre, shift):
     return ndimage.shift(turned, away + shift, order=1)
 
 
-def frame_of(patterns, buckets, device="cpu"):
+def dense_of(patterns, buckets, device="cpu"):
     return DenseMeasurement.of(torch.tensor(patterns, device=device), torch.tensor(buckets, device=device))
 
 

@@ -52,7 +52,7 @@ def test_an_image_builds_up_and_follows_the_controls(window, run_rig, until):
 
 @pytest.mark.parametrize("method", ["unrolled", "bayes"])
 def test_without_signal_no_prior_draws_a_picture(window, run_rig, until, method):
-    run_rig(changes={"faults.lag_shots": 40, "live.method": method})  # too late to find: unrelated buckets
+    run_rig(changes={"faults.lag_shots": 1024, "live.method": method})  # unrelated buckets
     view = window.panels["Ghost image"]
     until(lambda: shown(view) and shown(view).shots > 200)
     assert view.verdict.text().startswith("No signal")

@@ -14,7 +14,7 @@ from labgi_models.bench_model.series import cosine_columns, on_clock
 FIRST_COSINES, MOST_COSINES = 16, 256  # tried on a run with no drift so far, and at most
 COLUMN_VALUES = 1 << 24  # of all the cosines together; a quarter of it for the first look
 MOST_STEPS, MOST_HUMS = 16, 8
-STEP_MARGIN = 4  # shots from either end, within which a step is a spike
+STEP_MARGIN = 8  # shots from either end, within which a step is a spike
 
 
 def propose_drift(fit: BenchFit) -> Iterator[Proposal]:

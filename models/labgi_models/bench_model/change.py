@@ -48,7 +48,7 @@ def _in_coarse_image(fit: BenchFit) -> int | None:
 def _between_repeats(fit: BenchFit, light: GroupLight) -> int | None:
     """Giving each group one unknown before a cut and another after explains far more than noise would."""
     structure, residual, rows = light.structure, fit.residual[:, None], torch.arange(len(fit.run))
-    if fit.run.structure is not None and fit.run.structure.distinct_shots > 0.9 * len(rows):
+    if not fit.run.has_repeats:
         return None
     spare = 1 - light.leverage
     checked = fit.used & (spare > 0.1)

@@ -65,7 +65,8 @@ def _without(nuisance: Tensor, rows: Tensor) -> Tensor:
     left, sizes, right = torch.linalg.svd(nuisance[dropped])
     turned = nuisance @ right.T
     along = turned.T.to(rows) @ rows + left.T.to(rows) @ rows[dropped]
-    return rows[~dropped] - (turned[~dropped] / (1 + sizes)).to(rows) @ along
+    result: Tensor = rows[~dropped] - (turned[~dropped] / (1 + sizes)).to(rows) @ along
+    return result
 
 
 def coefficients_of(fit: BenchFit, buckets: Tensor) -> tuple[Coefficients, float, bool]:

@@ -42,7 +42,8 @@ def propose_response(fit: BenchFit) -> Iterator[Proposal]:
 def propose_gain(fit: BenchFit) -> Iterator[Proposal]:
     """A gain in step with a part of the background, as a laser gives; or one that drifts by itself."""
     bench, wanted = fit.bench, fit.run.flaws.gain
-    if wanted is False or not fit.predicts:
+    # Partners show a gain only if they come back later in the run.
+    if wanted is False or not fit.predicts or (fit.run.is_grouped and not fit.run.has_repeats):
         return
     for name in ("drift", "steps", "hum", "monitor", "time"):
         if name not in bench.gain_follows and (name == "time" or name in fit.parts):

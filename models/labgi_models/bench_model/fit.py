@@ -158,7 +158,7 @@ class BenchFit:
 
     @cached_property
     def predicts(self) -> bool:
-        """Whether other shots say anything about a reading. In one pass of a basis without partners, none do."""
+        """Whether other shots say anything about a reading. In a basis without partners, none do."""
         if isinstance(self.light, GroupLight):
             return self.light.groups.spare >= int(self.used.sum()) / 4
         return not self.run.is_heavy_tailed
@@ -198,7 +198,7 @@ class BenchFit:
         return torch.nn.functional.normalize(self.unexplained(probes), dim=0)
 
     def gains(self, columns: Tensor, nested: bool = True) -> Tensor:
-        """(K,): the log likelihood gained by adding the first 1, 2, ... columns (N, K), or else each alone."""
+        """(K,): the log likelihood gained by the first 1, 2, ... columns (N, K), or else by each alone."""
         whitened, counts = self.unexplained(columns), torch.ones(columns.shape[1], dtype=torch.float64)
         targets = (
             self.whitened[:, None]
@@ -218,7 +218,8 @@ class BenchFit:
             # Patterns that resemble their neighbours in time make unmodelled detail look like a flaw.
             chance = explained[:, 1:].mean(1) * self.freedom / counts
             share = share / chance.clamp_min(1)
-        return -0.5 * self.freedom * (1 - share).clamp_min(1e-12).log()
+        result: Tensor = -0.5 * self.freedom * (1 - share).clamp_min(1e-12).log()
+        return result
 
     def regression(self, columns: Tensor) -> tuple[Tensor, Tensor]:
         """The size (K,) of each of these further columns, and its standard deviation."""

@@ -7,9 +7,9 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from labgi_models.bench_model.basis_pairing import BasisPairing
 from labgi_models.bench_model.fit import NEEDED, BenchFit, Proposal
 from labgi_models.bench_model.light import GroupLight, LowRankLight
-from labgi_models.bench_model.plausibility import PairingJudge
 from labgi_models.bench_model.response import Response
 from labgi_models.bench_model.run import paired
 from labgi_models.bench_model.series import (
@@ -59,11 +59,11 @@ class _Judge:
 
     def __init__(self, fit: BenchFit) -> None:
         self._fit, run, bench = fit, fit.run, fit.bench
-        self._usable = run.readable & ~bench.blocked
+        self._usable = run.readable & ~bench.blocked & ~bench.clipped
         # The response may have taken up part of a lag, so the readings are judged as they came.
         background = fit.background - fit.filtered("echoes", fit.curve("echoes") + fit.curve("gamma"))
         readings = run.buckets - background
-        self._basis = PairingJudge(run, readings, self._usable) if run.basis is not None else None
+        self._basis = BasisPairing(run, readings, self._usable) if run.basis is not None else None
         centred = readings - quantiles(readings[self._usable], 0.5)[0]
         self._readings = centred if run.is_heavy_tailed or self._basis else winsorised(centred)
 
@@ -102,13 +102,13 @@ class _Judge:
 
     def evidence(self, lags: Tensor) -> float:
         """The log Bayes factor of an image under this pairing, over readings that mean nothing."""
+        if self._basis is not None:
+            return self._basis.evidence(lags)
         run = self._fit.run
         source, found = paired(run.triggers, lags)
         used = found & self._usable
         if used.sum() < FEWEST_PAIRS:
             return -math.inf
-        if self._basis is not None:
-            return self._basis.evidence(source, used)
         weights, readings = used.double(), self._readings[:, None]
         if not run.is_grouped:
             return LowRankLight(run, source, weights, weights, Response()).image_odds(readings)
@@ -149,7 +149,7 @@ def _slips(fit: BenchFit) -> list[tuple[Tensor, float]]:
         # A span that begins or ends where the lag already changes adds no edge there.
         for first, last in zip([0, *starts], [*starts, len(run)], strict=True):
             gain, start, stop = best_span(gains[row, first:last], edge)
-            if gain > NEEDED:
+            if gain > NEEDED and stop - start >= FEWEST_PAIRS:
                 changed = lags.clone()
                 changed[first + start : first + stop] += shifts[row]
                 found.append((gain, changed))
@@ -162,7 +162,7 @@ def _slips(fit: BenchFit) -> list[tuple[Tensor, float]]:
 
 
 def _is_even(fit: BenchFit) -> bool:
-    """Whether the groups agree with themselves equally well all along the run, as they cannot after a slip."""
+    """Whether partners agree equally well all along the run, as they cannot after a slip."""
     squares = fit.residual[fit.used].square()
     size = max(32, len(squares) // 256)
     if len(squares) < 2 * size:

@@ -95,7 +95,7 @@ class LowRankLight:
         return float(mean / (max(energy, 1e-30) / self.spectrum.freedom * max(1 - known, 1e-6)) ** 0.5)
 
     def held_out_errors(self, residual: Tensor, count: int) -> Tensor:
-        """The last readings less what the shots before them predict, from the residual of an unweighted fit."""
+        """The last readings less what the others predict, from the residual of an unweighted fit."""
         vectors = self.spectrum.vectors[-count:].double()
         precision = torch.eye(count, dtype=torch.float64) - (vectors * self._fixed) @ vectors.T
         errors: Tensor = torch.linalg.solve(precision, residual[-count:])

@@ -6,16 +6,12 @@ coefficients fall from coarse to fine, none exceeds its mean, and their signs li
 
 import math
 from dataclasses import replace
-from functools import cached_property
 from typing import NamedTuple, get_args
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from labgi_models.bench_model.run import Run, paired
-from labgi_models.bench_model.series import quantiles, robust_deviation, student_cost
-from labgi_models.bench_model.structure import Groups
+from labgi_models.bench_model.series import robust_deviation, student_cost
 from labgi_models.ghost.coefficients import Coefficients, SeparableProjection
 from labgi_models.ghost.likelihood import DECISIVE
 from labgi_models.ghost.measurement import grid_within
@@ -29,7 +25,6 @@ GRID_PIXELS = 32 * 32
 CONTROLS = 32  # copies of the coefficients with random signs
 MOST_NEGATIVE = 0.02  # of an image's energy, which ringing and noise may put below zero
 STANDS_OUT = 7.0  # robust deviations, which no noise reaches
-LOST_MEAN = 5.0  # the log odds against a run whose fully lit reading is wrong
 
 
 class Plausibility(NamedTuple):
@@ -94,7 +89,7 @@ def looks_like_an_image(found: Coefficients) -> bool:
 
 
 def better_order(found: Coefficients, shown_basis: BasisPatterns) -> str | None:
-    """A Hadamard order under which these values are decisively likelier; "" if no known order makes an image."""
+    """A Hadamard order that suits these values decisively better; "" if no known order makes an image."""
     if found.basis.kind == "raster" or len(found) < 64:
         return None
     given, sizes = coarsest(found), found.values.mean(0).abs()
@@ -134,73 +129,3 @@ def better_order(found: Coefficients, shown_basis: BasisPatterns) -> str | None:
         if judged.image_odds < DECISIVE and plausibility(given).edges < 2 * DECISIVE:
             return ""
     return None
-
-
-class PairingJudge:
-    """Compares the ways in which a basis's patterns may be paired with its readings."""
-
-    def __init__(self, run: Run, readings: Tensor, usable: Tensor) -> None:
-        assert run.basis is not None and run.structure is not None
-        self._run, self._basis, self._structure, self._usable = run, run.basis, run.structure, usable
-        self._readings = readings - quantiles(readings[usable], 0.5)[0]
-        self._floor = 1e-5 * float(self._readings[usable].abs().max()) + 1e-30
-
-    @cached_property
-    def _is_coarse(self) -> Tensor:
-        fineness = torch.from_numpy(self._basis.half_periods)
-        return fineness <= fineness.kthvalue(min(len(fineness), COARSE_SHOTS)).values
-
-    def _folded(self, source: Tensor, used: Tensor) -> tuple[Tensor, Groups, Coefficients]:
-        rows = (used & self._is_coarse[source]).nonzero()[:, 0]
-        structure = self._structure[source[rows]]
-        renumbered = type(structure)(structure.group.unique(return_inverse=True)[1], structure.weight)
-        groups, readings = Groups(renumbered, self._readings.new_ones(len(rows))), self._readings[rows]
-        basis, norms = groups.orthonormal(self._basis.take(source[rows].numpy()))
-        values = groups.estimate(readings[:, None])[groups.is_measured].T / norms
-        return (
-            readings,
-            groups,
-            Coefficients(basis, values, groups.power[groups.is_measured] * norms**2, values[:, 0] * 0),
-        )
-
-    def shifts(self, lags: Tensor, near: int) -> list[int]:
-        """The changes of the lag to try: none if all is well, or if a scan's lag would only shift its image."""
-        source, found = paired(self._run.triggers, lags)
-        used = found & self._usable
-        if self._basis.kind == "raster" or not (used & self._is_coarse[source]).any():
-            return []
-        readings, groups, coefficients = self._folded(source, used)
-        agrees = (
-            groups.residual(readings[:, None]).square().sum()
-            < 0.1 * readings.square().sum() + groups.spare * 2 * robust_deviation(readings) ** 2
-        )
-        fits = plausibility(coefficients, with_edges=False).mean_fits
-        if fits and agrees:
-            return []
-        # The fully lit pattern gives an extreme reading, however late that comes.
-        shifts = set(range(-near, near + 1)) if fits is not None or groups.spare or lags.any() else set()
-        for lit in np.flatnonzero((self._basis.index == 0) & (self._basis.weight.real > 0))[:1]:
-            for extreme in (self._readings * self._usable).argmax(), (self._readings * self._usable).argmin():
-                shifts.add(int(self._run.triggers[extreme] - self._run.triggers[lit] - lags[extreme]))
-        return sorted(shifts - {0})
-
-    def evidence(self, source: Tensor, used: Tensor) -> float:
-        """The log Bayes factor of an image under this pairing, over readings that are drawn alike."""
-        if (used & self._is_coarse[source]).sum() < 2:
-            return -math.inf
-        readings, groups, found = self._folded(source, used)
-        typical = robust_deviation(self._readings[self._usable]) + self._floor
-        total = float(student_cost(readings, typical, 1).sum())
-        spare = 1 - groups.leverage()
-        if (checked := spare > 0.1).any():
-            residual = groups.residual(readings[:, None])[checked, 0] / spare[checked].sqrt()
-            total -= float(
-                spare[checked] @ student_cost(residual, robust_deviation(residual) + self._floor, 2)
-            )
-        judged, is_mean = plausibility(found), torch.from_numpy(found.basis.index == 0)
-        # The coefficients' density becomes the readings' by the factor between the two.
-        total += judged.log_density + judged.edges - float(found.precision[~is_mean].log().sum()) / 2
-        mean = (found.values[0] * found.precision.sqrt())[is_mean]
-        if judged.mean_fits:  # a mean may lie anywhere over two decades, and have either sign
-            return total - float((mean.abs() * 4 * math.log(10)).log().sum())
-        return total - float(student_cost(mean, typical, 1).sum()) - LOST_MEAN * len(mean)

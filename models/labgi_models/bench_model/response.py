@@ -10,7 +10,7 @@ NEGLIGIBLE = 1e-7  # of an impulse response
 
 @dataclass(frozen=True, slots=True)
 class Response:
-    """Each field is a share, as `Flaws` explains. With all at zero, a reading is the light of its own shot."""
+    """Each field is a share, as `Flaws` explains. With all at zero, the detector is ideal."""
 
     slow_detector: float = 0.0
     ac_coupling: float = 0.0

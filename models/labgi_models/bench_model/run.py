@@ -47,6 +47,11 @@ class Run:
         """The shares that the user has given."""
         return Response(*(float(getattr(self.flaws, each.name) or 0) for each in fields(Response)))
 
+    @property
+    def has_repeats(self) -> bool:
+        """Whether more than a few patterns are shown again."""
+        return self.structure is not None and self.structure.distinct_shots < 0.9 * len(self)
+
     @cached_property
     def is_grouped(self) -> bool:
         """Whether the light is known through groups of shots, and not through a coarse image."""

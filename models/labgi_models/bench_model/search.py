@@ -36,9 +36,9 @@ Proposer = Callable[[BenchFit], Iterator[Proposal]]
 # A later rank is tried only when no earlier one has anything to propose, and within a rank the greatest gain
 # wins. A wrong lag or a blocked beam would pass for almost any other flaw, and a gain hides a blocked beam.
 RANKS: tuple[tuple[Proposer, ...], ...] = (
-    (propose_lag,),
     (propose_blocked,),
     (propose_clipping,),
+    (propose_lag,),
     (
         propose_spikes,
         propose_monitor,
@@ -88,9 +88,10 @@ def find_bench(fit: BenchFit, finds_lag: bool) -> BenchFit:
 def _best(fit: BenchFit, finds_lag: bool, refused: set[Proposer]) -> tuple[Proposer, Proposal] | None:
     if int(fit.used.sum()) < FEWEST_SHOTS:
         return None
+    refused = refused if finds_lag else refused | {propose_lag}
     # Without partners, nothing can tell a flaw from the image of a scan or of an unknown basis.
     is_blind = fit.freedom < FEWEST_SHOTS / 2 or (fit.run.is_heavy_tailed and not fit.run.is_grouped)
-    for rank in RANKS[not finds_lag : 3 if is_blind else None]:
+    for rank in RANKS[: 3 if is_blind else None]:
         found = [(each, proposal) for each in rank if each not in refused for proposal in each(fit)]
         if found:
             return max(found, key=lambda pair: pair[1].surplus)

@@ -35,7 +35,7 @@ def propose_spikes(fit: BenchFit) -> Iterator[Proposal]:
         is_far &= sizes > _end_of_tail(sizes[judged])
     if isinstance(fit.light, GroupLight) and is_far.any():
         # No bench is so linear that a small share of a large reading proves a fault.
-        is_far &= fit.residual.abs() > 0.1 * fit.signal.abs() + 0.003 * fit.signal.abs().max()
+        is_far &= fit.residual.abs() > 0.1 * fit.signal.abs() + 0.01 * fit.signal.abs().max()
         is_far = (is_far & bench.spikes) | _culprits(fit, fit.light, sizes * (is_far & fit.used))
     if not torch.equal(is_far, bench.spikes & fit.is_paired):
         share = float(sizes[is_far & ~bench.spikes].square().sum() / sizes[fit.used & judged].square().sum())
@@ -57,12 +57,8 @@ def _end_of_tail(sizes: Tensor) -> float:
 
 
 def _culprits(fit: BenchFit, light: GroupLight, sizes: Tensor) -> Tensor:
-    """One reading of each group that contradicts itself: of the most doubtful, the farthest from the level."""
-    group = light.structure.group
-
-    def greatest(values: Tensor) -> Tensor:
-        return values.new_zeros(light.groups.count).scatter_reduce_(0, group, values, "amax")[group]
-
+    """One reading of each group that contradicts itself: of the doubtful, the farthest from the level."""
+    greatest = light.groups.greatest
     distance = fit.cleaned.abs() * (sizes > 0.8 * greatest(sizes))
     if (basis := fit.run.basis) is not None:
         # The fully lit pattern is the one that a run loses at its start, or that clips.

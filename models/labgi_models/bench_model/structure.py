@@ -97,11 +97,16 @@ class Groups:
     def predict(self, unknowns: Tensor) -> Tensor:
         """The readings (N, K) of unknowns (S, K)."""
         parts = (unknowns[s] * each[:, None] for s, each in zip(self.slots, self.loadings, strict=True))
-        return sum(parts, next(parts))
+        result: Tensor = sum(parts, next(parts))
+        return result
 
     def residual(self, readings: Tensor) -> Tensor:
         """What no image can explain in readings (N, K)."""
         return readings - self.predict(self.estimate(readings))
+
+    def greatest(self, values: Tensor) -> Tensor:
+        """(N,): for each shot, the greatest of its group's values (N,), which are not negative."""
+        return values.new_zeros(self.count).scatter_reduce_(0, self.slots[0], values, "amax")[self.slots[0]]
 
     def leverage(self, shrinkage: Tensor | float = 1.0) -> Tensor:
         """(N,): how far each shot's prediction follows its own reading."""

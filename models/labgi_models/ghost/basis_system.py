@@ -14,7 +14,7 @@ TOLERANCE = 1e-4  # of the residual's energy; each round of a method takes up wh
 
 
 class BasisSystem(Channels):
-    """The covariance of a basis's values is nearly diagonal, so conjugate gradients converge in a few steps."""
+    """The covariance of a basis's values is nearly diagonal, so conjugate gradients converge quickly."""
 
     def __init__(self, coefficients: Coefficients, prior: Prior, held_out: HeldOut | None = None) -> None:
         self._prior, self._projection = prior, SeparableProjection(coefficients.basis, prior)

@@ -79,7 +79,8 @@ class SeparableProjection:
 
     def _spread(self, left: Tensor, right: Tensor, values: Tensor) -> Tensor:
         box = values.new_zeros(len(values), len(left) * len(right)).index_add_(1, self._places, values)
-        return (left.T @ box.unflatten(1, (len(left), len(right))) @ right).real
+        result: Tensor = (left.T @ box.unflatten(1, (len(left), len(right))) @ right).real
+        return result
 
 
 @dataclass(frozen=True, eq=False)

@@ -64,7 +64,7 @@ class FitCheck:
         return data, held_out if is_checked else None
 
     def split(self, images: Tensor, sign: int, is_checked: bool) -> tuple[Tensor, Tensor | None]:
-        """From the images of a batch: those of the channels in their own units, and the blind copies' errors."""
+        """From a batch's images: those of the channels in their own units, and the blind copies' errors."""
         count = len(self._scales)
         own = images[:count] * self._scales[:, None, None].float()
         return own, self._errors(
@@ -87,7 +87,8 @@ class FitCheck:
         columns = torch.stack([predicted[:-1], predicted[-1:].expand_as(buckets)][: 1 + with_total], 2)
         columns = torch.nn.functional.normalize(columns, dim=1)
         errors = buckets - (columns @ (torch.linalg.pinv(columns) @ buckets[..., None]))[..., 0]
-        return errors * math.sqrt((self.shots - 1) / (self.shots - 1 - columns.shape[2]))
+        result: Tensor = errors * math.sqrt((self.shots - 1) / (self.shots - 1 - columns.shape[2]))
+        return result
 
     def prefers(self, errors: Tensor, others: Tensor, deviations: float = BETTER_DEVIATIONS) -> bool:
         """Whether the first errors are smaller, by more than chance in which shots were held out."""

@@ -60,7 +60,8 @@ def conjugate_gradients(
     """
 
     def dot(first: Tensor, second: Tensor) -> Tensor:
-        return torch.linalg.vecdot(first, second)[:, None]
+        result: Tensor = torch.linalg.vecdot(first, second)[:, None]
+        return result
 
     solution, residual = torch.zeros_like(right), right
     if guess is not None:

@@ -57,7 +57,8 @@ class DenseMeasurement:
     def adjoint(self, buckets: Tensor) -> Tensor:
         """The images (B, H, W) that sum each pattern times its bucket (B, N)."""
         parts = (part.float() @ block.flatten(1) for block, part in replace(self, buckets=buckets).blocks())
-        return sum(parts, next(parts)).unflatten(1, self.shape)
+        result: Tensor = sum(parts, next(parts)).unflatten(1, self.shape)
+        return result
 
     def blocks(self, values: int = BLOCK_VALUES) -> Iterator[tuple[Tensor, Tensor]]:
         """Patterns and buckets, some shots at a time."""

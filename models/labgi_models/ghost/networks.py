@@ -68,6 +68,6 @@ def stored_prior(name: str) -> Prior | None:
 
 
 def run_network(problem: Problem, network: nn.Module) -> Tensor:
-    """The images (B, h, w) of `unrolled` or `gfnn`. Training leaves their gain free, so the buckets set it."""
+    """The images (B, h, w) of `unrolled` or `gfnn`. Their gain is free, so the buckets set it."""
     images: Tensor = network(problem)[-1]
     return images * problem.system.gain(problem.prior.analyse(images)).abs()[:, None, None]

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Self
 
 import torch
@@ -44,7 +45,7 @@ class PowerLaw:
         first = min(1, count - 1)  # the image's mean follows no law
         growing = (round(4 * BIN_GROWTH**step) for step in range(math.ceil(math.log(count, BIN_GROWTH))))
         edges = [first, *(edge for edge in growing if edge < 0.8 * count), count]
-        bins = [slice(*pair) for pair in zip(edges, edges[1:], strict=False)]
+        bins = [slice(*pair) for pair in pairwise(edges)]
         squares = values.double().square()
         power = torch.stack([_robust_mean(squares[:, each]) for each in bins], 1)
         power = power.clamp_min(1e-14 * squares.amax(1, keepdim=True) + 1e-200)

@@ -43,11 +43,12 @@ def dense_trust(survey: Survey, held_out_residual: float, distinct_shots: int) -
     contrast = _contrast(halves, _is_bright(halves).flip(0)) / float(
         (halves[0] - halves[1]).std(correction=0) / 2 + 1e-30
     )
+    contrast *= math.sqrt(len(survey.modes) / survey.seen.count)  # the halves lack the held-out shots
     return Trust(contrast, split_half, held_out_residual, distinct_shots * _independent_share(survey.modes))
 
 
 def basis_trust(found: Coefficients, noise: float, distinct_shots: int) -> Trust:
-    """The figures of a basis. No shot predicts another pattern's, so they follow from the noise of a value."""
+    """The figures of a basis. No pattern predicts another, so they follow from the noise of a value."""
     image = found.plain_inverse.mean(0, keepdim=True)
     variance = float(image.var(correction=0)) + 1e-300
     in_pixel = max(noise * float((1 / found.precision).sum()) / found.pixels, 1e-14 * variance)

@@ -29,11 +29,11 @@ def _gradient_adjoint(field: Tensor) -> Tensor:
 
 
 def total_variation(problem: Problem, start: Posterior, weight: float = 1.0) -> Tensor:
-    """Minimise ‖y − Ax‖²/2σ² + λ·TV(x) over x ≥ 0. The Gaussian posterior gives σ and λ; `weight` scales λ."""
+    """Minimise ‖y − Ax‖²/2σ² + λ·TV(x) over x ≥ 0. The posterior gives σ and λ; `weight` scales λ."""
     prior, image = problem.prior, shifted_to_nonnegative(start.images)
     # Cosines are the eigenvectors of the gradient's normal matrix, so the penalties act as a prior.
     roughness = (2 - 2 * prior.frequencies.cos()).sum(1)
-    # Noise leaves the posterior mean smoother than the object, whose gradient the fitted spectrum still knows.
+    # Noise leaves the posterior mean smoother than the object, whose gradient the spectrum still knows.
     expected = UNSEEN * float((roughness * start.variances).mean().sqrt())
     steepness = max(float(torch.hypot(*gradient(image)).mean()), expected) + 1e-3 * float(image.abs().mean())
     threshold, variances = THRESHOLD * steepness, 1 / (roughness + POSITIVE)

@@ -66,7 +66,10 @@ class BasisPatterns:
         if self.kind == "hadamard":
             down, across = (np.argsort(row_with_sign_changes(np.arange(n), n)) for n in (rows, columns))
             return np.hypot(down[u], across[v])
-        return np.hypot(np.minimum(u, rows - u), np.minimum(v, columns - v)) * 2 * (self.kind == "fourier")
+        result: NDArray[np.float64] = (
+            np.hypot(np.minimum(u, rows - u), np.minimum(v, columns - v)) * 2 * (self.kind == "fourier")
+        )
+        return result
 
     def __len__(self) -> int:
         return len(self.index)
@@ -80,7 +83,8 @@ class BasisPatterns:
     def __getitem__(self, key: Any) -> NDArray[Any]:
         shots, *rest = key if isinstance(key, tuple) else (key,)
         if shots is Ellipsis:
-            return self[:][key]
+            result: NDArray[Any] = self[:][key]
+            return result
         one = isinstance(shots, int | np.integer)
         patterns = self.take([shots] if one else shots)._rendered()
         return np.asarray(patterns[0 if one else slice(None), *rest])
@@ -121,7 +125,8 @@ class BasisPatterns:
             return pixels
         if self.kind == "hadamard":
             negative = _is_negative(u, rows)[:, :, None] ^ _is_negative(v, columns)[:, None, :]
-            return np.where(negative, low[:, None, None], high[:, None, None])
+            result: NDArray[Any] = np.where(negative, low[:, None, None], high[:, None, None])
+            return result
         down, across = self.weight[:, None] * waves(u, rows), waves(v, columns)
         left = np.stack([down.real, -down.imag, np.full(down.shape, self.offset)], 2)
         right = np.stack([across.real, across.imag, np.ones(across.shape)], 1)
