@@ -18,6 +18,7 @@ import zarr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import labgi
 from labgi import LabgiError, load_measurement, open_session
 from labgi.acquisition import recorder as recording
 from labgi.acquisition.recorder import Recorder
