@@ -140,6 +140,19 @@ def test_whatever_a_viewer_left_behind_is_undone(plug_in, opened, names):
     assert info.max_rate_hz == pytest.approx(1e6 / 660)
 
 
+def test_a_camera_whose_only_trigger_starts_a_burst_takes_one_frame_for_each(plug_in, opened):
+    nodes = plug_in(hikrobot=True).nodes
+    opened(exposure_line="auto")
+    expected = {
+        "TriggerMode": "On",
+        "AcquisitionBurstFrameCount": 1,
+        "BinningHorizontal": "BinningHorizontal1",
+        "LineSource": "ExposureStartActive",
+        "StrobeEnabled": True,
+    }
+    assert {name: nodes.get_node(name).value for name in expected} == expected
+
+
 @pytest.mark.parametrize(
     ("settings", "shape"), [({"shape": None}, (64, 96)), ({"shape": None, "corner": (10, 0)}, (52, 96))]
 )
@@ -171,9 +184,10 @@ def test_a_setting_is_never_quietly_changed(plug_in, opened, names, settings, me
 @pytest.mark.parametrize("counts_waiting", [True, False])
 def test_frames_come_with_the_cameras_own_ids_and_times(plug_in, opened, wires, counts_waiting):
     fake = plug_in()
-    fake.frame_id, fake.padding, fake.counts_waiting = 65533, 2, counts_waiting
-    fake.faults = {1: "dropped", 3: "incomplete", 5: "missed"}
+    fake.padding, fake.counts_waiting = 2, counts_waiting
+    fake.faults = {1: "dropped", 2: "no height", 3: "incomplete", 5: "missed"}
     camera, info = opened()
+    fake.frame_id = 65533
     frames, kept = shoot(camera, wires, 7), np.array([0, 2, 4, 6])
     assert info.id_period == 65535 and frames.ids.tolist() == [65534, 1, 3, 4]
     np.testing.assert_allclose(frames.times_s, 5 + kept / 100)
@@ -207,13 +221,25 @@ def test_a_loss_that_leaves_no_jump_in_the_ids_is_raised(plug_in, opened, wires,
     assert fake.borrowed == 0 and len(shoot(camera, wires, 5)) == 5
 
 
-def test_a_free_running_camera_is_tried_on_opening(plug_in, opened, monkeypatch):
+def test_ids_that_run_on_from_one_start_to_the_next_give_no_first_id(plug_in, opened):
+    plug_in()
+    _, info = opened(trigger="free")
+    assert info.first_id is None and info.rate_hz == 100
+
+
+@pytest.mark.parametrize("trigger", ["clock", "free"])
+@pytest.mark.parametrize("link", ["dropped", "incomplete"])
+def test_a_bad_link_is_found_on_opening(plug_in, opened, monkeypatch, trigger, link):
     fake = plug_in()
-    camera, info = opened(trigger="free")
-    assert info.first_id is None and info.rate_hz == 100  # its ids run on from one start to the next
-    camera.close()
-    fake.faults = dict.fromkeys(range(10_000), "dropped")
+    fake.link = link
     monkeypatch.setattr("labgi_drivers.genicam.camera.FIRST_FRAME_S", 0.01)
-    with pytest.raises(DeviceError, match="firewall"):
-        opened(trigger="free")
+    with pytest.raises(DeviceError, match=r"firewall.*GevSCPSPacketSize"):
+        opened(trigger=trigger)
     assert not fake.is_open
+
+
+def test_timestamps_that_are_all_zero_are_not_trusted(plug_in, opened):
+    plug_in().tick_hz = 0
+    with pytest.raises(DeviceError, match="timestamps = false"):
+        opened(timestamps=True)
+    assert not opened()[1].timestamps

@@ -1,6 +1,7 @@
 import bz2
 import gzip
 import json
+import time
 import zlib
 
 import numpy as np
@@ -101,6 +102,11 @@ def test_the_sdk_shows_patterns_and_survives_no_fault_silently(
     assert not slm_processes() and (tmp_path / "closed").exists() == (fault == "unplugged")
 
 
+def test_a_folder_named_in_the_rig_is_enough_for_version_4(tmp_path, closed_later):
+    fake_holoeye.install(tmp_path, 4)
+    assert closed_later(HostedSlm(HoloeyeSettings(sdk=tmp_path))).open(TIMING).name == "HOLOEYE SLM (SDK 4)"
+
+
 def test_a_missing_sdk_is_named(tmp_path, closed_later):
     with pytest.raises(DeviceError, match="SLM Display SDK was not found"):
         closed_later(HostedSlm(HoloeyeSettings(sdk=tmp_path / "absent"))).open(TIMING)
@@ -136,12 +142,26 @@ def test_slmpy_reconnects_to_a_restarted_server(closed_later):
     assert not restarted.frame.any()
 
 
-def test_slmpy_faults_name_the_cure(closed_later):
+def test_slmpy_stays_in_step_after_a_pause_that_its_server_complains_of(closed_later):
+    server = closed_later(SlmpyServer((300, 400), timeout_s=0.05, drawing_s=0.02))
+    for run in range(2):
+        slm = slmpy(server, closed_later, panel=(300, 400))
+        slm.open(TIMING)
+        time.sleep(0.1)
+        for seed in range(3):
+            slm.show(pattern := noise((300, 400), 3 * run + seed), PATIENCE_S)
+            assert np.array_equal(server.frame, pattern)
+        slm.close()
+    assert server.complaints > 2
+
+
+def test_slmpy_dies_of_a_wrong_size_and_the_cure_is_named(closed_later):
+    with pytest.raises(DeviceError, match="panel and compression"):
+        slmpy(closed_later(SlmpyServer(PANEL)), closed_later, panel=(10, 10)).open(TIMING)
+
+
+def test_a_silent_slmpy_confirms_nothing(closed_later):
     server = closed_later(SlmpyServer(PANEL))
-    wrong = slmpy(server, closed_later, panel=(10, 10))
-    with pytest.raises(DeviceError, match="Set panel and compression"):
-        wrong.open(TIMING)
-    wrong.close()
     slm = slmpy(server, closed_later)
     slm.open(TIMING)
     server.silent = True

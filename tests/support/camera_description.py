@@ -1,5 +1,7 @@
 """The GenICam description of an industrial camera, so that the real GenApi enforces its ranges and locks."""
 
+import re
+
 from genicam import genapi
 
 SENSOR = {"Width": 96, "Height": 64}
@@ -28,7 +30,7 @@ def _choice(name, entries, value=0, held_by=None):
     return f'<Enumeration Name="{name}">{listed}{pointer}</Enumeration>{holder}'
 
 
-def node_map(formats, exposure="ExposureTime", gain="Gain"):
+def node_map(formats, exposure="ExposureTime", gain="Gain", hikrobot=False):
     """As a viewer might leave it: automatic exposure and gain, gamma, a corner region, a stray trigger."""
     nodes = [
         _choice("PixelFormat", formats, next(iter(formats.values()))),
@@ -46,7 +48,7 @@ def node_map(formats, exposure="ExposureTime", gain="Gain"):
         _choice("TriggerMode", "Off On", held_by="TriggerModes"),
         '<Integer Name="TriggerModes"><pIndex>TriggerSelectorValue</pIndex><pValueIndexed Index="0">BurstOn'
         "</pValueIndexed><pValueDefault>FrameOn</pValueDefault></Integer>",
-        _number("Integer", "BurstOn", Value=1),
+        _number("Integer", "BurstOn", Value=int(not hikrobot)),
         _number("Integer", "FrameOn", Value=0),
         _choice("TriggerSource", "Line2 Line0 Software"),
         _choice("TriggerActivation", "FallingEdge RisingEdge"),
@@ -54,7 +56,17 @@ def node_map(formats, exposure="ExposureTime", gain="Gain"):
         _number("Integer", "Fired", Value=0),
         _choice("LineSelector", "Line0 Line1"),
         _choice("LineSource", "Off ExposureActive"),
+        _choice("LineMode", "Input Output"),
     ]
+    if hikrobot:
+        nodes = [node for node in nodes if not re.match(r'<\w+ Name="(TriggerSelector|LineSource)"', node)]
+        nodes += [
+            _choice("TriggerSelector", {"FrameBurstStart": 6}, 6),
+            _number("Integer", "AcquisitionBurstFrameCount", Value=5),
+            _choice("BinningHorizontal", {"BinningHorizontal1": 1, "BinningHorizontal2": 2}, 2),
+            _choice("LineSource", "FrameBurstStartActive ExposureStartActive"),
+            _number("Boolean", "StrobeEnabled", Value=0),
+        ]
     for (size, whole), offset in zip(SENSOR.items(), ("OffsetX", "OffsetY"), strict=True):
         nodes += [
             _number("Integer", f"{size}Value", Value=8),

@@ -31,11 +31,14 @@ def packed(pixels, pixel_format):
 
 class Buffer(SimpleNamespace):
     def __getattr__(self, name):
-        raise gentl.NotAvailableException(name)
+        raise (gentl.InvalidIdException if "_" in name else gentl.NotAvailableException)(name)
 
 
 class FakeCamera:
-    """Plays harvesters' ImageAcquirer and its stream. `faults` maps the nth trigger to what goes wrong."""
+    """Plays harvesters' ImageAcquirer and its stream. `faults` maps the nth trigger to what goes wrong.
+
+    `link` goes wrong with every frame that it takes while it runs free.
+    """
 
     Events = ImageAcquirer.Events
     min_num_buffers, payload_size = 1, 2 * 96 * 64
@@ -50,7 +53,7 @@ class FakeCamera:
         self.trigger_from, self.exposure_to = "/Dev1/PFI12", "/Dev1/PFI0"
         self.frame_id, self.triggers, self.num_underrun, self.borrowed = 65500, 0, 0, 0
         self.is_open = self.running = self.unplugged = False
-        self.counts_waiting = True
+        self.counts_waiting, self.link, self.tick_hz = True, None, 125e6
         self._filled = deque()
         self._hook = genapi.register(self.nodes.Fired.node, lambda node: self._fire("Software"))
 
@@ -97,6 +100,7 @@ class FakeCamera:
 
     def try_fetch(self, timeout, is_raw):
         assert timeout > 0, "0 would wait for ever"
+        self._check_cable()
         if not self._filled:
             return None
         if (buffer := self._filled.popleft()) is None:
@@ -118,7 +122,8 @@ class FakeCamera:
             self._expose(self.wires.new_pulse(time.perf_counter()))
 
     def _expose(self, pulse):
-        fault, self.triggers = self.faults.get(self.triggers), self.triggers + 1
+        fault = self.link if self._source == "free" else self.faults.get(self.triggers)
+        self.triggers += self._source != "free"
         if fault == "missed" or self.unplugged:
             return
         if self._signals:
@@ -138,9 +143,9 @@ class FakeCamera:
                 b"".join(packed(run, self._format) + b"\xff" * self.padding for run in runs)
             ),
             frame_id=self.frame_id,
-            timestamp=round(pulse.time_s * 125e6),
-            height=0 if fault == "empty" else self._shape[0],
-            width=self._shape[1],
+            timestamp=round(pulse.time_s * self.tick_hz),
+            height=0 if fault in ("empty", "no height") else self._shape[0],
+            width=0 if fault == "empty" else self._shape[1],
             padding_x=self.padding,
             pixel_format=dict_by_names[self._format],
         )

@@ -67,6 +67,13 @@ def _error_string(error):
     return {11: "out of video memory", 15: "the wait timed out"}.get(error, "no SLM was found")
 
 
+def _start(*version):
+    assert Path(os.environ.get("HEDS_4_1_PYTHON", "../.."), "api/python").is_dir(), (
+        "its library was not found"
+    )
+    return int(version != (4, 1))
+
+
 def _open_slm(preselect="", openPreview=True):
     assert preselect and not openPreview, "a window would wait for a click"
     return SimpleNamespace(
@@ -95,7 +102,7 @@ def SLMInstance():
 
 SLM = SimpleNamespace(Init=_open_slm)
 SDK = SimpleNamespace(
-    Init=lambda *version: int(version != (4, 1)),
+    Init=_start,
     ErrorString=_error_string,
     Close=lambda: _file("closed").touch(),
 )

@@ -1,8 +1,13 @@
-"""A loopback server that behaves as slmPy's does, down to accepting only one client."""
+"""A loopback server that behaves as slmPy's does, down to accepting only one client.
+
+Its timer runs while it waits for a frame. Once that is up, it answers `err` to every further piece of the frame,
+and then shows it and answers `done` all the same. It dies of a frame that it cannot show.
+"""
 
 import socket
 import struct
 import threading
+import time
 import zlib
 from contextlib import suppress
 
@@ -10,8 +15,9 @@ import numpy as np
 
 
 class SlmpyServer:
-    def __init__(self, panel, decompress=zlib.decompress, port=0):
-        self.frame, self.silent = None, False
+    def __init__(self, panel, decompress=zlib.decompress, port=0, timeout_s=10, drawing_s=0):
+        self.frame, self.silent, self.complaints = None, False, 0
+        self._timeout_s, self._drawing_s = timeout_s, drawing_s
         self._panel, self._decompress, self._client = panel, decompress, None
         self._listener = socket.create_server(("127.0.0.1", port))
         self._listener.settimeout(0.02)
@@ -35,13 +41,20 @@ class SlmpyServer:
         if self._client is None:
             return
         self._client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        with self._client as client, client.makefile("rb") as stream, suppress(OSError):
-            while not self._closing.is_set() and (header := stream.read(4)):
-                data = stream.read(*struct.unpack("i", header))
-                try:
-                    self.frame = np.frombuffer(self._decompress(data), np.uint8).reshape(self._panel)
-                except (ValueError, zlib.error):
-                    client.sendall(b"err")
-                    continue
+        with self._client as client, suppress(OSError, ValueError, zlib.error, struct.error):
+            while not self._closing.is_set():
+                data = self._decompress(self._receive(client))
+                time.sleep(self._drawing_s)
+                self.frame = np.frombuffer(data, np.uint8).reshape(self._panel)
                 for part in () if self.silent else (b"do", b"ne"):  # TCP may split the answer
                     client.sendall(part)
+
+    def _receive(self, client):
+        began_s, data = time.monotonic(), client.recv(4096)
+        (size,), data = struct.unpack("i", data[:4]), data[4:]
+        while len(data) < size and (piece := client.recv(65536)):
+            data += piece
+            if time.monotonic() - began_s > self._timeout_s:
+                self.complaints += 1
+                client.sendall(b"err")
+        return data

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from labgi_drivers.channels import FRAME, frame_channel
 from labgi_drivers.errors import DataLostError, DeviceError, release
 from labgi_drivers.genicam.configure import bits_in_use, configure
+from labgi_drivers.genicam.lines import connect_lines
 from labgi_drivers.genicam.nodes import Nodes
 from labgi_drivers.genicam.pixels import unpack
 from labgi_drivers.genicam.producers import acquirer, library_errors
@@ -46,8 +47,6 @@ class GenicamCamera:
             bit_depth, self._unused_bits = bits_in_use(nodes, self._format)
             self._channel = frame_channel(self._shape, bit_depth)
             transport = device.device.tl_type
-            timestamps = self._settings.timestamps
-            self._timestamps = transport in CLOCKED_TRANSPORTS if timestamps is None else timestamps
             self._tick_hz = nodes.get("GevTimestampTickFrequency") or 1e9
             short_ids = transport == "GEV" and nodes.get("GevGVSPExtendedIDMode") not in ("On", True)
             self._block = max(1, int(BLOCK_BYTES / (self._shape[0] * self._shape[1])))
@@ -57,6 +56,8 @@ class GenicamCamera:
             )
             device.num_buffers = max(device.min_num_buffers, 4)
             _on_incomplete_buffer(device, self._count_incomplete)
+            first_id = self._try_out(timing, transport)
+            connect_lines(nodes, self._settings)
             info = CameraInfo(
                 name=self._name,
                 settings={"producer": found.producer.name, "transport": transport, **nodes.read_back()},
@@ -67,7 +68,7 @@ class GenicamCamera:
                 rate_hz=rate_hz,
                 timestamps=self._timestamps,
                 id_period=65535 if short_ids else None,
-                first_id=self._first_id(timing) if self._settings.trigger == "free" else None,
+                first_id=first_id,
             )
             buffers = min(timing.rate_hz * BUFFERED_S, BUFFERED_BYTES / size, 4096)
             device.num_buffers = max(int(buffers), device.num_buffers)
@@ -79,7 +80,8 @@ class GenicamCamera:
         self._incomplete, self._delivered = 0, 0
         with self._explained():
             self._device.start()
-            self._underruns = self._optional(self._stream, "num_underrun")
+            self._underruns = _optional(self._stream, "num_underrun")
+            self._counts_waiting = _optional(self._stream, "num_awaiting_delivery") is not None
 
     def trigger(self) -> None:
         with self._explained():
@@ -97,7 +99,7 @@ class GenicamCamera:
                 else:
                     time.sleep(0.001)
             # Some producers number the frames after an underrun as if none had been lost.
-            if self._optional(self._stream, "num_underrun") != self._underruns:
+            if self._underruns is not None and self._stream.num_underrun != self._underruns:
                 raise DataLostError(
                     f"{self._name} ran out of buffers. Lower rate_hz, or use a smaller region."
                 )
@@ -113,30 +115,40 @@ class GenicamCamera:
     def close(self) -> None:
         release(self._opened)
 
-    def _first_id(self, timing: Timing) -> int | None:
-        """Where this camera's ids begin, if they begin anew at each start. Producers differ, so try twice.
+    def _try_out(self, timing: Timing, transport: str) -> int | None:
+        """Take a free-running frame, so that a bad link or a dead clock is not blamed on the trigger.
 
-        No single pulse can anchor a free-running camera, so only this shows that its first frame was lost.
+        Returns where a free-running camera's ids begin, if they begin anew at each start. No single pulse can
+        anchor such a camera, so only this shows that its first frame was lost. Producers differ, so try twice.
         """
-        firsts = []
-        for _ in range(2):
-            self.start()
-            deadline = time.monotonic() + FIRST_FRAME_S + 1 / timing.rate_hz
-            while not (record := self._fetch()) and time.monotonic() < deadline:
-                time.sleep(0.001)
-            self.stop()
-            if not record:
-                raise DeviceError(
-                    f"{self._name} opens, but sends no frames. On GigE, let Python through the firewall; on "
-                    "USB, try another port."
-                )
-            firsts.append(record[1])
+        free, wanted = self._settings.trigger == "free", self._settings.timestamps
+        frames = [self._one_frame(timing) for _ in range(1 + free)]
+        stamped = frames[-1][2] > 0
+        if wanted and not stamped:
+            raise DeviceError(f"The producer gives no timestamps for {self._name}. Set timestamps = false.")
+        self._timestamps = stamped and transport in CLOCKED_TRANSPORTS if wanted is None else wanted
+        firsts = [frame[1] for frame in frames]
         return firsts[0] if firsts in ([0, 0], [1, 1]) else None
+
+    def _one_frame(self, timing: Timing) -> tuple[NDArray[Any], int, float]:
+        self.start()
+        self._delivered = 1  # any frame will do, and not only the first
+        deadline = time.monotonic() + FIRST_FRAME_S + 1 / timing.rate_hz + timing.exposure_us / 1e6
+        while not (record := self._fetch()) and time.monotonic() < deadline:
+            time.sleep(0.001)
+        self.stop()
+        if not record:
+            raise DeviceError(
+                f"{self._name} opens, but sends no whole frame even when it runs free. On GigE, let Python "
+                "through the firewall, and set GevSCPSPacketSize = 1500 under `features`. On USB, try another "
+                "port."
+            )
+        return record
 
     def _fetch(self) -> tuple[NDArray[Any], int, float] | None:
         """The oldest whole frame, its id and its time."""
         # Waiting inside the producer holds the GIL, so go there only when a buffer is known to be ready.
-        while (waiting := self._optional(self._stream, "num_awaiting_delivery")) != 0:
+        while (waiting := self._stream.num_awaiting_delivery if self._counts_waiting else None) != 0:
             incomplete = self._incomplete
             buffer = self._device.try_fetch(timeout=0.05 if waiting else 0.0005, is_raw=True)
             if buffer is not None:
@@ -158,8 +170,12 @@ class GenicamCamera:
         return None
 
     def _pixels(self, buffer: Any) -> NDArray[Any]:
-        told = partial(self._optional, buffer)
-        shape = (told("height", self._shape[0]), told("width", self._shape[1]))
+        told = partial(_optional, buffer)
+        # Some producers give a height of 0, as for a line camera, and tell what was delivered apart.
+        shape = (
+            told("height") or told("delivered_image_height") or self._shape[0],
+            told("width", self._shape[1]),
+        )
         if shape != self._shape or told("pixel_format", self._format_code) != self._format_code:
             raise DeviceError(
                 f"{self._name} was set to {self._format} at {self._shape}, but sent another format or size "
@@ -173,30 +189,13 @@ class GenicamCamera:
             raise DeviceError(f"{self._name} sent too few bytes for a frame. Try Mono8 or Mono16.") from error
 
     def _time_s(self, buffer: Any) -> float:
-        if not self._timestamps:
-            return 0.0
-        if (nanoseconds := self._optional(buffer, "timestamp_ns")) is not None:
-            return float(nanoseconds / 1e9)
-        if (ticks := self._optional(buffer, "timestamp")) is not None:
-            return float(ticks / self._tick_hz)
-        raise DeviceError(f"The producer gives no timestamps for {self._name}. Set timestamps = false.")
+        """0 where the producer gives none."""
+        return float(
+            _optional(buffer, "timestamp_ns", 0) / 1e9 or _optional(buffer, "timestamp", 0) / self._tick_hz
+        )
 
     def _count_incomplete(self) -> None:
         self._incomplete += 1
-
-    def _optional(self, module: Any, name: str, default: Any = None) -> Any:
-        """GenTL lets a producer leave out most facts about streams and buffers."""
-        from genicam import gentl
-
-        try:
-            return getattr(module, name)
-        except (
-            gentl.NotImplementedException,
-            gentl.NotAvailableException,
-            gentl.NoDataException,
-            gentl.InvalidParameterException,
-        ):
-            return default
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -207,6 +206,16 @@ class GenicamCamera:
                 f"{self._name} stopped answering ({type(error).__name__}: {error}). Check its cable and "
                 "power, then start again."
             ) from error
+
+
+def _optional(module: Any, name: str, default: Any = None) -> Any:
+    """GenTL lets a producer leave out most facts about streams and buffers, and each refuses in its own way."""
+    from genicam import gentl
+
+    try:
+        return getattr(module, name)
+    except gentl.GenericException:
+        return default
 
 
 def _on_incomplete_buffer(device: Any, action: Any) -> None:

@@ -22,7 +22,6 @@ PLAIN = {
     "TestPattern": "Off",
     "TestImageSelector": "Off",
     "ChunkModeActive": False,
-    "AcquisitionFrameRateAuto": "Off",
     "OffsetX": 0,
     "OffsetY": 0,
     "BinningHorizontal": 1,
@@ -34,14 +33,20 @@ PLAIN = {
 }
 RATE = ("AcquisitionFrameRate", "AcquisitionFrameRateAbs")
 RATE_SWITCHES = ("AcquisitionFrameRateEnable", "AcquisitionFrameRateEnabled")
-RESULTING_RATE = ("ResultingFrameRate", "AcquisitionResultingFrameRate", "ResultingFrameRateAbs")
+HIGHEST_RATE = (
+    "ResultingFrameRate",
+    "AcquisitionResultingFrameRate",
+    "ResultingFrameRateAbs",
+    "AcquisitionFrameRateLimit",
+)
 
 
 def configure(nodes: Nodes, settings: CameraSettings, timing: Timing) -> tuple[float | None, float | None]:
-    """Apply the settings. Returns the highest frame rate, and the rate of a free-running camera."""
+    """Apply all but the lines, and leave it running free. Returns its highest rate, and any that was set."""
     _free_run(nodes)
     for name, value in PLAIN.items():
-        nodes.prefer(name, value)
+        if name not in settings.features:
+            nodes.prefer(name, value)
     _set_format(nodes, settings.pixel_format)
     _set_gain(nodes, settings.gain_db)
     for name, value in settings.features.items():  # before the region and the rate, which they can limit
@@ -54,14 +59,7 @@ def configure(nodes: Nodes, settings: CameraSettings, timing: Timing) -> tuple[f
             f"{nodes.camera} reaches {highest:.4g} frames a second with these settings, so it would miss "
             f"shots at {timing.rate_hz:g} Hz. Lower rate_hz or exposure_us, or use fewer rows."
         )
-    if settings.exposure_line is not None:
-        nodes.set("LineSelector", settings.exposure_line)
-        nodes.prefer("LineMode", "Output")
-        nodes.set("LineSource", "ExposureActive")
-    if settings.trigger == "free":
-        return highest, _set_rate(nodes, timing.rate_hz)
-    _set_trigger(nodes, settings)
-    return highest, None
+    return highest, _set_rate(nodes, timing.rate_hz) if settings.trigger == "free" else None
 
 
 def bits_in_use(nodes: Nodes, pixel_format: str) -> tuple[int, int]:
@@ -134,7 +132,7 @@ def _set_exposure(nodes: Nodes, exposure_us: float, settings: CameraSettings) ->
 
 def _highest_rate(nodes: Nodes) -> float | None:
     """Asked while the camera runs free and unthrottled: triggered, many report nothing useful."""
-    resulting, rate = nodes.find(*RESULTING_RATE), nodes.find(*RATE)
+    resulting, rate = nodes.find(*HIGHEST_RATE), nodes.find(*RATE)
     if resulting is not None:
         return float(resulting.value)
     return None if rate is None else float(rate.max)
@@ -143,29 +141,9 @@ def _highest_rate(nodes: Nodes) -> float | None:
 def _set_rate(nodes: Nodes, rate_hz: float) -> float | None:
     for name in RATE_SWITCHES:
         nodes.prefer(name, True)
+    nodes.prefer("AcquisitionFrameRateAuto", "Off")  # locked until the rate is enabled, and locks the rate
     rate = nodes.find(*RATE)
     if rate is None:
         return None
     nodes.set(rate.node.name, rate_hz)
     return float(rate.value)
-
-
-def _set_trigger(nodes: Nodes, settings: CameraSettings) -> None:
-    if nodes.find("TriggerMode") is None:
-        raise DeviceError(f'{nodes.camera} cannot be triggered. Set trigger = "free".')
-    selectors = nodes.choices("TriggerSelector")
-    if selectors:  # first, since it chooses which trigger the other nodes address
-        usable = (name for name in ("FrameStart", "ExposureStart", "AcquisitionStart") if name in selectors)
-        nodes.set("TriggerSelector", next(usable, "FrameStart"))
-    if settings.trigger == "software":
-        nodes.set("TriggerSource", "Software")
-    else:
-        nodes.set("TriggerSource", settings.trigger_line)
-        if settings.trigger_edge == "falling" or nodes.find("TriggerActivation") is not None:
-            nodes.set("TriggerActivation", f"{settings.trigger_edge.title()}Edge")
-    nodes.set("TriggerMode", "On")
-    # Without overlap, a triggered camera falls short of the free-running rate that was checked.
-    for name, value in (("TriggerOverlap", "ReadOut"), ("TriggerDelay", 0.0)):
-        node = nodes.find(name)
-        if node is not None and name not in settings.features:
-            nodes.prefer(name, value if isinstance(value, str) else node.min)

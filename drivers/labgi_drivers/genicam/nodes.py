@@ -1,5 +1,6 @@
 """A camera's features: finding them under their several names, setting them, and reading them back."""
 
+import re
 from typing import Any
 
 from labgi_drivers.errors import DeviceError
@@ -16,15 +17,18 @@ class Nodes:
     def find(self, *names: str) -> Any:
         """The first of these nodes that the camera offers in its present state, or None."""
         nodes = (self._map.get_node(name) for name in names if self._map.has_node(name))
-        return next((node for node in nodes if self._genapi.is_available(node)), None)
+        features = (node for node in nodes if not isinstance(node, self._genapi.ICategory))
+        return next((node for node in features if self._genapi.is_available(node)), None)
 
     def get(self, *names: str) -> Any:
         """The value of the first of these nodes, or None. It joins the settings that are read back."""
-        node = self.find(*names)
-        if node is None or not self._genapi.is_readable(node):
+        if (node := self.find(*names)) is None:
             return None
         self._reported[node.node.name] = node
-        return node.value
+        return self._value(node)
+
+    def writable(self, name: str) -> bool:
+        return (node := self.find(name)) is not None and bool(self._genapi.is_writable(node))
 
     def choices(self, name: str) -> tuple[str, ...]:
         return tuple(getattr(self.find(name), "symbolics", ()))
@@ -37,6 +41,10 @@ class Nodes:
                 f"{self.camera} has no setting {name}. Take it out of the rig, or check its name."
             )
         is_float = isinstance(node, self._genapi.IFloat)
+        if type(value) is int:  # some makers offer binning as a choice of X1, X2 and so on
+            value = next(
+                (each for each in self.choices(name) if re.sub(r"\D", "", each) == str(value)), value
+            )
         try:
             if self.get(name) == value:  # some nodes are fixed at the right value, and cannot be written
                 return
@@ -49,15 +57,21 @@ class Nodes:
 
     def prefer(self, name: str, value: Any) -> None:
         """Set a node if this camera has it, and lets it take this value."""
-        node = self.find(name)
-        if node is None or not self._genapi.is_writable(node):
+        if not self.writable(name):
             self.get(name)
         elif not isinstance(value, str) or value in self.choices(name):
             self.set(name, value)
 
     def read_back(self) -> dict[str, Any]:
         """The present value of every node that was set or read."""
-        return {name: node.value for name, node in self._reported.items() if self._genapi.is_readable(node)}
+        values = {name: self._value(node) for name, node in self._reported.items()}
+        return {name: value for name, value in values.items() if value is not None}
+
+    def _value(self, node: Any) -> Any:
+        try:
+            return node.value if self._genapi.is_readable(node) else None
+        except self._genapi.PropertyException:  # it was left at a value that is none of its choices
+            return None
 
     def _allowed(self, node: Any) -> str:
         if not self._genapi.is_writable(node):

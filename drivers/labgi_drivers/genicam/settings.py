@@ -18,9 +18,9 @@ class CameraSettings:
     pixel_format: str | None = None  # by default, the first of BIT_DEPTHS that the camera has
     gain_db: float | None = None  # by default, the lowest
     trigger: Trigger = "clock"
-    trigger_line: str = "Line0"
+    trigger_line: str = "auto"  # the first line that can trigger it
     trigger_edge: Literal["rising", "falling"] = "rising"
-    exposure_line: str | None = None  # an output that is active during each exposure
+    exposure_line: str | None = None  # an output to make active during each exposure, or "auto"
     timestamps: bool | None = None  # by default, trusted on GigE, USB3 and CoaXPress
     features: Mapping[str, bool | int | float | str] = field(default_factory=dict)  # any other nodes
 

@@ -32,7 +32,10 @@ def find_sdk(named: Path | None = None) -> tuple[Path, int, int]:
         )
     if not (named / "examples" / "HEDS").is_dir():
         return named, 3, 0
-    minor = re.search(r"v4\.(\d+)", named.name)
+    # The SDK's own module names the variable of its version, whatever the folder is called.
+    module = named / "examples" / "HEDS"
+    sources = (file.read_text(errors="replace") for file in sorted(module.glob("*.py")))
+    minor = re.search(r"HEDS_4_(\d+)_PYTHON", " ".join(sources)) or re.search(r"v4\.(\d+)", named.name)
     return named, 4, int(minor[1]) if minor else 0
 
 
@@ -40,6 +43,8 @@ class HoloeyeDisplay:
     def __init__(self, settings: HoloeyeSettings) -> None:
         folder, major, minor = find_sdk(settings.sdk)
         self.name = f"HOLOEYE SLM (SDK {major})"
+        if major == 4:  # it finds its own library through this
+            os.environ[f"HEDS_4_{minor}_PYTHON"] = str(folder)
         # Version 3 announces the folder of its binaries, which may lie below that of its modules.
         roots = (folder, folder.parent) if major == 3 else (folder,)
         sys.path += [str(root / part) for root in roots for part in ("api/python", "examples", "python", "")]

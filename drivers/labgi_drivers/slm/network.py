@@ -1,6 +1,7 @@
 """A client for the network protocol of slmPy (github.com/wavefrontshaping/slmPy).
 
-A frame is a 4-byte length and then the panel's bytes, row by row. The answer is `done` or `err`.
+A frame is a 4-byte length and then the panel's bytes, row by row. The answer is `done`. After 10 s
+without a frame, the server first answers `err` to each piece of the next one, and still shows it.
 """
 
 import atexit
@@ -67,8 +68,6 @@ class SlmpyClient:
         try:
             self._send(self._layout.blank(), CONNECT_LIMIT_S)
         except DeviceError:  # there was no idle connection, or the server has been restarted since
-            if self._socket is not None:
-                raise
             self._connect()
             self._send(self._layout.blank(), CONNECT_LIMIT_S)
         return self._layout.info(self._name, self._settings.refresh_hz)
@@ -99,19 +98,17 @@ class SlmpyClient:
         try:
             link.settimeout(timeout_s)
             link.sendall(struct.pack("<i", len(data)) + data)
-            while answer not in (b"done", b"err"):
-                link.settimeout(max(deadline - time.monotonic(), 1e-3))
-                answer += (part := link.recv(16))
+            while answer != b"done":
+                if (left_s := deadline - time.monotonic()) <= 0:
+                    raise TimeoutError("timed out")
+                link.settimeout(left_s)
+                answer = (answer + (part := link.recv(4096))).replace(b"err", b"")
                 if not part or len(answer) > 4:
-                    raise ConnectionError(f"it answered {answer!r}" if part else "it hung up")
+                    raise ConnectionError(f"it answered {answer[:20]!r}" if part else "it hung up")
         except OSError as error:
             link.close()
             raise DeviceError(
-                f"{self._name} did not confirm a pattern ({error}). Restart its server: it accepts only one "
-                "connection."
+                f"{self._name} did not confirm a pattern ({error}). Check that panel and compression match "
+                "its server, and restart that: it accepts only one connection."
             ) from error
         self._socket = link
-        if answer == b"err":
-            raise DeviceError(
-                f"{self._name} rejected a frame. Set panel and compression to match the server."
-            )
