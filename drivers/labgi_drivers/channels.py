@@ -13,6 +13,7 @@ FRAME = "frame"  # (H, W) in counts: the reference camera, or the only camera of
 BUCKET = "bucket"  # the light during the exposure: one number, or (C,) for several colours or outputs
 CLIPPED = "clipped"  # bool: the detector reached the limit of its input
 MONITOR = "monitor"  # the laser's power
+SYNC = "sync"  # bool: the line on which a modulator marks the first pattern of its cycle was high
 
 # Added by labgi.
 OBJECT_FRAME = "object_frame"  # the frame of the [object_camera], summed to give the bucket

@@ -57,6 +57,7 @@ class CameraInfo(SensorInfo):
     """Its channels include "frame". A camera can miss a trigger, which only its timestamps show."""
 
     bit_depth: int  # pixels run from 0 to 2**bit_depth - 1
+    own_ids: bool = True  # False where its ids count the frames that arrived, and so hide a lost one
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -86,6 +87,13 @@ class ModulatorInfo(DeviceInfo):
 @dataclass(frozen=True, kw_only=True)
 class SequenceModulatorInfo(ModulatorInfo, ClockInfo):
     capacity: int  # the most patterns that its memory holds
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExternalModulatorInfo(DeviceInfo):
+    """A modulator that other software runs. It repeats the rig's patterns, and sends a trigger with each."""
+
+    cycle_start: Literal["sync", "data"]  # what shows the first pattern: the "sync" channel, or the buckets
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -190,6 +198,10 @@ class SequenceModulator(Clock, Protocol):
         """Store the patterns (N, h, w), whose levels are those of `Modulator.show`."""
 
 
+class ExternalModulator(Device, Protocol):
+    def open(self, timing: Timing) -> ExternalModulatorInfo: ...
+
+
 class AnalogOutput(Device, Protocol):
     """Drives a phase-stepping piezo."""
 
@@ -236,7 +248,7 @@ class ClockDriver(Driver[Settings]):
 @dataclass(frozen=True)
 class ModulatorDriver(Driver[Settings]):
     kind = "modulator"
-    create: Callable[[Settings], Modulator | SequenceModulator]
+    create: Callable[[Settings], Modulator | SequenceModulator | ExternalModulator]
 
 
 @dataclass(frozen=True)

@@ -125,7 +125,7 @@ class OpenRig:
             if self.has(ClockInfo):
                 self.thread(ClockInfo).call(lambda clock: clock.fire())
             software = [role for role, info in sensors.items() if info.trigger == "software"]
-            self._on_each(software, lambda sensor, _: sensor.trigger(), 0.0)
+            self._on_each(software, lambda sensor, _: sensor.trigger(), self.patience_s)
             free = any(info.trigger == "free" for info in sensors.values())
             take = _fresh if free else _next
             records = self._on_each(sensors, take, self.patience_s)

@@ -10,6 +10,7 @@ from typing import Any, Protocol, Self, runtime_checkable
 import numpy as np
 from numpy.typing import NDArray
 
+from labgi.acquisition.cycles import Cycles, prepare_cycles
 from labgi.acquisition.open_rig import OpenRig
 from labgi.acquisition.ring import SMALLEST_RING, Ring
 from labgi.acquisition.sequencer import Probe, Sequencer
@@ -25,7 +26,14 @@ from labgi.rig import Rig
 from labgi.rig.roles import channel_name
 from labgi.rig.tables import Patterns
 from labgi_drivers.channels import BUCKET, FRAME, PATTERN, Channel
-from labgi_drivers.protocols import CameraInfo, DetectorInfo, Device, ModulatorInfo, SequenceModulatorInfo
+from labgi_drivers.protocols import (
+    CameraInfo,
+    DetectorInfo,
+    Device,
+    ExternalModulatorInfo,
+    ModulatorInfo,
+    SequenceModulatorInfo,
+)
 from labgi_models.optics.patterns import PatternSequence
 
 _log = logging.getLogger(__name__)
@@ -190,12 +198,13 @@ class Acquisition:
                     self.bench.reset()
                 devices = OpenRig(self.create_devices(), self.rig.timing)
                 devices.open()
+                cycles = _prepare_modulator(devices, self.sequence)
                 self._declare(devices, writer)
                 opened.set()
                 if self._sequencer is not None:
                     self._sequencer.run()
                 else:
-                    stream(devices, writer)
+                    stream(devices, writer, cycles)
         except LabgiError as error:
             message = str(error)
         except Exception as error:
@@ -220,10 +229,7 @@ class Acquisition:
     def _declare(self, devices: OpenRig, writer: ShotWriter) -> None:
         channels = dict(devices.channels)
         if self.sequence is not None:
-            _prepare_modulator(devices, self.sequence)
             channels[PATTERN] = Channel((), "int64")
-        elif devices.has(SequenceModulatorInfo):
-            raise LabgiError("This [slm] only plays patterns, and cannot step a phase. Use a [piezo].")
         if devices.master is Master.SEQUENCER:
             self._sequencer = Sequencer(
                 devices, writer, self.sequence, lambda: (self.calibration, self.stepping)
@@ -246,7 +252,14 @@ def _sequence(patterns: Patterns) -> PatternSequence:
     return patterns.sequence(read_patterns(patterns.file))
 
 
-def _prepare_modulator(devices: OpenRig, sequence: PatternSequence) -> None:
+def _prepare_modulator(devices: OpenRig, sequence: PatternSequence | None) -> Cycles | None:
+    """Check that it can show the sequence, and load it. Gives the cycles of one that runs by itself."""
+    if sequence is None:
+        if devices.has(SequenceModulatorInfo) or devices.has(ExternalModulatorInfo):
+            raise LabgiError("This [slm] only plays patterns, and cannot step a phase. Use a [piezo].")
+        return None
+    if devices.has(ExternalModulatorInfo):
+        return prepare_cycles(devices, sequence, _period(sequence, devices.info(ExternalModulatorInfo).name))
     info = devices.info(ModulatorInfo)
     if sequence.shape[0] > info.shape[0] or sequence.shape[1] > info.shape[1]:
         raise LabgiError(
@@ -254,15 +267,23 @@ def _prepare_modulator(devices: OpenRig, sequence: PatternSequence) -> None:
             "Choose smaller patterns or smaller macro-pixels."
         )
     if isinstance(info, SequenceModulatorInfo):
-        if sequence.period is None or sequence.period > info.capacity:
+        if (period := _period(sequence, info.name)) > info.capacity:
             raise LabgiError(
-                f"{info.name} repeats a set of at most {info.capacity:,} patterns. In [patterns], choose a "
-                "basis or a file, and shorten it with set_size if need be."
+                f"{info.name} holds at most {info.capacity:,} patterns, and these are {period:,}. Shorten "
+                "them with set_size in [patterns]."
             )
-        levels = Stack(
-            (sequence.period, *sequence.shape), np.uint8, lambda *span: sequence.levels(range(*span))
-        )
+        levels = Stack((period, *sequence.shape), np.uint8, lambda *span: sequence.levels(range(*span)))
         devices.thread(ModulatorInfo).call(lambda dmd: dmd.load(levels), devices.limits.start_timeout_s)
+    return None
+
+
+def _period(sequence: PatternSequence, modulator: str) -> int:
+    if sequence.period is None:
+        raise LabgiError(
+            f"{modulator} repeats one set of patterns. In [patterns], choose a basis or a file, or give "
+            "random patterns a set_size and set_repeats = 0."
+        )
+    return sequence.period
 
 
 def _describe(
@@ -277,7 +298,7 @@ def _describe(
         tables["patterns"]["shape"] = list(sequence.shape)  # a file brings its own
     cameras = {role: info for role, info in devices.infos.items() if isinstance(info, CameraInfo)}
     read_back = {role: {"name": info.name, **info.settings} for role, info in devices.infos.items()}
-    if "slm" in read_back:
+    if devices.has(ModulatorInfo):
         read_back["slm"]["settle_ms"] = devices.info(ModulatorInfo).settle_ms
     detector = devices.infos.get("bucket")
     return SourceInfo(

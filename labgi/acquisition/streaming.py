@@ -4,10 +4,12 @@ import threading
 import time
 from collections import deque
 from concurrent.futures import Future
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
+from labgi.acquisition.cycles import CycleLock, Cycles
 from labgi.acquisition.numbering import Anchor, Numbering
 from labgi.acquisition.open_rig import OpenRig, ShotLostError
 from labgi.acquisition.pairing import EXPOSURE, TRIGGER, Columns, Pairing, joined
@@ -24,13 +26,16 @@ _READ_S = 0.05  # the longest that a sensor's thread takes to notice the end of 
 _FRUITLESS_TRAINS = 5  # in a row, before the run is given up
 
 
-def stream(rig: OpenRig, writer: ShotWriter) -> None:
-    """Run until told to stop. Where the counts cannot be reconciled, re-arm and record the gap."""
+def stream(rig: OpenRig, writer: ShotWriter, cycles: Cycles | None = None) -> None:
+    """Run until told to stop. Where the counts cannot be reconciled, re-arm and record the gap.
+
+    `cycles` is for a modulator that repeats its patterns by itself.
+    """
     fruitless = 0
     lost: DataLostError | None = None
     zero_s: float | None = None
     while writer.going:
-        train, before = _Train(rig, writer), writer.status.shots
+        train, before = _Train(rig, writer, cycles), writer.status.shots
         try:
             train.begin()
             zero_s = train.started_s if zero_s is None else zero_s
@@ -47,7 +52,7 @@ def stream(rig: OpenRig, writer: ShotWriter) -> None:
         finally:
             train.end()
         fruitless = fruitless + 1 if writer.status.shots - before < 2 else 0
-        if rig.master is Master.EXTERNAL:
+        if rig.master is Master.EXTERNAL and cycles is None:
             raise DeviceError(f"{failure} An external clock cannot be re-armed: stop it, then start again.")
         if fruitless >= _FRUITLESS_TRAINS:
             raise DeviceError(
@@ -59,7 +64,7 @@ def stream(rig: OpenRig, writer: ShotWriter) -> None:
 class _Train:
     """The shots between one arming of the sensors and the next."""
 
-    def __init__(self, rig: OpenRig, writer: ShotWriter) -> None:
+    def __init__(self, rig: OpenRig, writer: ShotWriter, cycles: Cycles | None) -> None:
         self._rig, self._writer = rig, writer
         self._sensors = rig.sensors
         self._rate_hz = rig.timing.rate_hz
@@ -74,7 +79,8 @@ class _Train:
         }
         self._pairing = Pairing(self._keys)
         self._primed: dict[str, Records] = {}
-        self._plays_patterns = rig.has(SequenceModulatorInfo)
+        self._plays_patterns = rig.has(SequenceModulatorInfo) or cycles is not None
+        self._lock = cycles and CycleLock(cycles.new_marker(), cycles.period, self._rate_hz, self._mark)
         self.first = 0
         self.started_s = 0.0
 
@@ -151,11 +157,20 @@ class _Train:
         if (paired := self._pairing.take()) is not None:
             count = paired[TRIGGER]
             channels = {name: values for name, values in paired.items() if name not in (TRIGGER, EXPOSURE)}
-            if self._plays_patterns:
-                channels[PATTERN] = count  # each train begins at the first pattern
-            self._writer.write(Shots(self.first + count, self.started_s + count / self._rate_hz, channels))
+            shots = Shots(count, self.started_s + count / self._rate_hz, channels)
+            for block in self._lock.take(shots) if self._lock else [shots]:
+                self._write(block)
         self._check_pumps()
         self._check_silence()
+
+    def _write(self, shots: Shots) -> None:
+        """Their triggers count from the start of the train, at which a modulator shows its first pattern."""
+        labels = {PATTERN: shots.trigger} if self._plays_patterns else {}
+        self._writer.write(Shots(self.first + shots.trigger, shots.time_s, {**shots.channels, **labels}))
+
+    def _mark(self, gap: Gap) -> None:
+        if self._writer.going:
+            self._writer.mark(replace(gap, start=self.first + gap.start, stop=self.first + gap.stop))
 
     def _numbered(self, role: str, blocks: list[Records]) -> Columns:
         columns = dict(joined(self._rig.columns(role, block) for block in blocks))
@@ -177,6 +192,8 @@ class _Train:
     def _check_silence(self) -> None:
         limit_s = self._rig.limits.timeout_s + 3 / self._rate_hz
         if silent := [role for role, seconds in self._silent_s.items() if seconds > limit_s]:
+            if self._rig.master is Master.CLOCK:  # a clock that is gone says so now, and takes the blame
+                self._rig.thread(ClockInfo).call(lambda clock: clock.stop())
             waiting = [role for role, seconds in self._silent_s.items() if seconds > limit_s / 2]
             names = " and ".join(f"{self._sensors[role].name} ([{role}])" for role in waiting or silent)
             raise DeviceError(

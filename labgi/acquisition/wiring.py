@@ -11,6 +11,7 @@ from labgi_drivers.protocols import (
     ClockInfo,
     DetectorInfo,
     DeviceInfo,
+    ExternalModulatorInfo,
     SensorInfo,
     SequenceModulatorInfo,
     Timing,
@@ -55,6 +56,13 @@ def choose_master(infos: Mapping[str, DeviceInfo], timing: Timing) -> Master:
                 f"{modulator.name} is itself the shot clock, and plays its patterns unbroken. Remove any "
                 '[clock], give the other devices trigger = "clock", and use only cameras with timestamps.'
             )
+    if master is not Master.EXTERNAL and any(
+        isinstance(info, ExternalModulatorInfo) for info in infos.values()
+    ):
+        raise LabgiError(
+            "A modulator under its own software is itself the shot clock. Remove any [clock], and give the "
+            'other devices trigger = "clock".'
+        )
     return master
 
 
@@ -64,7 +72,7 @@ def _master(infos: Mapping[str, DeviceInfo], timing: Timing) -> Master:
     clocked = any(isinstance(info, ClockInfo) for info in infos.values())
     # Any other device, a modulator or a piezo, is set before each shot.
     stepped = "software" in triggers.values() or not all(
-        isinstance(info, SensorInfo | ClockInfo) for info in infos.values()
+        isinstance(info, SensorInfo | ClockInfo | ExternalModulatorInfo) for info in infos.values()
     )
     if triggers[lead] == "camera":
         raise LabgiError(f'[{lead}] has trigger = "camera", but no camera to follow. Choose another trigger.')
@@ -96,7 +104,8 @@ def _refuse_blind(cameras: list[str]) -> None:
     if cameras:
         raise LabgiError(
             f"{cameras[0]} gives no timestamps, so a trigger that it missed would mispair every later shot. "
-            'Trigger it from a [clock], or let its exposure output clock a [bucket] (trigger = "camera").'
+            'Trigger it from a [clock] or by "software". If it counts its own frames, its exposure output '
+            'can also clock a [bucket] (trigger = "camera").'
         )
 
 
@@ -130,7 +139,9 @@ def _check_rate(sensors: Mapping[str, SensorInfo], timing: Timing) -> None:
 
 def _blind_cameras(sensors: Mapping[str, SensorInfo], lead: str) -> list[str]:
     """The cameras whose missed triggers would shift the pairing unseen."""
-    followed = all(follows_camera(info) for role, info in sensors.items() if role != lead)
+    leader, others = sensors[lead], [info for role, info in sensors.items() if role != lead]
+    counted = not (others and isinstance(leader, CameraInfo) and not leader.own_ids)
+    followed = counted and all(map(follows_camera, others))
     return [
         info.name
         for role, info in sensors.items()

@@ -13,9 +13,12 @@ from typing import TypeVar
 from labgi.data.errors import LabgiError
 from labgi.doctor.finding import Finding, Verdict
 from labgi.rig.drivers import drivers_named, outside_drivers
+from labgi_drivers.dmd.vialux import installed_versions
 from labgi_drivers.errors import DeviceError
 from labgi_drivers.genicam.producers import find_producers, library_errors, list_cameras
+from labgi_drivers.micro_manager import find_adapters
 from labgi_drivers.nidaq.session import list_cards
+from labgi_drivers.serial_detector import usb_ports
 from labgi_drivers.slm.holoeye import find_sdk
 from labgi_drivers.slm.hosted import list_screens
 
@@ -99,7 +102,15 @@ def screens() -> Iterator[Finding]:
 
 
 def added_drivers() -> Iterator[Finding]:
-    """Those of other installed packages."""
+    """The drivers that come with a package of their own: labgi's extras, and those of other packages."""
+    yield from _listed("Micro-Manager", lambda: [find_adapters()], lambda folder: f"adapters in {folder}", "")
+    yield from _listed("ViALUX", installed_versions, lambda each: f'version = "{each}"', "")
+    yield from _listed(
+        "serial port",
+        lambda: list(usb_ports().items()),
+        lambda port: f'{port[1]}, port = "{port[0]}"',
+        "There is none on USB. For a serial detector, plug its board in.",
+    )
     for name, entry in outside_drivers().items():
         try:
             kinds = ", ".join(driver.kind for driver in drivers_named(name))

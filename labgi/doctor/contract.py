@@ -20,6 +20,7 @@ from labgi_drivers.protocols import (
     CameraInfo,
     ClockInfo,
     DeviceInfo,
+    ExternalModulatorInfo,
     ModulatorInfo,
     OutputInfo,
     Records,
@@ -171,6 +172,11 @@ def _check_outputs(bench: _Bench) -> None:
 
 
 def _check_single_shots(bench: _Bench) -> None:
+    if bench.having(ExternalModulatorInfo):  # its triggers cannot be fired from here, so it must be playing
+        bench.arm()
+        for role, ids in bench.collect(10).items():
+            _require(bench.steps(role, ids) == {1}, role, "each pulse must give the next id")
+        return
     free = any(info.trigger == "free" for info in bench.sensors.values())
     for _ in range(2):
         bench.arm()

@@ -77,7 +77,10 @@ class Patterns(Table):
     order: Order = Field(default=PatternSequence.order, description="Of Hadamard patterns")
     inverse_pairs: bool | None = Field(default=None, description="Each pattern is followed by its inverse")
     set_size: int | None = Field(default=None, description="Patterns in a set, counting inverses")
-    set_repeats: int = Field(default=PatternSequence.set_repeats, description="Showings of each random set")
+    set_repeats: int = Field(
+        default=PatternSequence.set_repeats,
+        description="Showings of each random set; 0 repeats the first for ever",
+    )
     seed: int = PatternSequence.seed
     oversample: int = Field(
         default=PatternSequence.oversample, description="Far field: pixels across a grain"
@@ -85,6 +88,7 @@ class Patterns(Table):
     zero_order_px: float = Field(
         default=PatternSequence.zero_order_px, description="Far field: radius of the masked centre, in px"
     )
+    balanced: bool = Field(default=False, description="The bucket is the difference of a DMD's two outputs")
     file: Path | None = Field(default=None, description="Your own stack of patterns, in place of kind")
 
     def sequence(self, stack: NDArray[Any] | None = None) -> PatternSequence:

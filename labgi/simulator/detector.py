@@ -1,4 +1,4 @@
-"""The simulated photodiode, and what its electronics do between the light and the numbers."""
+"""The simulated photodiode or photon counter, and what lies between its light and its numbers."""
 
 import math
 from dataclasses import dataclass
@@ -13,6 +13,7 @@ from labgi.rig.simulation import Faults
 from labgi.simulator.base import NotNegative, Parts, Positive, Pulses, SimulatedSensor
 from labgi_drivers.channels import BUCKET, CLIPPED, MONITOR, voltage_channels
 from labgi_drivers.errors import DataLostError
+from labgi_drivers.photons import PHOTON_CHANNELS, photon_records
 from labgi_drivers.protocols import DetectorInfo, Records, Timing, Trigger
 
 if TYPE_CHECKING:
@@ -32,6 +33,14 @@ class DetectorSettings:
     monitor: bool = False
     colours: bool = False  # three photodiodes, behind a red, a green and a blue filter
     timestamps: bool = False
+    # With this it is a photon counter: the photons a second from a field filled with a brightness of 1.
+    photons_hz: Annotated[float, Field(ge=0, le=1e12)] = 0.0
+    dark_hz: Annotated[float, Field(ge=0, le=1e9)] = 100.0
+    dead_time_ns: Annotated[float, Field(ge=0, le=1e6)] = 25.0
+
+    def __post_init__(self) -> None:
+        if self.photons_hz and (self.colours or self.monitor):
+            raise ValueError("a photon counter has neither colours nor a monitor")
 
 
 class _LowPass:
@@ -56,12 +65,13 @@ class SimulatedDetector(SimulatedSensor):
         described, settings = self._described(), self.settings
         self._open(timing)
         self._response, self._coupling = _LowPass(), _LowPass()
-        self._channels = voltage_channels(settings.monitor, 3 if settings.colours else 1)
+        volts = voltage_channels(settings.monitor, 3 if settings.colours else 1)
+        self._channels = PHOTON_CHANNELS if settings.photons_hz else volts
         return DetectorInfo(
             **described,
             channels=self._channels,
             trigger=settings.trigger,
-            limits=(-settings.range_v, settings.range_v),
+            limits=None if settings.photons_hz else (-settings.range_v, settings.range_v),
             timestamps=settings.timestamps,
         )
 
@@ -75,7 +85,10 @@ class SimulatedDetector(SimulatedSensor):
 
     def receive(self, signal: Parts, pulses: Pulses, triggered: NDArray[np.bool_]) -> NDArray[np.bool_]:
         faults, exposed = self.bench.acting, triggered & self._listening()
-        values = self._measured(signal[0], signal[1], pulses.times_s, faults)
+        if self.settings.photons_hz:
+            values = self._counted(signal[0][:, 0])
+        else:
+            values = self._measured(signal[0], signal[1], pulses.times_s, faults)
         readings = exposed * (
             1 - _one_in(faults.lost_trigger_shots, pulses) + _one_in(faults.false_trigger_shots, pulses)
         )
@@ -99,6 +112,12 @@ class SimulatedDetector(SimulatedSensor):
         return Records(
             np.arange(first, self._taken), channels, stamps_s if self.settings.timestamps else None
         )
+
+    def _counted(self, light: NDArray[np.float64]) -> dict[str, Any]:
+        settings, exposure_s = self.settings, self._timing.exposure_us / 1e6
+        rates_hz = settings.photons_hz * abs(light) + settings.dark_hz
+        counts = _pulses(rates_hz, exposure_s, settings.dead_time_ns / 1e9, self._luck.random(len(light)))
+        return photon_records(counts, exposure_s, settings.dead_time_ns)
 
     def _measured(
         self, light: Volts, power: NDArray[np.float32], times_s: NDArray[np.float64], faults: Faults
@@ -131,6 +150,23 @@ class SimulatedDetector(SimulatedSensor):
             volts = volts.clip(-faults.saturation_v, faults.saturation_v)
         baseline = self._coupling(volts, faults.ac_coupling_shots)
         return (volts - baseline if faults.ac_coupling_shots else volts) * (-1 if faults.inverted else 1)
+
+
+def _pulses(
+    rates_hz: NDArray[np.float64], exposure_s: float, dead_s: float, luck: NDArray[np.float64]
+) -> NDArray[np.int64]:
+    """The counts of Poisson light, drawn by bisection from uniform numbers.
+
+    There are at least k if k exponential waits fit into the exposure, less k − 1 dead times.
+    """
+    means = rates_hz * exposure_s
+    low, high = np.zeros(len(luck), np.int64), (means + 8 * np.sqrt(means) + 20).astype(np.int64)
+    while (high - low > 1).any():
+        middle = (low + high + 1) // 2
+        waits = rates_hz * np.maximum(exposure_s - (middle - 1) * dead_s, 0)
+        reached = luck < scipy.special.gammainc(middle, waits)
+        low, high = np.where(reached, middle, low), np.where(reached, high, middle)
+    return low
 
 
 def _one_in(shots: int, pulses: Pulses) -> NDArray[np.bool_] | int:

@@ -60,7 +60,8 @@ class DmdOptics:
         return Light(*(torch.cat([getattr(each, part) for each in shots]) for part in Light.__slots__))
 
     def _shown(self, places: NDArray[np.int64], settings: Simulation) -> Tensor:
-        return torch.from_numpy(self._sequence.shown(places)) ** settings.slm_gamma
+        shown = torch.from_numpy(self._sequence.shown(places)) ** settings.slm_gamma
+        return 2 * shown - 1 if self._sequence.balanced and not self._imaged else shown
 
     def _means(self, trigger: int, places: NDArray[np.int64], settings: Simulation) -> Tensor:
         """The mean transmission of those patterns through the beam and the object at that trigger."""

@@ -1,1 +1,1 @@
-from support.hardware import closed_later, ni, plug_in, viky, wires  # noqa: F401
+from support.hardware import alp, arduino, closed_later, demo_camera, ni, plug_in, sketch, viky, wires  # noqa: F401

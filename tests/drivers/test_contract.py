@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from labgi.doctor.contract import check_drivers
+from labgi.rig import load_rig, rig_names
 from labgi.simulator.devices import SimulatedCamera, SimulatedClock, SimulatedDetector
 from labgi_drivers.table import DRIVERS
 from support import fake_holoeye
@@ -15,12 +16,14 @@ from support.hardware import own_threads
 from support.rigs import example, on_viky
 from support.slmpy_server import SlmpyServer
 from support.viky_wire import wire_up
+from support.wires import Projector
 from support.xvfb import xvfb
 
 REAL_RIG = os.environ.get("LABGI_TEST_RIG")
 RIGS = [
     "simulated", "simulated-slm", "simulated-espi", "two-cameras", "camera-photodiode", "espi-piezo", "viky",
-    "simulated-dmd", "simulated-colour", "screen", "holoeye-3", "holoeye-4", "slmpy",
+    "screen", "holoeye-3", "holoeye-4", "slmpy", "simulated-dmd", "simulated-colour", "simulated-photons",
+    "dmd-photodiode", "vialux-photodiodes", "photon-counter", "micro-manager", "serial-photodiode",
 ]  # fmt: skip
 
 
@@ -34,6 +37,19 @@ def double(name, request, stack):
         for serial in ("REFERENCE-SERIAL", "OBJECT-SERIAL")[: 1 + (name == "two-cameras")]:
             request.getfixturevalue("plug_in")(serial)
         return example(name, ni)
+    if name == "dmd-photodiode":
+        stack.enter_context(Projector(ni.wires, 100))
+        return example(name, ni)
+    if name == "vialux-photodiodes":
+        request.getfixturevalue("alp")
+        return example(name, ni)
+    if name == "micro-manager":
+        return example(
+            name, ni, **{f"camera__{k}": v for k, v in request.getfixturevalue("demo_camera").items()}
+        )
+    if name in ("photon-counter", "serial-photodiode"):
+        port = {"bucket__port": request.getfixturevalue("arduino").port} if "serial" in name else {}
+        return example(name, ni, slm={"driver": "simulated"}, timing__exposure_us=1000, **port)
     slm, environment = {"driver": name.split("-")[0]}, {}
     if name == "screen":
         slm["screen"], environment = "screen", stack.enter_context(xvfb(folder, (90, 160))).environment
@@ -55,7 +71,8 @@ def test_the_drivers_keep_the_contract(name, request):
 
 
 def test_every_driver_is_covered():
-    in_rigs = {("camera", "genicam")} | {(kind, "nidaq") for kind in ("detector", "clock", "output")}
+    examples = (load_rig(name).devices.values() for name in RIGS if name in rig_names())
+    in_rigs = {(choice.driver.kind, choice.name) for devices in examples for choice in devices}
     in_rigs |= {("modulator", name.split("-")[0]) for name in RIGS}
     assert {(driver.kind, name) for name in DRIVERS for driver in DRIVERS[name]} <= in_rigs
 

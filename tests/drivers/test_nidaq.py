@@ -9,8 +9,10 @@ from labgi_drivers.nidaq import session
 from labgi_drivers.nidaq.clock import ClockSettings, NiClock
 from labgi_drivers.nidaq.detector import DetectorSettings, NiDetector
 from labgi_drivers.nidaq.output import NiOutput, OutputSettings
+from labgi_drivers.nidaq.photon_counter import CounterSettings, NiPhotonCounter
 from labgi_drivers.protocols import Timing
-from support.ni_server import NiServer
+from support.ni_server import COUNTERS, INPUTS, NiServer
+from support.wires import Pulse
 
 TIMING = Timing(rate_hz=300, exposure_us=1000)
 
@@ -126,9 +128,77 @@ def test_a_busy_input_is_found_on_opening(card):
 
 
 def test_a_card_that_cannot_retrigger_points_to_the_other_schemes(wires, closed_later):
-    server = closed_later(NiServer(wires, retriggerable=False))
+    server = closed_later(NiServer(wires, "M"))
     with pytest.raises(DeviceError, match="sampling"):
         closed_later(NiDetector(DetectorSettings(server=server.address))).open(TIMING)
+
+
+def test_an_m_series_card_has_no_counter_left_for_a_clock_beside_a_burst(wires, closed_later):
+    server = closed_later(NiServer(wires, "M"))
+    clock = closed_later(NiClock(ClockSettings(server=server.address)))
+    clock.open(TIMING)
+    closed_later(NiDetector(DetectorSettings(server=server.address, sampling="counter"))).open(TIMING)
+    with pytest.raises(DeviceError, match=r'M-series.*sampling = "single"'):
+        clock.fire()
+
+
+@pytest.mark.parametrize("counter", ["ctr1", "cDAQ1/_ctr2"])
+def test_a_cdaq_module_uses_the_counters_of_its_chassis(wires, closed_later, counter):
+    server = closed_later(NiServer(wires, "cDAQ"))
+    server.volts = lambda pulse: 0.25
+    clock = closed_later(NiClock(ClockSettings(server=server.address, counter="cDAQ1/_ctr0")))
+    settings = DetectorSettings(server=server.address, sampling="counter", burst_counter=counter)
+    detector = closed_later(NiDetector(settings))
+    clock.open(TIMING)
+    detector.open(TIMING)
+    detector.start()
+    clock.fire()
+    assert detector.read(5).channels["bucket"].tolist() == [0.25]
+    assert [f"cDAQ1/_{counter[-4:]}"] in [task.channels for task in server.tasks.values()]
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({"channel": ("Dev1/ai2", "Dev1/ai0"), "monitor_channel": "Dev1/ai1"}, [[3, 0], [3, 0.1]]),
+        ({"minus_channel": "Dev1/ai2"}, [-3, -2.9]),
+    ],
+)
+def test_several_inputs_give_colours_or_a_difference(ni, card, settings, expected):
+    ni.others = lambda pulse: (2, 3, 10.0 * pulse.number)
+    clock, detector, _ = card(sync_channel="Dev1/ai3", **settings)
+    clock.fire()
+    clock.fire()
+    channels = detector.read(5).channels
+    np.testing.assert_allclose(channels["bucket"], expected, atol=1e-12)
+    assert channels["sync"].tolist() == [False, True] and not channels["clipped"].any()
+
+
+def test_timestamps_run_on_where_the_counter_wraps(wires, card):
+    _, detector, _ = card(timestamp_counter="ctr1", trigger_terminal="/Dev1/PFI0")
+    times_s, stamps_s = [1.0, 200.0, 214.7, 214.8, 400.0], []
+    for number, time_s in enumerate(times_s):
+        wires.send("/Dev1/PFI0", Pulse(number, time_s))
+        stamps_s += detector.read(5).times_s.tolist()
+    assert stamps_s == pytest.approx(times_s, abs=1e-7)
+
+
+@pytest.mark.parametrize("trigger", ["clock", "software"])
+def test_photons_are_counted_for_the_exposure_and_corrected_for_dead_time(ni, closed_later, trigger):
+    rates_hz = np.array([0, 1e6, 1e7, 1e8])
+    ni.photons = lambda pulse, seconds: round(seconds / (1 / max(rates_hz[pulse.number], 1) + 20e-9))
+    clock = closed_later(NiClock(ClockSettings(server=ni.address)))
+    counter = closed_later(
+        NiPhotonCounter(CounterSettings(server=ni.address, dead_time_ns=20, trigger=trigger))
+    )
+    clock.open(TIMING)
+    counter.open(TIMING)
+    counter.start()
+    for _ in rates_hz:
+        clock.fire() if trigger == "clock" else counter.trigger()
+    channels = counter.read(5).channels
+    np.testing.assert_allclose(channels["bucket"][:3], rates_hz[:3] / 1000, rtol=1e-3)
+    assert channels["counts"][2] == 8333 and channels["clipped"].tolist() == [False, False, False, True]
 
 
 def test_the_piezo_is_relaxed_on_closing(ni):
@@ -141,8 +211,8 @@ def test_the_piezo_is_relaxed_on_closing(ni):
 
 def test_cards_are_listed(ni):
     (card,) = session.list_cards(ni.address)
-    assert (card.name, card.model, card.inputs) == ("Dev1", "PCIe-6323", ["Dev1/ai0", "Dev1/ai1"])
-    assert card.counters == ["Dev1/ctr0", "Dev1/ctr1"]
+    assert (card.name, card.model, card.inputs) == ("Dev1", "PCIe-6323", INPUTS)
+    assert card.counters == COUNTERS["X"]
 
 
 def test_a_missing_package_is_named(monkeypatch):
@@ -152,6 +222,6 @@ def test_a_missing_package_is_named(monkeypatch):
 
 
 def test_the_table_loads_no_vendor_library():
-    vendors = "{'nidaqmx', 'grpc', 'harvesters', 'genicam', 'PyQt6'}"
+    vendors = "{'nidaqmx', 'grpc', 'harvesters', 'genicam', 'PyQt6', 'ALP4', 'serial', 'pymmcore_plus'}"
     code = f"import sys, labgi_drivers.table; sys.exit(bool({vendors} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

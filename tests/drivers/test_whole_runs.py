@@ -11,7 +11,7 @@ import pytest
 import labgi
 from labgi.acquisition.run import Acquisition
 from labgi.data.runs import FinishReason, RunState
-from support.hardware import PATIENCE_S, own_threads, wait_until
+from support.hardware import PATIENCE_S, completed, own_threads, wait_until
 from support.rigs import example, on_viky
 from support.viky_wire import wire_up
 from support.wires import OBJECT, bucket_volts, speckle
@@ -19,17 +19,6 @@ from support.xvfb import xvfb
 
 FAULTS = {5: "missed", 9: "dropped", 14: "incomplete", 20: "missed", 21: "dropped"}
 CYCLES = int(os.environ.get("LABGI_TEST_CYCLES", 100))
-
-
-def completed(rig, shots):
-    run = Acquisition(rig)
-    run.start(shots)
-    try:
-        assert run.wait(3 * PATIENCE_S)
-    finally:
-        run.stop()
-    assert run.status.reason is FinishReason.COMPLETED, run.status.message
-    return run, run.ring.newest(shots)
 
 
 def lost_singly(status):
@@ -109,7 +98,7 @@ def test_real_harvesters_and_real_nidaqmx_pair_every_shot(ni, viky, monkeypatch)
 
 
 def test_the_piezo_is_stepped_before_each_frame(ni, plug_in):
-    plug_in().scene = lambda pulse: np.array([round(1000 * ni.written[-1])])
+    plug_in().scene = lambda pulse: np.array([round(1000 * [0, *ni.written][-1])])
     _, shots = completed(example("espi-piezo", ni, stepping__settle_ms=0, timing__rate_hz=100), 8)
     assert shots.channels["frame"][:, 0, 0].tolist() == [0, 500, 1000, 1500] * 2
 

@@ -37,7 +37,7 @@ def test_it_fires_a_real_rig_and_finds_the_image(cli, ni, plug_in, tmp_path):
     camera = plug_in()
     result = cli("doctor", "--rig", saved(example("camera-photodiode", ni), tmp_path))
     assert result.status == 0, result.out
-    for line in ("Dev1, PCIe-6323: ai0 to ai1, ao0, ctr0 to ctr1", "ExposureTime 1000", "0 lost", "lag of 0"):
+    for line in ("Dev1, PCIe-6323: ai0 to ai3, ao0, ctr0 to ctr3", "ExposureTime 1000", "0 lost", "lag of 0"):
         assert line in result.out
     assert not (camera.is_open or ni.tasks or own_threads())
 

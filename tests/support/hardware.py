@@ -1,14 +1,23 @@
 """Fixtures that put doubles where the real devices would be. Import the ones that a test needs."""
 
+import ctypes
+import shutil
+import sys
 import threading
 import time
 from contextlib import ExitStack, closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import genicam
+import mm_test_adapters
 import pytest
 
+from labgi.acquisition.run import Acquisition
+from labgi.data.runs import FinishReason
 from labgi_drivers.slm.network import hang_up
+from support.arduino import Arduino, compile_sketch
+from support.fake_alp import FakeAlp
 from support.fake_camera import FakeCamera, FakeHarvester
 from support.ni_server import NiServer
 from support.wires import Wires
@@ -22,6 +31,28 @@ def wait_until(condition):
     while not condition():
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.005)
+
+
+def completed(rig, shots):
+    """The source and the shots of a run that must complete."""
+    run = Acquisition(rig)
+    run.start(shots)
+    try:
+        assert run.wait(3 * PATIENCE_S)
+    finally:
+        run.stop()
+    assert run.status.reason is FinishReason.COMPLETED, run.status.message
+    return run, run.ring.newest(shots)
+
+
+def failure(rig, fault):
+    """The message with which a run ends, when `fault()` is called after its first shot."""
+    with Acquisition(rig) as run:
+        wait_until(lambda: run.status.shots or run.wait(0))
+        assert run.status.shots, run.status.message
+        fault()
+        assert run.wait(PATIENCE_S) and run.status.reason is FinishReason.FAILED
+    return run.status.message
 
 
 def own_threads():
@@ -64,6 +95,38 @@ def plug_in(wires, monkeypatch, tmp_path):
         return cameras[-1]
 
     return add
+
+
+@pytest.fixture
+def alp(wires, monkeypatch):
+    """ViALUX's library, under the real ALP4lib."""
+    library = FakeAlp(wires)
+    monkeypatch.setattr("ALP4.ct", SimpleNamespace(**vars(ctypes) | {"CDLL": lambda path: library}))
+    yield library
+    library.halt()
+
+
+@pytest.fixture
+def demo_camera(tmp_path, monkeypatch):
+    """The keys of Micro-Manager's own demo camera, in a rig file."""
+    monkeypatch.setenv("PYMM_LOG_FILE", str(tmp_path / "core.log"))
+    lines = ["Device,Hub,DemoCamera,DHub", "Device,Cam,DemoCamera,DCam", "Parent,Cam,Hub"]
+    lines += ["Property,Core,Initialize,1", "Property,Core,Camera,Cam"]
+    (tmp_path / "demo.cfg").write_text("\n".join(lines))
+    return {"config": tmp_path / "demo.cfg", "folder": Path(mm_test_adapters.device_adapter_path())}
+
+
+@pytest.fixture(scope="session")
+def sketch(tmp_path_factory):
+    if sys.platform == "win32" or not shutil.which("c++"):
+        pytest.skip("needs pseudo-terminals and a C++ compiler")
+    return compile_sketch(tmp_path_factory.mktemp("sketch"))
+
+
+@pytest.fixture
+def arduino(sketch, tmp_path):
+    with closing(Arduino(sketch, tmp_path)) as board:
+        yield board
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""NI's gRPC Device Server with one X-series card, Dev1, for the real nidaqmx client to talk to on loopback.
+"""NI's gRPC Device Server with one card, Dev1, for the real nidaqmx client to talk to on loopback.
 
 Routing, reservation, rounding and overflow are as this file models them, not as a real card was seen to do.
 """
@@ -14,12 +14,18 @@ import grpc
 import numpy as np
 from nidaqmx._stubs import nidaqmx_pb2 as messages
 from nidaqmx._stubs import nidaqmx_pb2_grpc as service
-from nidaqmx.constants import AcquisitionType, TaskMode
+from nidaqmx.constants import AcquisitionType, ProductCategory, TaskMode
 
 from support.wires import bucket_volts, speckle
 
 TIMEBASE_HZ = 1e6  # coarse, so that rounding shows
-CHANNELS = {0x231E: "Dev1/ai0, Dev1/ai1", 0x231F: "Dev1/ao0", 0x2325: "Dev1/ctr0, Dev1/ctr1"}
+INPUTS = ["Dev1/ai0", "Dev1/ai1", "Dev1/ai2", "Dev1/ai3"]
+# Of each family of cards. A cDAQ module has its chassis's counters and timing.
+COUNTERS = {
+    "X": [f"Dev1/ctr{n}" for n in range(4)],
+    "M": ["Dev1/ctr0", "Dev1/ctr1"],
+    "cDAQ": [f"cDAQ1/_ctr{n}" for n in range(4)],
+}
 OVERFLOW, TIMEOUT, BUSY, GONE = -200279, -200284, -50103, -88709
 
 
@@ -37,17 +43,24 @@ class Task:
         self.resource = self.clock = self.trigger = self.terminal = self.listening = None
         self.finite = self.rate_hz = self.limit_v = self.buffer_size = self.fault = None
         self.retriggerable = self.committed = self.running = False
+        self.counts = self.gate = self.high_s = None
 
 
 class NiServer:
-    """`volts(pulse)` gives the bucket; the monitor on ai1 reads 2 V. `ripple` is added across each burst."""
+    """`volts(pulse)` gives ai0, with `ripple` added across each burst, and `others(pulse)` gives ai1 to ai3.
 
-    def __init__(self, wires, retriggerable=True):
+    `photons(pulse, seconds)` gives the pulses on PFI8 while a gate is open.
+    """
+
+    def __init__(self, wires, family="X"):
+        self.family, self._timing = family, "cDAQ1" if family == "cDAQ" else "Dev1"
+        self.others, self.photons = lambda pulse: (2.0, 0.0, 0.0), lambda pulse, seconds: 0
+        self._gate_s = None
         self.wires, self.tasks, self.written = wires, {}, []
         self.volts = lambda pulse: bucket_volts(speckle(pulse))
         self.ripple = 0.0
         self.unplugged = self.hung = self.short_read = False
-        self._retriggerable, self._names = retriggerable, count()
+        self._names = count()
         self._lock, self._closing = threading.RLock(), threading.Event()
         self._pool = ThreadPoolExecutor(2, "ni-server")
         self._server = grpc.server(self._pool)
@@ -66,7 +79,7 @@ class NiServer:
 
     def overflow(self):
         for task in list(self.tasks.values()):
-            if task.resource == "ai":
+            if task.resource == "ai" or task.counts:
                 task.fault = OVERFLOW
 
     def _handler(self, name):
@@ -87,32 +100,51 @@ class NiServer:
         return handle
 
     def _add(self, task, name, resource):
-        if not name.startswith("Dev1/"):
+        if name.split("/")[0] not in ("Dev1", self._timing):
             raise DaqFault(-200220)
-        if name not in ", ".join(CHANNELS.values()).split(", "):
+        if name not in [*INPUTS, "Dev1/ao0", *COUNTERS[self.family]]:
             raise DaqFault(-200170)
         task.channels.append(name)
         task.resource = resource
 
     def _reserve(self, task):
-        for terminal in filter(None, (task.clock, task.trigger, task.terminal)):
-            if not re.fullmatch(r"/Dev1/(PFI\d+|Ctr[01]InternalOutput)", terminal):
+        for terminal in filter(None, (task.clock, task.trigger, task.terminal, task.gate, task.counts)):
+            if not re.fullmatch(
+                rf"/{self._timing}/(PFI\d+|Ctr[0-3]InternalOutput|ai/SampleClock|20MHzTimebase)", terminal
+            ):
                 raise DaqFault(-89120)
         others = (other for other in self.tasks.values() if other is not task)
-        if any(other.resource == task.resource and (other.committed or other.running) for other in others):
+        if any(
+            self._needs(other) & self._needs(task) and (other.committed or other.running) for other in others
+        ):
             raise DaqFault(BUSY)
+
+    def _needs(self, task):
+        paired = self.family == "M" and task.resource != "ai" and (task.finite or 0) > 1
+        return {"ctr0", "ctr1"} if paired else {task.resource}
 
     def _sample(self, task, pulse, samples):
         with self._lock:
             ripple = self.ripple * np.linspace(-1, 1, samples) if samples > 1 else np.zeros(1)
-            for volts in np.clip(self.volts(pulse) + ripple, -task.limit_v, task.limit_v):
-                task.samples.append((volts, 2.0))
+            volts, inputs = self.volts(pulse), [INPUTS.index(name) for name in task.channels]
+            for extra in ripple:
+                scan = np.array([volts + extra, *self.others(pulse)])[inputs]
+                task.samples.append(scan.clip(-task.limit_v, task.limit_v))
+                self.wires.send(f"/{self._timing}/ai/SampleClock", pulse)
             if task.buffer_size and len(task.samples) > task.buffer_size:
                 task.fault = OVERFLOW
 
+    def _count(self, task, pulse):
+        with self._lock:
+            if task.gate:
+                task.samples.append(self.photons(pulse, self._gate_s) if task.counts.endswith("PFI8") else 0)
+            else:
+                task.samples.append(round(pulse.time_s * 20e6) % 2**32)
+
     def _emit(self, task, pulse):
-        self.wires.send(f"/Dev1/{task.resource.title()}InternalOutput", pulse)
-        self.wires.send(task.terminal or "/Dev1/PFI12", pulse)
+        self._gate_s = task.high_s
+        self.wires.send(f"/{self._timing}/{task.resource.title()}InternalOutput", pulse)
+        self.wires.send(task.terminal or f"/Dev1/PFI{12 + int(task.resource[-1])}", pulse)
 
     def _train(self, task, run):
         for number in count():
@@ -154,6 +186,12 @@ class NiServer:
 
     def CreateCOPulseChanTime(self, request, task):
         self._add(task, request.counter, request.counter[-4:])
+        task.high_s = request.high_time
+
+    def CreateCICountEdgesChan(self, request, task):
+        self._add(task, request.counter, request.counter[-4:])
+
+    CreateCIPulseWidthChan = CreateCICountEdgesChan
 
     def CfgImplicitTiming(self, request, task):
         task.finite = request.sample_mode_raw == AcquisitionType.FINITE.value and request.samps_per_chan
@@ -166,7 +204,7 @@ class NiServer:
         task.trigger = request.trigger_source
 
     def SetTrigAttributeBool(self, request, task):
-        if task.resource == "ai" and not self._retriggerable:
+        if task.resource == "ai" and self.family == "M":
             raise DaqFault(-200452)
         task.retriggerable = request.value
 
@@ -174,7 +212,8 @@ class NiServer:
         task.buffer_size = request.value
 
     def SetChanAttributeString(self, request, task):
-        task.terminal = request.value
+        names = {0x18E1: "terminal", 0x18C7: "counts", 0x143: "counts", 0x18AA: "gate"}
+        setattr(task, names[request.attribute_raw], request.value)
 
     def GetChanAttributeString(self, request, task):
         return {"value": task.terminal or "/Dev1/PFI12"}
@@ -199,13 +238,15 @@ class NiServer:
         task.running, task.samples, task.fault = run, [], None
         if task.resource == "ao":
             return
-        if task.trigger:
+        if task.counts:
+            self._listen(task, task.gate or task.clock, lambda pulse: self._count(task, pulse))
+        elif task.trigger:
 
             def triggered(pulse):
                 if task.resource == "ai":
                     self._sample(task, pulse, task.finite)
                 else:
-                    for _ in range(task.finite):
+                    for _ in range(task.finite or 1):
                         self._emit(task, pulse)
                 if not task.retriggerable:
                     self.wires.listeners[task.trigger].remove(triggered)
@@ -244,12 +285,26 @@ class NiServer:
             raise DaqFault(task.fault)
         given = min(request.num_samps_per_chan - self.short_read, len(task.samples))
         self.short_read = False
-        samples, task.samples = np.reshape(task.samples[:given], (-1, 2)), task.samples[given:]
+        samples, task.samples = np.array(task.samples[:given]), task.samples[given:]
         return {
-            "read_array": samples.T[: len(task.channels)].ravel().tolist(),
+            "read_array": samples.T.ravel().tolist(),
             "samps_per_chan_read": given,
             "status": TIMEOUT if given < request.num_samps_per_chan else 0,
         }
+
+    def ReadCounterU32Ex(self, request, task):
+        counts, task.samples = (
+            task.samples[: request.num_samps_per_chan],
+            task.samples[request.num_samps_per_chan :],
+        )
+        return {"read_array": counts, "samps_per_chan_read": len(counts)}
+
+    def GetDeviceAttributeInt32(self, request, _):
+        if request.device_name not in ("Dev1", self._timing):
+            raise DaqFault(-200220)
+        names = {"X": "X_SERIES_DAQ", "M": "M_SERIES_DAQ", "cDAQ": "C_SERIES_MODULE"}
+        name = "COMPACT_DAQ_CHASSIS" if request.device_name == "cDAQ1" else names[self.family]
+        return {"value_raw": ProductCategory[name].value}
 
     def GetSystemInfoAttributeUInt32(self, request, _):
         return {"value": 25}
@@ -258,4 +313,5 @@ class NiServer:
         return {"value": "Dev1"}
 
     def GetDeviceAttributeString(self, request, _):
-        return {"value": {0x631: "PCIe-6323", **CHANNELS}[request.attribute_raw]}
+        channels = {0x231E: ", ".join(INPUTS), 0x231F: "Dev1/ao0", 0x2325: ", ".join(COUNTERS[self.family])}
+        return {"value": {0x631: "PCIe-6323", 0x29B7: "cDAQ1", **channels}[request.attribute_raw]}

@@ -1,7 +1,7 @@
 """Real cameras' GenICam descriptions, on the real GenApi, with a dictionary where the camera's registers are.
 
-A description says which features there are, their kinds, their choices and what locks them. What the camera itself
-would answer is not in it. So every feature is taken to be present, and the limits and the lines are set here.
+A description says which features there are, their kinds, their choices and what locks them. What the camera
+would answer is not in it. So every feature is taken to be present, and limits and lines are set here.
 """
 
 import gzip
@@ -58,7 +58,7 @@ class Description:
             ElementTree.SubElement(feature, tag).text = str(text)
 
     def reach(self, rate_hz):
-        """The highest frame rate. Where no feature tells that, it is the limit of the one that sets the rate."""
+        """The highest frame rate. Where no feature tells it, it is the limit of the one that sets it."""
         told = [
             name for name in self._features if re.fullmatch(r".*Resulting.*Rate(Abs)?|.*FrameRateLimit", name)
         ]

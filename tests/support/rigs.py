@@ -9,7 +9,7 @@ def example(name, ni, **changes):
     rig = load_rig(name)
     values = {"timing.timeout_s": 10, "timing.ring_mb": 8}
     for role, choice in rig.devices.items():
-        if choice.name == "nidaq":
+        if choice.name.startswith("nidaq"):
             values[f"{role}.server"] = ni.address
         elif choice.name == "genicam":
             values[f"{role}.shape"] = [SIDE, SIDE]

@@ -17,7 +17,7 @@ def simulated(name="simulated", devices=None, **changes):
     """A small, fast version of a shipped rig. Write a change as `faults__lag_shots=2`."""
     changes = {key.replace("__", "."): value for key, value in changes.items()}
     quick = {"timing.timeout_s": 20} if name in ("simulated-slm", "simulated-espi") else QUICK
-    if name in ("simulated-dmd", "simulated-colour"):
+    if name in ("simulated-dmd", "simulated-colour", "simulated-photons"):
         quick = {"timing.timeout_s": 20, "patterns.shape": [16, 16], "patterns.set_size": 400}
     if quick is QUICK:
         quick = quick | {"simulator.brightness": 0.25, "bucket.gain_v": 30}

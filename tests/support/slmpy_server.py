@@ -1,6 +1,6 @@
 """A loopback server that behaves as slmPy's does, down to accepting only one client.
 
-Its timer runs while it waits for a frame. Once that is up, it answers `err` to every further piece of the frame,
+Its timer runs while it waits for a frame. Once that is up, it answers `err` to every further piece,
 and then shows it and answers `done` all the same. It dies of a frame that it cannot show.
 """
 

@@ -1,8 +1,10 @@
 """The cables and the light between the doubles of real devices, so that a test knows each shot's truth."""
 
+import itertools
+import threading
+import time
 from collections import defaultdict
 from dataclasses import dataclass
-from itertools import count
 
 import numpy as np
 
@@ -20,7 +22,7 @@ class Pulse:
 class Wires:
     def __init__(self):
         self.listeners = defaultdict(list)
-        self._numbers = count()
+        self._numbers = itertools.count()
 
     def new_pulse(self, time_s):
         return Pulse(next(self._numbers), time_s)
@@ -28,6 +30,34 @@ class Wires:
     def send(self, terminal, pulse):
         for listener in list(self.listeners[terminal]):
             listener(pulse)
+
+
+class Projector:
+    """Pulses a terminal on its own thread, from the number `first` on. The pulses in `lost` never arrive."""
+
+    def __init__(self, wires, rate_hz, first=0, lost=(), count=None, terminal="/Dev1/PFI0"):
+        self.silent, self._stopped = False, threading.Event()
+        began_s = time.perf_counter()
+
+        def play():
+            for step in itertools.islice(itertools.count(), count):
+                if self._stopped.wait(began_s + step / rate_hz - time.perf_counter()):
+                    return
+                if first + step not in lost and not self.silent:
+                    wires.send(terminal, Pulse(first + step, began_s + step / rate_hz))
+
+        self._thread = threading.Thread(target=play, name="projector")
+        self._thread.start()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._stopped.set()
+        self.wait()
+
+    def wait(self):
+        self._thread.join()
 
 
 def speckle(pulse):

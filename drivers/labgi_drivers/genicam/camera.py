@@ -119,7 +119,7 @@ class GenicamCamera:
         """Take a free-running frame, so that a bad link or a dead clock is not blamed on the trigger.
 
         Returns where a free-running camera's ids begin, if they begin anew at each start. No single pulse can
-        anchor such a camera, so only this shows that its first frame was lost. Producers differ, so try twice.
+        anchor such a camera, so only this shows that its first frame was lost. Only two starts can tell.
         """
         free, wanted = self._settings.trigger == "free", self._settings.timestamps
         frames = [self._one_frame(timing) for _ in range(1 + free)]
@@ -140,8 +140,8 @@ class GenicamCamera:
         if not record:
             raise DeviceError(
                 f"{self._name} opens, but sends no whole frame even when it runs free. On GigE, let Python "
-                "through the firewall, and set GevSCPSPacketSize = 1500 under `features`. On USB, try another "
-                "port."
+                "through the firewall, and set GevSCPSPacketSize = 1500 under `features`. On USB, try "
+                "another port."
             )
         return record
 
@@ -209,7 +209,7 @@ class GenicamCamera:
 
 
 def _optional(module: Any, name: str, default: Any = None) -> Any:
-    """GenTL lets a producer leave out most facts about streams and buffers, and each refuses in its own way."""
+    """GenTL lets a producer leave out most facts about streams and buffers. Each refuses in its own way."""
     from genicam import gentl
 
     try:

@@ -1,4 +1,4 @@
-"""A photodiode on an analog input, as the bucket, with an optional second one that watches the laser."""
+"""Photodiodes on analog inputs, as the bucket, with an optional one more that watches the laser."""
 
 import time
 from contextlib import ExitStack
@@ -8,59 +8,69 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from labgi_drivers.channels import BUCKET, CLIPPED, MONITOR, voltage_channels
+from labgi_drivers.channels import BUCKET, CLIPPED, MONITOR, SYNC, Channel, voltage_channels
 from labgi_drivers.errors import DataLostError, DeviceError, release
-from labgi_drivers.nidaq.session import connection, explained, new_task, stop_early
+from labgi_drivers.nidaq.inputs import POLL_S, READ_EVERY_S, Timestamps, TriggerSettings, buffer_size
+from labgi_drivers.nidaq.session import (
+    connection,
+    counter_beside,
+    explained,
+    new_task,
+    stop_early,
+    timing_device,
+)
 from labgi_drivers.protocols import DetectorInfo, Records, Timing
 
-BUFFERED_S = 10.0  # of samples; they are small, so the buffer can outlast a long pause of the computer
-READ_EVERY_S = 0.01  # thousands of tiny reads a second overflow the buffer
-POLL_S = 0.002  # short beside an SLM's settling, since single shots wait for it
 DEFAULT_SAMPLE_RATE_HZ = 50e3  # 50 samples to average in an exposure of 1 ms
 REARM_US = 20.0  # the least pause between bursts: a trigger that comes during one is ignored
+SYNC_THRESHOLD_V = 0.9  # half of the lowest logic level in use, 1.8 V
 WIRINGS = {"differential": "DIFF", "rse": "RSE", "nrse": "NRSE", "pseudo-differential": "PSEUDO_DIFF"}
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class DetectorSettings:
-    channel: str = "Dev1/ai0"
+class DetectorSettings(TriggerSettings):
+    channel: str | tuple[str, ...] = "Dev1/ai0"  # several give a bucket of as many numbers, such as colours
+    minus_channel: str | None = None  # subtracted from `channel`: the other output of a DMD
     monitor_channel: str | None = None
+    sync_channel: str | None = None  # a logic pulse that comes with the first pattern of each cycle
     range_v: tuple[float, float] = (-10.0, 10.0)
     wiring: Literal["differential", "rse", "nrse", "pseudo-differential"] = "differential"
-    trigger: Literal["clock", "camera", "software"] = "clock"
-    trigger_terminal: str | None = None  # by default, the output of ctr0 inside the same card
-    trigger_edge: Literal["rising", "falling"] = "rising"
     # burst: retriggered input (X series). counter: a retriggered counter clocks the input (M series).
     # single: one sample at each trigger, for a detector that integrates by itself.
     sampling: Literal["burst", "counter", "single"] = "burst"
     burst_counter: str = "ctr1"
     sample_rate_hz: float | None = None
-    server: str | None = None
 
     def __post_init__(self) -> None:
+        TriggerSettings.__post_init__(self)
         if not self.range_v[0] < self.range_v[1]:
             raise ValueError("range_v must be the lowest voltage, then a higher one")
         if self.sample_rate_hz is not None and not 0 < self.sample_rate_hz <= 1e7:
             raise ValueError("sample_rate_hz must be above 0 and at most 10,000,000")
-        if self.trigger == "camera" and self.trigger_terminal is None:
-            raise ValueError(
-                "trigger_terminal must name the pin that the camera's exposure output is wired to"
-            )
-        if self.trigger == "software" and (self.sampling != "burst" or self.trigger_terminal):
-            raise ValueError('with trigger = "software", leave out sampling and trigger_terminal')
-        if any("/" not in name or {":", ","} & set(name) for name in self.channels):
-            raise ValueError("channel and monitor_channel must each name one input, like Dev1/ai0")
+        if self.trigger == "software" and self.sampling != "burst":
+            raise ValueError('with trigger = "software", leave out sampling')
+        if not self.buckets or any("/" not in name or {":", ","} & set(name) for name in self.channels):
+            raise ValueError('each channel must name one input, like "Dev1/ai0"; give several as a list')
+        if len(set(self.channels)) < len(self.channels):
+            raise ValueError("each input can be named only once")
+        if self.minus_channel and len(self.buckets) > 1:
+            raise ValueError("minus_channel goes with a single channel")
+        if self.sync_channel and self.range_v[1] < 2 * SYNC_THRESHOLD_V:
+            raise ValueError(f"range_v must reach {2 * SYNC_THRESHOLD_V:g} V, for the pulse on sync_channel")
+
+    @property
+    def buckets(self) -> list[str]:
+        return [self.channel] if isinstance(self.channel, str) else list(self.channel)
 
     @property
     def channels(self) -> list[str]:
-        return [self.channel, self.monitor_channel] if self.monitor_channel else [self.channel]
+        return [*self.buckets, *filter(None, (self.minus_channel, self.monitor_channel, self.sync_channel))]
 
 
 class NiDetector:
     def __init__(self, settings: DetectorSettings) -> None:
         self._settings = settings
-        self._name = f"The detector {settings.channel}"
-        self._card = settings.channel.strip("/").split("/")[0]
+        self._name = f"The detector {settings.buckets[0]}"
         self._software = settings.trigger == "software"
         self._opened = ExitStack()
 
@@ -83,13 +93,17 @@ class NiDetector:
                 for name in settings.channels
             ]
             sample_rate_hz = self._set_timing(timing)
+            self._stamps = self._timestamps(sample_rate_hz or timing.rate_hz, timing)
             for task in self._tasks:
                 task.control(TaskMode.TASK_COMMIT)
             self._limits = (channels[0].ai_min, channels[0].ai_max)  # the card picks its nearest range
             self._reader = AnalogMultiChannelReader(self._input.in_stream)
             self._reader.verify_array_shape = False
+        self._channels = voltage_channels(bool(settings.monitor_channel), len(settings.buckets))
+        self._channels |= {SYNC: Channel((), "bool")} if settings.sync_channel else {}
+        low, high = self._limits
         return DetectorInfo(
-            name=settings.channel,
+            name=", ".join(settings.buckets),
             settings={
                 "channels": settings.channels,
                 "range_v": list(self._limits),
@@ -99,17 +113,19 @@ class NiDetector:
                 "sample_rate_hz": sample_rate_hz,
             },
             trigger=settings.trigger,
-            limits=self._limits,
-            channels=voltage_channels(monitor=len(channels) > 1),
+            limits=(low - high, high - low) if settings.minus_channel else self._limits,
+            channels=self._channels,
+            timestamps=self._stamps is not None,
         )
 
     def start(self) -> None:
         self.stop()
         self._count, self._next_read, self._exposing = 0, 0.0, False
         self._waiting: list[NDArray[np.float64]] = []
+        self._times_s: list[NDArray[np.float64]] = []
         if not self._software:
             with explained(self._name):
-                for task in self._tasks:  # the input first, then the counter that clocks it
+                for task in self._tasks:  # each before the one that clocks it
                     task.start()
 
     def trigger(self) -> None:
@@ -146,6 +162,8 @@ class NiDetector:
         if self._reader.read_many_sample(samples, samples.shape[1], timeout_s) != samples.shape[1]:
             raise DataLostError(f"{self._name} lost count: the card returned only part of a shot.")
         self._waiting.append(samples.reshape(len(samples), shots, self._samples))
+        if self._stamps is not None:
+            self._times_s.append(self._stamps.read(samples.shape[1], not self._count)[:: self._samples])
         if self._software:
             self._input.stop()
             self._exposing = False
@@ -155,21 +173,42 @@ class NiDetector:
     def _readings(self) -> Records:
         none = np.empty((len(self._settings.channels), 0, self._samples))
         samples, self._waiting = np.concatenate([none, *self._waiting], axis=1), []
-        low, high = self._limits
+        times_s, self._times_s = np.concatenate([[], *self._times_s]), []
+        settings, (low, high) = self._settings, self._limits
         margin = (high - low) / 2048  # two steps of a 12-bit converter
+        light = samples[: len(samples) - bool(settings.sync_channel)]
         # Zero volts is darkness, not clipping, on an input whose range starts there.
-        clipped = (samples >= high - margin) | ((samples <= low + margin) & (low < 0))
-        means = samples.mean(axis=2)
+        clipped = (light >= high - margin) | ((light <= low + margin) & (low < 0))
+        means = dict(zip(settings.channels, samples.mean(axis=2), strict=True))
+        buckets = np.stack([means[name] for name in settings.buckets], 1).reshape(
+            -1, *self._channels[BUCKET].shape
+        )
+        values = {
+            BUCKET: buckets - means[settings.minus_channel] if settings.minus_channel else buckets,
+            CLIPPED: clipped.any(axis=(0, 2)),
+            MONITOR: means.get(settings.monitor_channel or ""),
+            SYNC: samples[-1].max(axis=1) > SYNC_THRESHOLD_V,
+        }
         first, self._count = self._count, self._count + samples.shape[1]
-        channels = dict(zip((BUCKET, MONITOR), means, strict=False)) | {CLIPPED: clipped.any(axis=(0, 2))}
-        return Records(np.arange(first, self._count), channels)
+        channels = {name: np.asarray(values[name]) for name in self._channels}
+        return Records(np.arange(first, self._count), channels, None if self._stamps is None else times_s)
+
+    def _timestamps(self, sample_rate_hz: float, timing: Timing) -> Timestamps | None:
+        """The input's own clock reads them out, so there is exactly one for each sample."""
+        if not (name := self._settings.timestamp_counter):
+            return None
+        channel = self._settings.buckets[0]
+        counter, _ = counter_beside(name, channel, self._options)
+        clock = f"/{timing_device(channel, self._options)[0]}/ai/SampleClock"
+        self._tasks.insert(0, task := new_task(self._options, self._opened))
+        return Timestamps(task, counter, clock, sample_rate_hz, self._samples * buffer_size(timing))
 
     def _set_timing(self, timing: Timing) -> float | None:
         """Make each trigger yield `_samples` samples across the exposure. Returns their rate."""
         from nidaqmx.constants import AcquisitionType, Edge
 
         settings, clock = self._settings, self._input.timing
-        source = settings.trigger_terminal or f"/{self._card}/Ctr0InternalOutput"
+        source = settings.trigger_terminal or counter_beside("ctr0", settings.buckets[0], self._options)[1]
         edge = Edge[settings.trigger_edge.upper()]
         self._exposure_s, self._samples, rate_hz = timing.exposure_us / 1e6, 1, None
         if settings.sampling == "single":
@@ -194,9 +233,7 @@ class NiDetector:
                     f"they come every {1e6 / timing.rate_hz:.0f} µs. Lower exposure_us or rate_hz."
                 )
         if not self._software:
-            self._input.in_stream.input_buf_size = (
-                16 * self._samples * int(timing.rate_hz * BUFFERED_S / 16 + 1)
-            )
+            self._input.in_stream.input_buf_size = self._samples * buffer_size(timing)
         return rate_hz
 
     def _set_burst(self, rate_hz: float, source: str, edge: Any) -> float:
@@ -204,12 +241,13 @@ class NiDetector:
 
         clock = self._input.timing
         if self._settings.sampling == "counter":
-            counter = self._settings.burst_counter.split("/")[-1]
+            counter, output = counter_beside(
+                self._settings.burst_counter, self._settings.buckets[0], self._options
+            )
             triggered = new_task(self._options, self._opened)
             self._tasks.append(triggered)
-            pulses = triggered.co_channels.add_co_pulse_chan_freq(f"{self._card}/{counter}", freq=rate_hz)
+            pulses = triggered.co_channels.add_co_pulse_chan_freq(counter, freq=rate_hz)
             triggered.timing.cfg_implicit_timing(AcquisitionType.FINITE, self._samples)
-            output = f"/{self._card}/{counter.title()}InternalOutput"
             clock.cfg_samp_clk_timing(rate_hz, output, Edge.RISING, AcquisitionType.CONTINUOUS)
             rate_hz = pulses.co_pulse_freq
         else:

@@ -18,7 +18,11 @@ LOST_COUNT = {
 _GONE = "the card was removed or reset. Plug it in again, then start again"
 CURES = {
     -200019: "triggers come faster than the card converts. Lower the rate, and check the trigger for ringing",
-    -50103: "another task holds it. Close NI MAX's test panels and other programs that use the card",
+    -50103: (
+        "another task holds it. Close NI MAX's test panels and other programs that use the card, and give "
+        'each counter one use. On an M-series card, sampling = "counter" takes both counters, so beside a '
+        '[clock] use sampling = "single"'
+    ),
     -200220: "there is no such card. `labgi doctor` lists the cards",
     -200170: "the card has no such channel. `labgi doctor` lists its channels",
     -200077: "the card does not support one of the values. Check range_v, wiring and sampling",
@@ -95,6 +99,25 @@ def new_task(options: Any, opened: ExitStack) -> Any:
     task = nidaqmx.Task(grpc_options=options)
     opened.callback(task.close)
     return task
+
+
+def timing_device(name: str, options: Any) -> tuple[str, bool]:
+    """The device that holds the counters and the timing of this channel, and whether it is a cDAQ chassis."""
+    from nidaqmx.constants import ProductCategory
+    from nidaqmx.system import Device
+
+    device = Device(name.strip("/").split("/")[0], grpc_options=options)
+    if device.product_category == ProductCategory.C_SERIES_MODULE:
+        return device.compact_daq_chassis_device.name, True
+    return device.name, device.product_category == ProductCategory.COMPACT_DAQ_CHASSIS
+
+
+def counter_beside(counter: str, channel: str, options: Any) -> tuple[str, str]:
+    """A counter's full name and its output inside the card. A bare name is on that channel's card."""
+    device, chassis = timing_device(counter if "/" in counter else channel, options)
+    short = counter.split("/")[-1].lstrip("_")
+    full = counter if "/" in counter else f"{device}/{'_' * chassis}{short}"
+    return full, f"/{device}/{short.title()}InternalOutput"
 
 
 def stop_early(task: Any) -> None:

@@ -1,6 +1,6 @@
 """The patterns that an SLM shows, each computed from its number alone, so a session stores only numbers."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, get_args
 
@@ -38,7 +38,9 @@ class PatternSequence:
     Patterns come in sets of `set_size`, counting inverses. A basis or a stack starts again after each set
     (by default, when it is used up). A random set is shown `set_repeats` times and then drawn anew: the
     paper's scheme is set_size = shots in a GF, set_repeats = GFs in a BGF. By default no random pattern
-    returns.
+    returns, and with set_repeats = 0 the first set returns for ever.
+
+    Where the bucket is the difference of a DMD's two outputs, `balanced` makes the light run from −1 to 1.
     """
 
     kind: Kind = "binary"
@@ -52,6 +54,7 @@ class PatternSequence:
     oversample: int = 2  # far-field pixels across one speckle grain
     zero_order_px: float = 2.0  # radius of the far field's masked centre
     stack: NDArray[Any] | None = field(default=None, repr=False, compare=False)
+    balanced: bool = False
 
     def __post_init__(self) -> None:
         for name, choices in (("kind", Kind), ("mode", Mode), ("order", Order)):
@@ -73,11 +76,13 @@ class PatternSequence:
         if self.inverse_pairs is not None:
             return self.inverse_pairs
         signed_stack = self.stack is not None and bool(self.stack.min() < 0)
-        return self.kind in ("hadamard", "fourier") or signed_stack
+        return (self.kind in ("hadamard", "fourier") or signed_stack) and not self.balanced
 
     @property
     def period(self) -> int | None:
         """The number of patterns after which the sequence starts again, or None if it is random."""
+        if self.set_repeats == 0:
+            return self.set_size
         return self._available and (self.set_size or self._available)
 
     @property
@@ -110,13 +115,18 @@ class PatternSequence:
         """The light that these patterns put on the object, (N, *image_shape)."""
         if self.mode == "far-field":
             return far_field(self.levels(numbers), self.oversample, self.zero_order_px)
-        return self.shown(numbers)
+        return 2 * self.shown(numbers) - 1 if self.balanced else self.shown(numbers)
 
     def basis(self, numbers: ArrayLike) -> BasisPatterns | None:
         """`intensity` as an operator, but not rounded to 8 bits. None unless the patterns are a basis."""
         if self._cycle is None or self.period is None:
             return None
-        return self._cycle.take(np.atleast_1d(np.asarray(numbers, np.int64)) % self.period)
+        taken = self._cycle.take(np.atleast_1d(np.asarray(numbers, np.int64)) % self.period)
+        if not self.balanced:
+            return taken
+        return replace(
+            taken, weight=2 * taken.weight, offset=2 * taken.offset - 1, dtype=np.dtype(np.float32)
+        )
 
     @cached_property
     def _cycle(self) -> BasisPatterns | None:
@@ -183,6 +193,8 @@ class PatternSequence:
             )
         if self.kind == "raster" and self.paired:
             raise ModelError("A raster scan has no inverse patterns. Switch inverse_pairs off.")
+        if self.mode == "far-field" and self.balanced:
+            raise ModelError("Only patterns in amplitude mode can be balanced. Switch balanced off.")
         if self.mode == "far-field" and self.paired:
             raise ModelError("An inverted phase mask does not invert its speckle. Switch inverse_pairs off.")
 
@@ -193,9 +205,9 @@ class PatternSequence:
             )
         if self.kind == "hadamard" and any(side & (side - 1) for side in self.shape):
             raise ModelError(f"Hadamard patterns need sides that are powers of two, not {self.shape}.")
-        if self.seed < 0 or self.zero_order_px < 0 or self.set_repeats < 1:
-            raise ModelError("seed and zero_order_px must be at least 0, and set_repeats at least 1.")
-        if self.set_repeats > 1 and (self.set_size is None or self._available):
+        if min(self.seed, self.zero_order_px, self.set_repeats) < 0:
+            raise ModelError("seed, zero_order_px and set_repeats must be at least 0.")
+        if self.set_repeats != 1 and (self.set_size is None or self._available):
             raise ModelError("set_repeats applies only to random patterns with a set_size.")
         if self.set_size is None:
             return

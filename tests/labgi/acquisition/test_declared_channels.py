@@ -111,7 +111,11 @@ def test_a_modulator_that_is_the_clock_and_a_counter_of_three_colours_are_paired
     ("changes", "message"),
     [
         ({"clock": {"driver": "simulated"}}, "DMD is itself the shot clock"),
-        ({"patterns.kind": "binary"}, "at most 128 patterns"),
+        ({"patterns.kind": "binary"}, "set_repeats = 0"),
+        (
+            {"patterns.kind": "binary", "patterns.set_size": 129, "patterns.set_repeats": 0},
+            "at most 128 patterns",
+        ),
         ({"patterns.shape": [16, 16]}, "do not fit"),
     ],
 )

@@ -27,7 +27,7 @@ def test_every_shipped_rig_loads_and_survives_saving(name):
         ("[timing]\nrate_Hz = 5", r"Unknown key in \[timing\]: 'rate_Hz'. Did you mean 'rate_hz'\?"),
         ('[camera]\ndriver = "simulated"\nbitdepth = 8', "Did you mean 'bit_depth'"),
         ('[camrea]\ndriver = "simulated"', "Did you mean 'camera'"),
-        ('[camera]\ndriver = "nidaq"', "Choose from: genicam, simulated"),
+        ('[camera]\ndriver = "nidaq"', "Choose from: genicam, micro-manager, simulated"),
         ("[camera]\nbit_depth = 8", "with a driver"),
         ("timing = 5", "must be a table"),
         ("[timing]\nrate_hz = -1", "rate_hz = -1: .*greater than 0"),

@@ -128,6 +128,26 @@ def test_with_timestamps_a_lost_trigger_costs_only_its_own_shot(clean):
     assert source.status.lost == 2
 
 
+def test_a_balanced_bucket_is_the_difference_of_the_two_outputs():
+    source = simulated(
+        "simulated-dmd", **QUIET, patterns__balanced=True, patterns__set_size=200, simulator__beam_width=100
+    )
+    patterns, volts = source.measurement(run(source, 200))
+    assert set(np.unique(patterns)) == {-1, 1} and len(np.unique(patterns, axis=0)) == 200
+    np.testing.assert_array_equal(source.sequence.basis(range(200))[:], patterns)
+    np.testing.assert_allclose(volts, 8 * (patterns * source.truth(0)).mean((1, 2)), atol=1e-3)
+
+
+@pytest.mark.parametrize("dead_time_ns", [0, 100])
+def test_a_photon_counter_misses_what_its_dead_time_hides(dead_time_ns):
+    light = {"faults__blocked": "laser", "faults__room_light": 1, "bucket__dark_hz": 0}  # 5 MHz for 180 µs
+    channels = run(simulated("simulated-photons", **light, bucket__dead_time_ns=dead_time_ns), 2000).channels
+    blindness = 1 + 5e6 * dead_time_ns / 1e9
+    assert channels["counts"].mean() == pytest.approx(900 / blindness, rel=0.003)
+    assert channels["counts"].var() == pytest.approx(900 / blindness**3, rel=0.1)
+    assert channels["bucket"].mean() == pytest.approx(900, rel=0.004)
+
+
 def test_a_flaw_can_begin_during_a_run():
     with simulated() as source:
         assert source.ring.wait_for(50, 60)

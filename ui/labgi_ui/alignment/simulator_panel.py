@@ -67,7 +67,7 @@ _GROUPS: dict[str, tuple[Callable[[Rig], bool], dict[str, tuple[str, float]]]] =
         {"room_light": ("Room light", 0.01), "background_drift": ("Its drift", 0.01)},
     ),
     "Detector": (
-        lambda rig: "bucket" in rig.devices,
+        lambda rig: "bucket" in rig.devices and not getattr(rig.devices["bucket"].settings, "photons_hz", 0),
         {
             "photons_per_v": ("Photons a volt", 1000),
             "response_shots": ("Slow, shots", 0.5),
