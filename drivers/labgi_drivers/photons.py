@@ -21,3 +21,8 @@ def photon_records(counts: NDArray[Any], exposure_s: float, dead_time_ns: float)
     blind = counts * (dead_time_ns / 1e9 / exposure_s)
     photons = counts / (1 - np.minimum(blind, MOST_BLIND))
     return {BUCKET: photons, COUNTS: counts.astype(np.int64), CLIPPED: blind > MOST_BLIND}
+
+
+def photon_limits(exposure_s: float, dead_time_ns: float) -> tuple[float, float] | None:
+    """The buckets between which no shot is clipped."""
+    return (0.0, MOST_BLIND / (1 - MOST_BLIND) * exposure_s * 1e9 / dead_time_ns) if dead_time_ns else None

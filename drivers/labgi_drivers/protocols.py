@@ -69,7 +69,7 @@ class DetectorInfo(SensorInfo):
     """Its channels include "bucket". A detector counts every trigger that reaches it."""
 
     first_id: int | None = 0
-    limits: tuple[float, float] | None = None  # where the bucket clips, in its unit; None for photon counts
+    limits: tuple[float, float] | None = None  # where the bucket clips, in its unit; None if it never does
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -47,7 +47,8 @@ class CycleSearch:
         # The detector may be inverted. The noise is at most the spread of the usual buckets.
         shortfall = np.minimum(buckets.max() - buckets, buckets - buckets.min())
         spread = 1.48 * np.median(np.abs(buckets - np.median(buckets)))
-        return np.roll(np.minimum((shortfall / (spread + 1e-9)) ** 2 / 4, _MOST_DIMNESS), -self._all_lit)
+        costs: NDArray[np.float64] = np.minimum((shortfall / (spread + 1e-9)) ** 2 / 4, _MOST_DIMNESS)
+        return np.roll(costs, -self._all_lit)
 
 
 def _cosines(side: int) -> NDArray[np.float32]:

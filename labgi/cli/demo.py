@@ -71,8 +71,9 @@ def _in_terminal(rig_name: str, changes: list[str], seconds: float, output: Path
     result = image.reconstruction
     if not result.has_signal:
         raise LabgiError("These shots hold no image, so none was saved. Run for longer with --seconds.")
-    step = -(-result.image.shape[1] // 64)
-    for row in result.image[:: 2 * step, ::step]:
+    grey = result.image.reshape(-1, *result.image.shape[-2:]).mean(0)
+    step = -(-grey.shape[1] // 64)
+    for row in grey[:: 2 * step, ::step]:
         print("".join(_SHADES[round(value * (len(_SHADES) - 1))] for value in row).rstrip())
     write_image(
         output,

@@ -13,7 +13,7 @@ from labgi.rig.simulation import Faults
 from labgi.simulator.base import NotNegative, Parts, Positive, Pulses, SimulatedSensor
 from labgi_drivers.channels import BUCKET, CLIPPED, MONITOR, voltage_channels
 from labgi_drivers.errors import DataLostError
-from labgi_drivers.photons import PHOTON_CHANNELS, photon_records
+from labgi_drivers.photons import PHOTON_CHANNELS, photon_limits, photon_records
 from labgi_drivers.protocols import DetectorInfo, Records, Timing, Trigger
 
 if TYPE_CHECKING:
@@ -71,7 +71,9 @@ class SimulatedDetector(SimulatedSensor):
             **described,
             channels=self._channels,
             trigger=settings.trigger,
-            limits=None if settings.photons_hz else (-settings.range_v, settings.range_v),
+            limits=photon_limits(timing.exposure_us / 1e6, settings.dead_time_ns)
+            if settings.photons_hz
+            else (-settings.range_v, settings.range_v),
             timestamps=settings.timestamps,
         )
 

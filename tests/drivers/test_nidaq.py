@@ -192,7 +192,7 @@ def test_photons_are_counted_for_the_exposure_and_corrected_for_dead_time(ni, cl
         NiPhotonCounter(CounterSettings(server=ni.address, dead_time_ns=20, trigger=trigger))
     )
     clock.open(TIMING)
-    counter.open(TIMING)
+    assert counter.open(TIMING).limits == pytest.approx((0, 50_000))  # 25,000 counts blind it half the time
     counter.start()
     for _ in rates_hz:
         clock.fire() if trigger == "clock" else counter.trigger()

@@ -16,7 +16,7 @@ from labgi_drivers.nidaq.inputs import (
     read_counts,
 )
 from labgi_drivers.nidaq.session import connection, counter_beside, explained, new_task, stop_early
-from labgi_drivers.photons import PHOTON_CHANNELS, photon_records
+from labgi_drivers.photons import PHOTON_CHANNELS, photon_limits, photon_records
 from labgi_drivers.protocols import DetectorInfo, Records, Timing
 
 GATE_DELAY_S = 1e-6  # from the trigger to the gate; a counter needs some, and as much again to re-arm
@@ -84,6 +84,7 @@ class NiPhotonCounter:
             settings={"counter": counter, "gate_counter": gate, "dead_time_ns": settings.dead_time_ns},
             trigger=settings.trigger,
             channels=PHOTON_CHANNELS,
+            limits=photon_limits(self._exposure_s, settings.dead_time_ns),
             timestamps=self._stamps is not None,
         )
 
