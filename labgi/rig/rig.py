@@ -166,8 +166,9 @@ def _choice(role: str, kind: DeviceKind, table: object, folder: Path) -> DeviceC
     values = dict(table)
     name = str(values.pop("driver"))
     driver = find_driver(name, kind, role)
-    if type(values.get("serial")) is int:  # people leave out the quotes
-        values["serial"] = str(values["serial"])
+    for key, number in (("serial", int), ("version", float)):
+        if type(values.get(key)) is number:  # people leave out the quotes
+            values[key] = str(values[key])
     settings = checked(driver.settings, values, role)
     paths = {key: folder / path for key in values if isinstance(path := getattr(settings, key), Path)}
     return DeviceChoice(name, driver, dataclasses.replace(settings, **paths))

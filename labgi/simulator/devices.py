@@ -134,9 +134,10 @@ class SimulatedClock(SimulatedDevice):
 
     def stop(self) -> None:
         self.bench.stop_pulses()
+        self._working()
 
     def close(self) -> None:
-        self.stop()
+        self.bench.stop_pulses()
 
 
 class SimulatedModulator(SimulatedDevice):

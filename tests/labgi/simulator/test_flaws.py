@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import labgi
 from support.simulated import run, simulated
 
 COUNT = 1200
@@ -146,6 +147,24 @@ def test_a_photon_counter_misses_what_its_dead_time_hides(dead_time_ns):
     assert channels["counts"].mean() == pytest.approx(900 / blindness, rel=0.003)
     assert channels["counts"].var() == pytest.approx(900 / blindness**3, rel=0.1)
     assert channels["bucket"].mean() == pytest.approx(900, rel=0.004)
+
+
+def test_a_balanced_random_set_replays_from_its_session(tmp_path):
+    patterns = {"patterns__kind": "binary", "patterns__set_size": 50, "patterns__set_repeats": 0}
+    source = simulated(
+        "simulated-dmd", **QUIET, **patterns, patterns__balanced=True, simulator__beam_width=100
+    )
+    found = labgi.record(source.rig, tmp_path / "run.labgi", 100).measurement()
+    np.testing.assert_array_equal(found.patterns[:50], found.patterns[50:])
+    np.testing.assert_allclose(
+        found.buckets, 8 * (found.patterns[:] * source.truth(0)).mean((1, 2)), atol=1e-3
+    )
+
+
+def test_an_unplugged_dmd_takes_the_blame_for_the_silence():
+    source = simulated("simulated-dmd", faults__unplugged="slm", faults__from_shot=100, timing__timeout_s=0.5)
+    source.start()
+    assert source.wait(60) and source.status.shots == 100 and "slm is unplugged" in source.status.message
 
 
 def test_a_flaw_can_begin_during_a_run():

@@ -1,5 +1,6 @@
 """The dock that changes the simulated bench while it runs."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, get_args
@@ -30,6 +31,7 @@ from labgi_ui.widgets.choices import narrow_combo
 from labgi_ui.widgets.text import Text, form_layout, plain_tip
 
 _PICTURE = "a picture…"
+_FAST_HZ = 3000
 _FIELDS = Simulation.model_fields | Faults.model_fields
 
 # Each group: whether a rig has it, and the label and step of each of its settings.
@@ -126,12 +128,17 @@ class _Number(QDoubleSpinBox):
         limits = {
             key: getattr(each, key) for each in field.metadata for key in ("ge", "le") if hasattr(each, key)
         }
-        self.setDecimals(0 if field.annotation is int else 3 if step < 0.1 else 2 if step < 1 else 1)
+        self._whole = field.annotation is int
+        self.set_step(step)
         self.setRange(limits.get("ge", -999), limits.get("le", 999))
-        self.setSingleStep(step)
         self.setKeyboardTracking(False)
         self.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
         self.setMinimumWidth(50)
+
+    def set_step(self, step: float) -> None:
+        with QSignalBlocker(self):
+            self.setDecimals(0 if self._whole else max(1, 1 - math.floor(math.log10(step))))
+        self.setSingleStep(step)
 
     def wheelEvent(self, event: QWheelEvent | None) -> None:
         """Scrolling the dock must not change what passes under the pointer."""
@@ -213,6 +220,12 @@ class SimulatorPanel(Panel):
         self.mend.setVisible(rig is not None)
         for title, group in self._groups.items():
             group.setVisible(rig is not None and _GROUPS[title][0](rig))
+        # A speed is counted in shots, so a fast bench needs finer steps.
+        fineness = 0.01 if rig is not None and rig.timing.rate_hz > _FAST_HZ else 1
+        for key in ("degrees_per_shot", "pixels_per_shot"):
+            for editor in self.editors[key]:
+                editor.set_step(fineness * _GROUPS["Object"][1][key][1])
+        self._shown = None
         self.refresh()
 
     def _edited(self, key: str, _: object = None) -> None:

@@ -79,7 +79,7 @@ class SettingsTree(QTreeWidget):
         """The edited values, as `Rig.changed` takes them."""
         typed = {path: row.text(1).strip() for path, row in self.rows.items()}
         return {
-            path: (text or None) if path in self._texts else parse_value(text)
+            path: (text or None) if path in self._texts and not text.startswith('["') else parse_value(text)
             for path, text in typed.items()
             if text != self._given[path]
         }
