@@ -298,8 +298,8 @@ def _describe(
         tables["patterns"]["shape"] = list(sequence.shape)  # a file brings its own
     cameras = {role: info for role, info in devices.infos.items() if isinstance(info, CameraInfo)}
     read_back = {role: {"name": info.name, **info.settings} for role, info in devices.infos.items()}
-    if devices.has(ModulatorInfo):
-        read_back["slm"]["settle_ms"] = devices.info(ModulatorInfo).settle_ms
+    if "slm" in read_back:  # one that its own software runs has no such wait
+        read_back["slm"]["settle_ms"] = getattr(devices.infos["slm"], "settle_ms", 0.0)
     detector = devices.infos.get("bucket")
     return SourceInfo(
         name=rig.name,
