@@ -14,7 +14,7 @@ import tifffile
 from benchmarks.measure import command, seconds, table
 from labgi import LabgiError
 from labgi.files.formats import open_arrays
-from labgi.files.importing import load_measurement
+from labgi.ghost.loading import load_measurement
 
 Row = tuple[object, ...]
 RNG = np.random.default_rng(0)

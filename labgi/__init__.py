@@ -16,7 +16,7 @@ _HOMES = {
     "labgi.data.measurement": ("Measurement",),
     "labgi.data.notices": ("Notice",),
     "labgi.files.images": ("read_image",),
-    "labgi.files.importing": ("load_measurement",),
+    "labgi.ghost.loading": ("load_measurement",),
     "labgi.fringes.denoising": ("denoise", "skeleton"),
     "labgi.fringes.geometry": ("Geometry",),
     "labgi.fringes.phase": ("filter_phase", "phase_from_carrier", "phase_from_map", "phase_from_steps"),
@@ -70,11 +70,11 @@ if TYPE_CHECKING:
     from labgi.data.measurement import Measurement
     from labgi.data.notices import Notice
     from labgi.files.images import read_image
-    from labgi.files.importing import load_measurement
     from labgi.fringes.denoising import denoise, skeleton
     from labgi.fringes.geometry import Geometry
     from labgi.fringes.phase import filter_phase, phase_from_carrier, phase_from_map, phase_from_steps
     from labgi.ghost.bases import fourier, hadamard, raster
+    from labgi.ghost.loading import load_measurement
     from labgi.ghost.options import Options
     from labgi.ghost.reconstruction import reconstruct
     from labgi.ghost.result import Reconstruction

@@ -2,11 +2,11 @@
 
 import threading
 import time
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from labgi.acquisition.ring import SMALLEST_RING, Ring
 from labgi.data.calibration import Calibration
@@ -16,46 +16,73 @@ from labgi.data.runs import FinishReason, RunState, SourceInfo, Status
 from labgi.data.shots import Shots
 from labgi.sessions.chunks import CHUNK_BYTES
 from labgi.sessions.session import Session
-from labgi_drivers.channels import BUCKET, FRAME, Channel
+from labgi_drivers.channels import BUCKET, CLIPPED, FRAME, MONITOR, PATTERN, Channel
+from labgi_models.optics.bases import BasisPatterns
+from labgi_models.optics.patterns import PatternSequence
 
 RING_BYTES = 2**30  # holds a usual session whole, so that a new setting needs no second reading
 _TICK_S = 0.03  # one frame of the window
 _NOMINAL_HZ = 1000.0  # imported files have no clock
 
 
+@dataclass(frozen=True)
+class _ListedBasis(PatternSequence):
+    """An imported basis as if an SLM had shown it, so that a replay carries its numbers and no pixels."""
+
+    listed: BasisPatterns = field(kw_only=True, repr=False, compare=False)
+
+    @property
+    def period(self) -> int:
+        return len(self.listed)
+
+    def basis(self, numbers: ArrayLike) -> BasisPatterns:
+        return self.listed.take(np.atleast_1d(np.asarray(numbers, np.int64)) % self.period)
+
+    def intensity(self, numbers: ArrayLike) -> NDArray[np.float32]:
+        return self.basis(numbers)[:].astype(np.float32, copy=False)
+
+
 class Imported:
-    """A measurement with what a replay needs of a session."""
+    """A measurement with what a replay needs of a session. A missing reading is a lost shot."""
 
     state = "completed"
-    sequence = lookup = None
 
     def __init__(self, measurement: Measurement, name: str) -> None:
         self.measurement = measurement
         self.calibration = Calibration()
-        patterns = measurement.patterns
+        patterns, buckets = measurement.patterns, measurement.buckets
+        self._rows = np.flatnonzero(np.isfinite(buckets.reshape(len(buckets), -1)).all(axis=1))
+        self.sequence = self.lookup = None
+        channels = {FRAME: Channel(patterns.shape[1:], patterns.dtype.name)}
+        if isinstance(patterns, BasisPatterns):
+            self.sequence = _ListedBasis(
+                patterns.kind, patterns.image_shape, inverse_pairs=False, listed=patterns
+            )
+            self.lookup, channels = self.sequence.intensity, {PATTERN: Channel((), "int64")}
+        series = {BUCKET: buckets, MONITOR: measurement.monitor, CLIPPED: measurement.clipped}
+        self._series = {name: each for name, each in series.items() if each is not None}
+        channels |= {name: Channel(each.shape[1:], each.dtype.name) for name, each in self._series.items()}
         self.info = SourceInfo(
             name=name,
             kind="ghost",
-            simulated=False,
+            simulated=bool(measurement.origin.get("simulated")),
             rate_hz=_NOMINAL_HZ,
             exposure_us=0.0,
-            channels={
-                FRAME: Channel(patterns.shape[1:], patterns.dtype.name),
-                BUCKET: Channel((), "float64"),
-            },
+            channels=channels,
             bucket_unit="a.u.",
             settings=measurement.origin,
         )
 
     def __len__(self) -> int:
-        return len(self.measurement)
+        return len(self._rows)
 
     def refresh(self) -> None:
         """An imported file does not grow."""
 
     def shots(self, start: int, stop: int) -> Shots:
-        whole, rows = self.measurement, slice(start, stop)
-        channels = {FRAME: whole.patterns[rows], BUCKET: whole.buckets[rows]}
+        whole, rows = self.measurement, self._rows[start:stop]
+        channels = {FRAME: whole.patterns[rows]} if self.sequence is None else {PATTERN: rows}
+        channels |= {name: each[rows] for name, each in self._series.items()}
         return Shots(whole.triggers[rows], whole.triggers[rows] / _NOMINAL_HZ, channels)
 
 

@@ -20,7 +20,7 @@ def reconstruct(
         Path, Option("--output", "-o", help="A .png, .tif, .npy, .pdf or .svg file; for several, a folder.")
     ],
     patterns: Annotated[
-        str | None, Option(help="A file, a folder of frames, or a recipe: hadamard:natural, randint:42...")
+        str | None, Option(help="A file, a folder of frames, or a recipe: hadamard:natural, raster...")
     ] = None,
     method: Annotated[
         str, Option(help="auto, dgi, tv, bayes, unrolled... or your module:function.")
@@ -44,11 +44,20 @@ def reconstruct(
     column: Annotated[
         list[str] | None, Option(help="The buckets' column or array. Repeat to average.")
     ] = None,
+    channels: Annotated[
+        bool | None, Option(help="Keep several columns apart, as colours are; or read a matrix as one table.")
+    ] = None,
+    numbers: Annotated[str | None, Option(help="The column that numbers the patterns, or none.")] = None,
+    gaps: Annotated[str | None, Option(help="missing or ignore: a blank line, or a skipped index.")] = None,
     variable: Annotated[str | None, Option(help="The patterns' array.")] = None,
     shape: Annotated[str | None, Option(help="Of flattened or computed patterns, as HxW.")] = None,
     shot_axis: Annotated[str | None, Option(help="first or last.")] = None,
-    column_major: Annotated[bool, Option("--column-major", help="Flattened as MATLAB does.")] = False,
-    pairs: Annotated[bool | None, Option(help="Each pattern is followed by its inverse.")] = None,
+    column_major: Annotated[
+        bool | None, Option("--column-major/--row-major", help="Flattened as MATLAB does, or as NumPy does.")
+    ] = None,
+    pairs: Annotated[bool | None, Option(help="Each pattern was shown with its inverse.")] = None,
+    pair_order: Annotated[str | None, Option(help="alternating, halves or columns.")] = None,
+    loops: Annotated[int | None, Option(min=1, help="How many times the patterns were shown.")] = None,
     samples_per_pattern: Annotated[float | None, Option(help="Of a raw trace.")] = None,
     first_sample: Annotated[int, Option(help="Where the first pattern begins, from 0.")] = 0,
     sync: Annotated[str | None, Option(help="The column that rises as each pattern begins.")] = None,
@@ -65,6 +74,7 @@ def reconstruct(
     """Make ghost images from sessions, or from another set-up's files."""
     from labgi.data.json_values import to_json
     from labgi.files.choices import ImportOptions, parse_pair, parse_range, parse_region, parse_shape
+    from labgi.files.destinations import check_sources_kept
     from labgi.files.output import check_output
     from labgi.ghost.batch import ImageJob, outputs_for
     from labgi.ghost.methods import method_from_command_line
@@ -80,10 +90,15 @@ def reconstruct(
             patterns=patterns,
             variable=variable,
             column=tuple(column or ()),
+            channels=channels,
+            numbers=numbers,
+            gaps=gaps,
             shape=parse_shape(shape) if shape else None,
             shot_axis=shot_axis,
             column_major=column_major,
             pairs=pairs,
+            pair_order=pair_order,
+            loops=loops,
             samples_per_pattern=samples_per_pattern,
             first_sample=first_sample,
             sync=sync,
@@ -112,8 +127,9 @@ def reconstruct(
     outputs = outputs_for(inputs, output, kind)
     if metrics is not None:
         check_output(metrics, overwrite, [".csv"])
-        if metrics.resolve() in {Path(each).resolve() for each in (*inputs, patterns or output)}:
-            raise LabgiError(f"The metrics would replace the input {metrics}. Choose another name.")
+    check_sources_kept(
+        [*outputs.values(), *([metrics] if metrics else [])], [*inputs, Path(patterns or inputs[0])]
+    )
     records, failures = [], []
     for source, target in outputs.items():
         try:

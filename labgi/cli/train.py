@@ -26,7 +26,7 @@ def train(
     import numpy as np
     import torch
 
-    from labgi.files.importing import load_measurement
+    from labgi.ghost.loading import load_measurement
     from labgi_models.compute import find_device
     from labgi_models.training import loop
     from labgi_models.training.recipe import Job

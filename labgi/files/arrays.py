@@ -1,7 +1,6 @@
-"""The arrays in NumPy, MATLAB and HDF5 files."""
+"""The arrays in NumPy and HDF5 files."""
 
 import zipfile
-from collections.abc import Iterator
 from functools import cache, partial
 from math import prod
 from pathlib import Path
@@ -14,6 +13,8 @@ from numpy.typing import NDArray
 from labgi.data.errors import LabgiError
 from labgi.files.limits import check_loadable, reading, sized
 from labgi.files.stored import Key, Stored
+
+MAX_CELLS = 10_000_000
 
 
 def npy_arrays(path: Path) -> dict[str, Stored]:
@@ -49,31 +50,6 @@ def npz_arrays(path: Path) -> dict[str, Stored]:
     return found
 
 
-def mat_arrays(path: Path) -> dict[str, Stored]:
-    if h5py.is_hdf5(path):
-        return hdf5_arrays(path)
-    from scipy.io import loadmat, whosmat
-
-    sizes = {"double": 8, "single": 4, "int64": 8, "int32": 4, "uint32": 4, "int16": 2, "uint16": 2}
-    check_loadable(path, sum(prod(shape) * sizes.get(kind, 1) for _, shape, kind in whosmat(path)))
-    return dict(_matlab_fields(path, "", loadmat(path, simplify_cells=True)))
-
-
-def _matlab_fields(path: Path, name: str, value: Any) -> Iterator[tuple[str, Stored]]:
-    if isinstance(value, dict):
-        for field, item in value.items():
-            if not field.startswith("__"):
-                yield from _matlab_fields(path, f"{name}.{field}".lstrip("."), item)
-    elif hasattr(value, "toarray"):
-        check_loadable(path, prod(value.shape) * value.dtype.itemsize)
-        yield name, Stored.of(value.toarray())
-    elif isinstance(value, np.ndarray):
-        # A cell array of equal pictures is a stack.
-        if value.dtype == object and len({np.shape(cell) for cell in value.flat}) == 1:
-            value = np.stack(list(value.flat))
-        yield name, Stored.of(value)
-
-
 def hdf5_arrays(path: Path) -> dict[str, Stored]:
     """Also MAT v7.3, whose axes are put back in MATLAB's order."""
     found = {}
@@ -88,6 +64,10 @@ def hdf5_arrays(path: Path) -> dict[str, Stored]:
         matlab = "MATLAB_class" in item.attrs
         if matlab and (item.attrs["MATLAB_class"] in (b"char", "char") or "MATLAB_empty" in item.attrs):
             return
+        if h5py.check_ref_dtype(item.dtype) is h5py.Reference:
+            if (cells := _cells(path, item)) is not None:
+                found[name] = cells
+            return
         shape = item.shape[::-1] if matlab else item.shape
         fault = (
             f"{path} declares {name} as {sized(shape)}, but holds only part of it. "
@@ -100,6 +80,38 @@ def hdf5_arrays(path: Path) -> dict[str, Stored]:
     if not found:
         raise LabgiError(f"{path} holds no arrays. Check that it is the right file.")
     return found
+
+
+def _cells(path: Path, item: Any) -> Stored | None:
+    """A cell array of equal pictures or numbers as one array. MAT v7.3 stores each cell by itself."""
+    if item.size > MAX_CELLS:
+        raise LabgiError(f"{path} has {item.size:,} cells in {item.name}; at most {MAX_CELLS:,} are read.")
+    references = item[()].ravel()  # in MATLAB's order
+    if not len(references) or not references[0]:
+        return None
+    first = item.file[references[0]]
+    if not isinstance(first, h5py.Dataset) or first.attrs.get("MATLAB_class") in (b"char", "char"):
+        return None
+    stored, dtype = first.shape, first.dtype
+    shape = tuple(side for side in stored[::-1] if side != 1)
+
+    def get(key: Key) -> NDArray[Any]:
+        with reading(path, "a MATLAB file"), h5py.File(path) as file:
+            numbers = range(len(references))[key[0]]
+            cells = np.empty((len(numbers), *shape), dtype if shape else np.float64)
+            for place, number in enumerate(numbers):
+                cell = file[references[number]]
+                if cell.shape == stored:
+                    cells[place] = cell[()].T.reshape(shape)
+                elif not shape and "MATLAB_empty" in cell.attrs:
+                    cells[place] = np.nan
+                else:
+                    raise LabgiError(f"{path}: cell {number + 1} has another size than cell 1. Remove it.")
+        return cells[:, *key[1:]]
+
+    return Stored(
+        (len(references), *shape), dtype if shape else np.dtype(np.float64), get, frames=len(shape) > 1
+    )
 
 
 def _is_whole(dataset: Any) -> bool:

@@ -1,11 +1,21 @@
 """Where the result of each of a command's inputs goes."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 
 from labgi.data.errors import LabgiError
+from labgi.files.frames import numbered_pictures
 from labgi.files.images import READ_SUFFIXES, WRITE_SUFFIXES
+from labgi.files.output import check_inputs_kept
+
+
+def check_sources_kept(outputs: Sequence[Path], sources: Sequence[Path]) -> None:
+    """Refuse an output that is one of the files to be read, or a frame of a series in one of the folders."""
+    if any(path.exists() for path in outputs):
+        families = [each for path in sources if path.is_dir() for each in numbered_pictures(path).values()]
+        check_inputs_kept(outputs, chain(sources, *families))
 
 
 def destinations(names: Mapping[Path, str], output: Path, kind: str, one_file: bool) -> dict[Path, Path]:

@@ -10,14 +10,14 @@ import tifffile
 from labgi.data.errors import LabgiError
 from labgi.files.images import image_format
 from labgi.files.limits import reading
-from labgi.files.roles import MAX_CHANNELS
+from labgi.files.readings import MAX_COLUMNS
 from labgi.files.stored import Stored
 
 # Suffix: (what it is, module, function). Readers load on use: pandas alone takes half a second.
 FORMATS = {
     ".npy": ("a NumPy file", "arrays", "npy_arrays"),
     ".npz": ("a NumPy file", "arrays", "npz_arrays"),
-    ".mat": ("a MATLAB file", "arrays", "mat_arrays"),
+    ".mat": ("a MATLAB file", "matlab", "mat_arrays"),
     **dict.fromkeys((".h5", ".hdf5", ".hdf"), ("HDF5", "arrays", "hdf5_arrays")),
     **dict.fromkeys((".tif", ".tiff"), ("a TIFF stack", "frames", "tiff_frames")),
     ".xlsx": ("an Excel workbook", "instruments", "xlsx_columns"),
@@ -63,7 +63,7 @@ def likely_role(path: Path) -> Role | None:
                 return Role.PATTERNS if tiff.pages.is_multipage else Role.PICTURES
         if suffix == ".npy":
             sides = next(iter(open_arrays(path).values())).sides
-            if len(sides) == 1 or (len(sides) == 2 and min(sides) <= MAX_CHANNELS):
+            if len(sides) == 1 or (len(sides) == 2 and min(sides) <= MAX_COLUMNS):
                 return Role.BUCKETS
             return Role.PICTURES if len(sides) == 2 or sides[2:] in ((3,), (4,)) else Role.PATTERNS
     if suffix in (".tif", ".tiff", ".npy"):

@@ -1,6 +1,5 @@
 """Camera stacks: a multi-page TIFF, or a folder of numbered pictures."""
 
-import re
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
@@ -11,19 +10,22 @@ import tifffile
 from numpy.typing import NDArray
 
 from labgi.data.errors import LabgiError
-from labgi.files.images import grey, list_images, read_image, tiff_pixels
+from labgi.files.images import NUMBER, grey, list_images, read_image, tiff_pixels
 from labgi.files.limits import check_pixels, reading, sized
 from labgi.files.stored import Key, Stored
 
 
+def numbered_pictures(folder: Path) -> dict[str, list[Path]]:
+    """Each family of names, so that ref_1.png and obj_1.png, or a dark frame, stay apart."""
+    families: dict[str, list[Path]] = {}
+    for path in list_images(folder):
+        if NUMBER.search(path.stem):
+            families.setdefault(NUMBER.sub("#", path.stem.lower()) + path.suffix.lower(), []).append(path)
+    return {name: paths for name, paths in families.items() if len(paths) > 1}
+
+
 def folder_frames(folder: Path) -> dict[str, Stored]:
-    """One stack for each family of names, so that ref_1.png and obj_1.png, or a dark frame, stay apart."""
-    families: dict[str, list[tuple[int, Path]]] = {}
-    pictures = list_images(folder)
-    for path in pictures:
-        if numbers := re.findall(r"\d+", path.stem):
-            families.setdefault(re.sub(r"\d+", "#", path.name.lower()), []).append((int(numbers[-1]), path))
-    found = {name: _family(files) for name, files in families.items() if len(files) > 1}
+    found = {name: _family(paths) for name, paths in numbered_pictures(folder).items()}
     if not found:
         raise LabgiError(
             f"{folder} holds no series of numbered pictures (1.png, 2.png...). Check the folder."
@@ -31,8 +33,7 @@ def folder_frames(folder: Path) -> dict[str, Stored]:
     return found
 
 
-def _family(files: list[tuple[int, Path]]) -> Stored:
-    paths = [path for _, path in files]
+def _family(paths: list[Path]) -> Stored:
     first = read_image(paths[0])
 
     def get(key: Key) -> NDArray[Any]:
@@ -47,6 +48,8 @@ def _family(files: list[tuple[int, Path]]) -> Stored:
         return np.stack(frames)[:, *key[1:]]
 
     # Mostly consecutive numbers are a count, where a hole would shift every later frame's bucket.
+    numbers = [NUMBER.findall(path.stem.lower())[-1] for path in paths]
+    files = list(zip(map(int, numbers), paths, strict=True)) if all(map(str.isdecimal, numbers)) else []
     holes = [(before, after) for before, after in pairwise(files) if after[0] - before[0] > 1]
     fault = ""
     if holes and len(holes) < len(files) / 4:

@@ -1,8 +1,10 @@
 """Single pictures, in and out."""
 
 import logging
+import re
 import warnings
 from collections.abc import Mapping
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +24,7 @@ from labgi.files.output import check_output, new_file
 READ_SUFFIXES = (".png", ".tif", ".tiff", ".bmp", ".jpg", ".jpeg", ".pgm", ".npy")
 FIGURE_SUFFIXES = (".pdf", ".svg")
 WRITE_SUFFIXES = (".png", ".tif", ".tiff", ".npy", *FIGURE_SUFFIXES)
+NUMBER = re.compile(r"(\d+(?:[.,]\d+)?(?:e[-+]\d\d)?)")  # in a picture's name
 
 _SIGNATURES = {
     b"\x93NUMPY": "npy",
@@ -56,7 +59,21 @@ def list_images(folder: Path) -> list[Path]:
         for path in files
         if path.suffix.lower() in READ_SUFFIXES or image_format(path) in ("bmp", "tiff")
     )
-    return natsorted(pictures, key=lambda path: path.stem, alg=ns.IGNORECASE)
+    found = natsorted(pictures, key=lambda path: path.stem, alg=ns.IGNORECASE)
+    if not any(re.search(r"\d[.,]\d", path.stem) for path in found):
+        return found
+    # As times, 0.25 comes before 0.5. Where 1.1 and 1.10 both occur, the point only separates two counts.
+    keys = {path: _with_decimals(path.stem) for path in found}
+    return (
+        sorted(found, key=keys.__getitem__)
+        if len(set(keys.values())) == len({p.stem for p in found})
+        else found
+    )
+
+
+def _with_decimals(name: str) -> tuple[Any, ...]:
+    parts = NUMBER.split(name.lower())
+    return tuple(Decimal(part.replace(",", ".")) if place % 2 else part for place, part in enumerate(parts))
 
 
 def read_image(path: str | Path, *, unit: bool = False) -> NDArray[Any]:
@@ -161,6 +178,7 @@ def write_image(
 
     TIFF and NPY hold `values` as float32, PNG holds `image` (0..1) in 8 bits, and PDF and SVG are a figure of
     `values`, whose colour bar has `label` and `colours`. NPY's settings go in NAME.npy.json.
+    Of channels (C, H, W), a PNG shows three as colour. Otherwise pictures show them side by side.
     """
     path = Path(path)
     check_image_output(path, overwrite)
@@ -176,21 +194,33 @@ def write_image(
             text = PngImagePlugin.PngInfo()
             text.add_text("Description", settings)
             counts = np.rint(np.clip(np.nan_to_num(image), 0, 1) * 255).astype(np.uint8)
+            counts = np.moveaxis(counts, 0, -1) if counts.shape[:-2] == (3,) else _side_by_side(counts)
             Image.fromarray(counts).save(partial, pnginfo=text)
         elif suffix in FIGURE_SUFFIXES:
             from labgi.files.figures import draw_figure, save_figure  # matplotlib takes half a second to load
 
             title = "Simulated data" if metadata.get("simulated") else ""
-            save_figure(draw_figure(values, label, pixel_size_um, title, colours), partial, settings)
+            save_figure(
+                draw_figure(_side_by_side(values), label, pixel_size_um, title, colours), partial, settings
+            )
         else:
             tifffile.imwrite(
                 partial,
                 np.asarray(values, np.float32),
+                photometric="minisblack",
                 description=settings,
                 metadata=None,
                 resolution=(1e4 / pixel_size_um,) * 2 if pixel_size_um else None,
                 resolutionunit="CENTIMETER" if pixel_size_um else None,
             )
+
+
+def _side_by_side(values: NDArray[Any]) -> NDArray[Any]:
+    if values.ndim == 2:
+        return values
+    from skimage.util import montage
+
+    return np.asarray(montage(values, fill=values.min(), padding_width=1))
 
 
 def _sidecar(path: Path) -> Path:

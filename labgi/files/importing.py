@@ -1,254 +1,155 @@
-"""Patterns and buckets, from whatever files a lab has."""
+"""Every way in which a lab's files can be read as patterns and buckets. The images decide between them."""
 
-from collections.abc import Mapping
-from dataclasses import asdict, fields, replace
-from os import PathLike, fspath
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-import numpy as np
 from numpy.typing import NDArray
 
-from labgi.data.calibration import Calibration, Region, as_region
-from labgi.data.errors import LabgiError, translated, whole_number
-from labgi.data.measurement import Measurement, shot_range
+from labgi.data.errors import LabgiError, translated
 from labgi.data.notices import Notice
-from labgi.data.stacks import Stack
-from labgi.files import roles, traces
-from labgi.files.choices import ImportOptions
-from labgi.files.exported import is_export, open_recording
+from labgi.files import traces
+from labgi.files.arrangements import arranged, repeats
+from labgi.files.choices import ChoiceNeededError, ImportOptions
 from labgi.files.formats import open_arrays
-from labgi.files.layout import as_stack
-from labgi.files.limits import check_loadable
+from labgi.files.interpretation import Interpretation, PatternSet, Readings
+from labgi.files.layout import PATTERN_NAME, as_matrix, pattern_arrays, sole_stack, stored_patterns
+from labgi.files.limits import check_loadable, sized
 from labgi.files.pattern_generators import is_recipe, recipe_patterns
+from labgi.files.readings import all_series, camera_readings, table_readings
 from labgi.files.stored import Stored
-from labgi.files.traces import Series
-from labgi.sessions.layout import is_session
 
-
-def load_measurement(
-    path: str | PathLike[str],
-    patterns: str | PathLike[str] | None = None,
-    *,
-    shots: slice = slice(None),
-    region: tuple[int, int, int, int] | None = None,
-    binning: int | None = None,
-    **options: Any,
-) -> Measurement:
-    """Read a session, or another set-up's files. docs/importing.md lists the formats and layouts.
-
-    Args:
-        path: A session, or the file that holds the buckets, and perhaps the patterns too.
-        patterns: The patterns' own file or folder, or a recipe such as "hadamard:natural".
-        shots: The range of shots to keep.
-        region: The part of each pattern to keep, as (top, left, height, width) in pixels.
-        binning: The side of the squares of pixels that are averaged.
-        options: What the files cannot say about themselves: the fields of `ImportOptions`.
-
-    Returns:
-        Patterns (N, H, W), which stay on disk if they are large, with buckets (N,) in the file's own unit.
-    """
-    if unknown := options.keys() - {each.name for each in fields(ImportOptions)}:
-        raise LabgiError(f"There is no import option {min(unknown)!r}. docs/importing.md lists them.")
-    if isinstance(options.get("column"), str):
-        options["column"] = (options["column"],)
-    if options.get("shape") is not None:
-        options["shape"] = tuple(whole_number("Each side of a shape", side) for side in options["shape"])
-    options["bucket_region"] = as_region(options.get("bucket_region"))
-    chosen = ImportOptions(patterns=None if patterns is None else fspath(patterns), **options)
-    return read_measurement(Path(path), chosen, shots, as_region(region), binning)
+T = TypeVar("T")
+MAX_INTERPRETATIONS = 256  # far more than a real file has
 
 
 @translated()
-def read_measurement(
-    path: Path,
-    options: ImportOptions,
-    shots: slice = slice(None),
-    region: Region | None = None,
-    binning: int | None = None,
-) -> Measurement:
-    """`region` and `binning` replace those that a session was recorded with."""
-    pixels: dict[str, Any] = {"region": region, "binning": binning, "bucket_region": options.bucket_region}
-    pixels = {name: value for name, value in pixels.items() if value is not None}
-    as_it_is = replace(options, bucket_region=None) == ImportOptions()
-    if is_session(path) or (as_it_is and is_export(path)):
-        if not as_it_is:
-            raise LabgiError(f"{path} is a session, which knows its layout. Leave out the import options.")
-        session = open_recording(path)
-        return session.measurement(shots, replace(session.calibration, **pixels))
-
-    notices: list[Notice] = []
-    patterns, buckets, seen = _import(path, options, notices)
-    rows, crop = shot_range(shots, len(buckets)), Calibration(**pixels).cropped
-    given = {
-        name: value for name, value in asdict(options).items() if value != getattr(ImportOptions(), name)
-    }
-    return Measurement(
-        patterns.part(rows).map(crop),
-        buckets[shots],
-        np.arange(len(buckets))[shots],
-        tuple(notices),
-        {"input": str(path), "import": given, "region": region, "binning": binning or 1},
-        object_frames=seen.part(rows).map(crop)
-        if seen is not None and seen.shape == patterns.shape
-        else None,
-    )
-
-
-def read_patterns(path: Path) -> NDArray[Any]:
-    """The whole stack of patterns (N, H, W) in a file or a folder."""
-    stored = roles.pattern_source(open_arrays(path), None, 0, str(path))
-    check_loadable(path, stored.nbytes)
-    return as_stack(stored, None, ImportOptions(), str(path), [])[:]
-
-
-def _import(path: Path, options: ImportOptions, notices: list[Notice]) -> tuple[Stack, Series, Stack | None]:
-    """The patterns, their buckets, and the object camera's frames if the buckets came from those."""
+def interpretations(path: Path, options: ImportOptions) -> list[Interpretation]:
+    """All that fit the sizes of the arrays. If none does, it raises the error of the likeliest."""
     arrays, where = open_arrays(path), str(path)
     together = options.patterns is None or Path(options.patterns) == path
-    if together and all(len(each.sides) == 1 for each in arrays.values()):
-        raise roles.no_patterns(where)
-    spoken_for = (options.sync, options.variable if together else None)
-    free = {name: each for name, each in arrays.items() if name not in spoken_for} or arrays
-    sources = roles.bucket_sources(free, options.column, where, together and not options.variable, notices)
-    readings, seen = _readings(sources, options, path, notices)
-    buckets = _from_trace(readings, arrays, options, path, notices)
+    refusals: list[LabgiError] = []
+    if not together and is_recipe(str(options.patterns)) and not Path(str(options.patterns)).exists():
+        pair = partial(_with_recipe, options, refusals)
+    else:
+        source = where if together else str(options.patterns)
+        stored = arrays if together else as_matrix(open_arrays(Path(source)), source)
+        if not (stacks := pattern_arrays(stored, options.variable, source)):
+            raise _no_patterns(source)
+        if together:
+            arrays = _without_patterns(arrays, stacks)
 
-    if (recipe := options.patterns) and is_recipe(recipe) and not Path(recipe).exists():
-        if options.pairs is None and traces.looks_paired(buckets):
-            options = replace(options, pairs=True)
-        patterns = recipe_patterns(
-            recipe, options.shape, len(buckets) // (2 if options.pairs else 1), notices
+        @cache
+        def layouts(name: str) -> list[PatternSet]:
+            return list(_unless_refused(stored_patterns(stacks[name], options, source), refusals))
+
+        pair = partial(_with_stored, options, refusals, list(stacks), layouts, together)
+
+    for readers in (table_readings, camera_readings)[bool(options.bucket_region) :]:
+        offers: list[Interpretation] = []
+        for found in readers(arrays, options, where):
+            offers += _unless_refused(pair(found), refusals)
+            if len(offers) > MAX_INTERPRETATIONS:
+                raise ChoiceNeededError(f"{where} can be read in too many ways.", "column", arrays)
+        if offers:
+            return offers
+    if refusals:
+        raise refusals[0]
+    if options.bucket_region:
+        raise LabgiError(f"The buckets in {where} are not a camera stack. Leave out --bucket-region.")
+    if options.pair_order == "columns":
+        raise ChoiceNeededError("Pairs in columns need two of them.", "column", all_series(arrays))
+    held = ", ".join(f"{name} ({sized(each.sides)})" for name, each in open_arrays(path).items())
+    raise LabgiError(
+        f"{where} holds no buckets, only {held}. Give the file of buckets as the input, and this one with "
+        "--patterns. For a table of coefficients, give their basis as --patterns."
+    )
+
+
+@translated()
+def read_patterns(path: Path) -> NDArray[Any]:
+    """The whole stack of patterns (N, H, W) in a file or a folder."""
+    stacks = {name: each for name, each in open_arrays(path).items() if len(each.sides) > 1}
+    if not stacks:
+        raise _no_patterns(str(path))
+    name, *others = [name for name in stacks if PATTERN_NAME.search(name)] or stacks
+    if others:
+        raise LabgiError(
+            f"{path} has several arrays that could be the patterns: {', '.join(stacks)}. Save one alone."
         )
-    else:
-        where = options.patterns or where
-        if together:  # a column is named after the array that it was cut from
-            taken = {name if name in arrays else name.rpartition(" ")[0] for name in sources}
-            stored = {name: each for name, each in arrays.items() if name not in taken}
-        else:
-            stored = roles.as_matrix(open_arrays(Path(where)))
-        array = roles.pattern_source(stored, options.variable, len(buckets), where)
-        patterns = as_stack(array, len(buckets), options, where, notices)
-    return *_matched(patterns, buckets, options, notices), seen
+    check_loadable(path, stacks[name].nbytes)
+    return sole_stack(stacks[name], None, str(path))[:]
 
 
-def _readings(
-    sources: Mapping[str, Stored], options: ImportOptions, path: Path, notices: list[Notice]
-) -> tuple[Series, Stack | None]:
-    """The mean of the chosen series. An object camera's frames are summed, and also returned."""
-    series, frames = [], None
-    for name, source in sources.items():
-        source.check()
-        if len(source.sides) == 1:
-            if options.bucket_region:
-                raise LabgiError(f'"{name}" is not a camera stack. Leave out --bucket-region.')
-            values = source.read().astype(np.float64)
-        else:
-            frames = as_stack(source, None, ImportOptions(shot_axis=options.shot_axis), str(path), notices)
-            crop = Calibration(region=options.bucket_region).cropped
-            values = np.concatenate([crop(block).sum((1, 2), np.float64) for block in frames.blocks()])
-            notices.append(
-                Notice(
-                    "frames_summed",
-                    f"Each bucket is the sum of {'a region of ' if options.bucket_region else ''}one frame.",
-                )
-            )
-        if len(bad := np.flatnonzero(~np.isfinite(values))):
-            raise LabgiError(
-                f'{path}: "{name}" holds NaN or infinity in {len(bad)} of its values, first in number '
-                f"{bad[0] + 1}. Give every shot a number."
-            )
-        series.append(values)
-    if len({len(values) for values in series}) > 1:
-        raise LabgiError("The chosen columns differ in length, so they cannot be averaged. Choose one.")
-    return np.asarray(np.mean(series, axis=0)), frames
+def _without_patterns(arrays: Mapping[str, Stored], stacks: Mapping[str, Stored]) -> dict[str, Stored]:
+    """The arrays that may be readings. The only stack cannot be, nor the largest of some matrices."""
+    largest = max(stacks, key=lambda name: stacks[name].nbytes // stacks[name].dtype.itemsize)
+    is_patterns = len(stacks) == 1 or len(stacks[largest].sides) == 2
+    return {name: each for name, each in arrays.items() if name != largest or not is_patterns}
 
 
-def _from_trace(
-    readings: Series, arrays: Mapping[str, Stored], options: ImportOptions, path: Path, notices: list[Notice]
-) -> Series:
-    if options.sync:
-        sync = dict([roles.named(roles.all_series(arrays), options.sync, "sync", str(path))])
-        edges = traces.sync_edges(_readings(sync, ImportOptions(), path, notices)[0], options.first_sample)
-    elif options.samples_per_pattern:
-        edges = traces.even_edges(len(readings), options.first_sample, options.samples_per_pattern)
-    else:
-        return readings[options.first_sample :]
-    return _averaged(readings, edges, options, notices)
+def _with_recipe(
+    options: ImportOptions, refusals: list[LabgiError], found: Readings
+) -> Iterator[Interpretation]:
+    found = traces.as_told(found, options)
+    loops = [] if options.loops or found.numbers is not None else repeats(found.values)
+    for shown in recipe_patterns(found, options, loops):
+        yield from _unless_refused(arranged(found, shown, options, loops), refusals)
 
 
-def _averaged(trace: Series, edges: Series, options: ImportOptions, notices: list[Notice]) -> Series:
-    buckets = traces.averaged(trace, edges, options.settle)
-    notices.append(
-        Notice(
-            "trace_averaged",
-            f"The trace is averaged over {len(buckets):,} steps of {np.median(np.diff(edges)):g} samples, "
-            f"leaving out the first {options.settle:.0%} of each.",
+def _with_stored(
+    options: ImportOptions,
+    refusals: list[LabgiError],
+    names: list[str],
+    layouts: Callable[[str], list[PatternSet]],
+    together: bool,
+    found: Readings,
+) -> Iterator[Interpretation]:
+    found = traces.as_told(found, options)
+    names = [name for name in names if not (together and set(name.split(" + ")) & set(found.arrays))]
+    hinted = [name for name in names if PATTERN_NAME.search(name)] or names
+    candidates = [
+        (name, shown) for name in sorted(names, key=lambda n: n not in hinted) for shown in layouts(name)
+    ]
+    # The nearest number of patterns makes the most useful error.
+    candidates.sort(
+        key=lambda each: (
+            each[1].surprise > 0 and not each[1].refusal,
+            abs(len(each[1].patterns) - len(found.values)),
         )
     )
-    return buckets
-
-
-def _matched(
-    patterns: Stack, buckets: Series, options: ImportOptions, notices: list[Notice]
-) -> tuple[Stack, Series]:
-    """One bucket for each pattern. Unequal counts are explained only on the evidence of the readings."""
-    count, pairs = len(patterns), options.pairs
-    timed = bool(options.sync or options.samples_per_pattern)
-    if len(buckets) != count and not options.trim:
-        for steps in (2 * count, count) if pairs is not False else (count,):
-            step_values, stepped = buckets, not timed and traces.looks_stepped(buckets, steps)
-            found: list[Notice] = []
-            if stepped:
-                edges = traces.even_edges(len(buckets), 0, len(buckets) / steps)
-                step_values = _averaged(buckets, edges, options, found)
-            if len(step_values) == steps and (steps == count or pairs or traces.looks_paired(step_values)):
-                notices.extend(found)
-                buckets, pairs = step_values, pairs or steps != count
-                break
-    if pairs:
-        if len(buckets) == count:  # the inverses were saved too
-            both = patterns
-            patterns = Stack(
-                (count // 2, *both.shape[1:]),
-                np.float32,
-                lambda start, stop: np.subtract(*_alternate(both[2 * start : 2 * stop]), dtype=np.float32),
-            )
-        buckets = np.subtract(*_alternate(buckets))
-        notices.append(
-            Notice(
-                "pairs_subtracted",
-                "Each bucket is a pattern's reading less that of its inverse, which follows it.",
-            )
+    offers = []
+    for name, shown in candidates:
+        notice = (
+            Notice("patterns_chosen", f'The patterns are taken from "{name}".') if len(names) > 1 else None
         )
-    # A recording usually runs on after the last pattern; a list of buckets has no such excuse.
-    runs_on = timed and not options.sync and len(buckets) > len(patterns)
-    if len(buckets) != len(patterns) and not (options.trim or runs_on):
-        raise LabgiError(_mismatch(len(patterns), len(buckets), timed or bool(pairs)))
-    kept = min(len(buckets), len(patterns))
-    if not kept:
-        raise LabgiError("No bucket is left. Check --first-sample.")
-    if len(buckets) != len(patterns):
-        notices.append(
-            Notice(
-                "trimmed",
-                f"The first {kept:,} of {len(patterns):,} patterns and {len(buckets):,} buckets are used.",
-            )
-        )
-    return patterns.part(range(kept)), buckets[:kept]
+        shown = shown.assuming(notice, name not in hinted, variable=name)
+        is_equal = len(shown.patterns) == len(found.values)
+        offers += [
+            (is_equal, each) for each in _unless_refused(arranged(found, shown, options, []), refusals)
+        ]
+    # As many pictures as readings leave nothing to explain. A flattened matrix may yet be turned.
+    settled = {each.choices["variable"] for is_equal, each in offers if is_equal}
+    for is_equal, each in offers:
+        if (
+            is_equal
+            or not settled
+            or (each.choices["variable"] in settled and "column_major" in each.choices)
+        ):
+            yield each if is_equal or not options.trim else replace(each, surprise=each.surprise + 1)
 
 
-def _alternate(values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
-    return values[0 : len(values) - 1 : 2], values[1::2]
+def _unless_refused(offers: Iterable[T], refusals: list[LabgiError]) -> Iterator[T]:
+    try:
+        yield from offers
+    except LabgiError as error:
+        refusals.append(error)
 
 
-def _mismatch(patterns: int, buckets: int, explained: bool) -> str:
-    cures = ["if both start together and only the end is missing, add --trim"]
-    if buckets >= 2 * patterns and not explained:
-        cures.insert(0, "if this is a raw trace, give --samples-per-pattern (and --first-sample), or --sync")
-    if buckets == 2 * patterns and not explained:
-        cures.insert(0, "if each pattern was followed by its inverse, add --pairs")
-    return (
-        f"There are {patterns:,} patterns but {buckets:,} buckets. Check that the files belong together; "
-        f"{'; '.join(cures)}."
+def _no_patterns(where: str) -> LabgiError:
+    return LabgiError(
+        f"{where} holds no patterns. Give them with --patterns: a file, a folder of pictures, "
+        "or a recipe such as hadamard:natural or randint:42."
     )

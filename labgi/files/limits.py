@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from math import prod
 from pathlib import Path
+from typing import Any
 
 from labgi.data.errors import LabgiError
 
@@ -14,6 +15,11 @@ MAX_TABLE_BYTES = 2**30  # of text, which takes several times its size to parse
 
 def sized(shape: Sequence[int]) -> str:
     return "×".join(map(str, shape))
+
+
+def listed(numbers: Any) -> str:
+    """The first few of some line numbers."""
+    return ", ".join(map(str, numbers[:5])) + (f" and {len(numbers) - 5:,} more" if len(numbers) > 5 else "")
 
 
 def check_pixels(name: object, shape: Sequence[int]) -> None:

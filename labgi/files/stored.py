@@ -1,7 +1,7 @@
 """One array in a file, known by its shape before any of it is read."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import prod
 from typing import Any
 
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from labgi.data.errors import LabgiError
 
 Key = tuple[slice, ...]
+IN_MEMORY_BYTES = 256 * 2**20  # a larger array is read piece by piece
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,6 +21,11 @@ class Stored:
     get: Callable[[Key], NDArray[Any]]  # takes one slice for each axis
     fault: str = ""  # matters only if this array is the one chosen
     frames: bool = False  # a series of pictures, whose first axis is known to count shots
+    column_major: bool = False  # MATLAB wrote it, and flattens pictures column by column
+    inverses: "Stored | None" = None  # of these patterns, each of which was followed by its own
+    parent: str | None = None  # the table or array that this is a column of
+    lines: NDArray[np.int64] | None = None  # of each value in a text file, from 1
+    blank_lines: NDArray[np.int64] = field(default_factory=lambda: np.zeros(0, np.int64))  # with no reading
 
     @staticmethod
     def of(array: NDArray[Any], fault: str = "") -> "Stored":
@@ -34,6 +40,15 @@ class Stored:
     def nbytes(self) -> int:
         return prod(self.shape) * self.dtype.itemsize
 
+    @property
+    def is_large(self) -> bool:
+        return self.nbytes > IN_MEMORY_BYTES
+
+    @property
+    def native(self) -> np.dtype[Any]:
+        """The type that `read` gives."""
+        return np.dtype(np.uint8) if self.dtype == bool else self.dtype.newbyteorder("=")
+
     def check(self) -> None:
         if self.fault:
             raise LabgiError(self.fault)
@@ -43,5 +58,4 @@ class Stored:
         kept = [number for number, side in enumerate(self.shape) if side != 1 or self.frames]
         key = tuple(rows if number == kept[axis] else slice(None) for number in range(len(self.shape)))
         values = self.get(key).squeeze(tuple(set(range(len(self.shape))) - set(kept)))
-        native = np.uint8 if values.dtype == bool else values.dtype.newbyteorder("=")
-        return np.moveaxis(values, axis, 0).astype(native, order="C", copy=False)
+        return np.moveaxis(values, axis, 0).astype(self.native, order="C", copy=False)

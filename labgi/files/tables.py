@@ -4,6 +4,8 @@ import csv
 import io
 import re
 from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -22,11 +24,14 @@ MAX_COLUMNS = 65_536  # a flattened pattern of 256 × 256
 _LINE = re.compile(r"(?!\Z)(.*)\n?")
 _NUMBER = re.compile(r"[-+]?(?:\d[\d.,]*|[.,]\d+)(?:[eE][-+]?\d+)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
-_NO_VALUE = re.compile(r"[-+]?(nan|inf(inity)?)|n/?a|null|none|#[a-z/0]+[!?]?", re.IGNORECASE)
+_NO_VALUE = re.compile(
+    r"[-+]?(nan|inf(inity)?|ol|ovld|over(load|flow|range)?)|n/?a|null|none|#[a-z/0]+[!?]?", re.IGNORECASE
+)
 _UNIT = re.compile(
     r"[(\[].*[)\]]|[mµunk]?(v|s|a|w)|volts?|seconds?|sec|counts?|a\.?u\.?|units?|-", re.IGNORECASE
 )
 _COMMENT = re.compile(r"^#(?!(?:DIV/0|N/A|NAME|NULL|NUM|REF|VALUE)\b).*", re.MULTILINE)
+_REMARK = "remark"
 _PRINTED = re.compile(r"(?:np\.\w+|tensor|array)\(\[?([^()\[\]]*)\]?\)")  # what print() makes of a number
 
 
@@ -45,7 +50,7 @@ def text_columns(path: Path) -> dict[str, Stored]:
 
 
 def table_columns(text: str, where: str, separator: str | None = None) -> dict[str, Stored]:
-    """Each column of numbers by its name. A bad cell is a fault of its column, which names the line."""
+    """Each column of numbers by its name. A cell with no number is NaN, and a row with none is left out."""
     text = text.replace("−", "-")
     head = [line[1] for line in islice(_LINE.finditer(text, 0, 20_000_000), HEAD_LINES + 200)]
     # The layout is judged where titles have surely ended.
@@ -65,23 +70,50 @@ def table_columns(text: str, where: str, separator: str | None = None) -> dict[s
         raise LabgiError(f"{where} has {width:,} columns; at most {MAX_COLUMNS:,} are read. Save it as NPY.")
     body = text[sum(len(line) + 1 for line in head[:first]) :]
     check_loadable(where, 8 * width * body.count("\n"))
-    table = _body(
-        _COMMENT.sub("", body) if "#" in body else body,
-        separator,
-        _decimal_mark(sample_rows),
-        width,
-        first,
-        where,
-    )
+    # A comment becomes a word, so that it is not taken for a blank line.
+    body = _COMMENT.sub(_REMARK, body) if "#" in body else body
+    table = _body(body, separator, _decimal_mark(sample_rows), width, first, where)
+    if table[0].dtype.kind not in "iuf":
+        table = table[table[0] != _REMARK]
     names = _names([_cells(line.lstrip("#"), separator) for line in head[max(0, first - 5) : first]], columns)
-    found = {name: _column(table[column], name, where) for name, column in zip(names, columns, strict=True)}
-    # A row that starts with a word, such as "Total", is no shot in any column.
-    lead = table[columns[0]]
-    if len(columns) > 1 and lead.dtype.kind == "O" and (fault := found[names[0]].fault):
-        last = str(lead.iloc[-1]).strip()
-        if not (_NUMBER.fullmatch(last) or _NO_VALUE.fullmatch(last)):
-            raise LabgiError(fault)
-    return found
+    values, faults = zip(
+        *(_numbers(table[n], name, where) for name, n in zip(names, columns, strict=True)), strict=True
+    )
+    lines, is_shot = table.index.to_numpy(), _are_shots(table, columns, values, names[0], where)
+    if separator == " " and (is_short := table[width - 1].isna().to_numpy()).any() and width - 1 in columns:
+        values = tuple(np.where(is_short, np.nan, each) for each in values)  # no telling which cell is empty
+    above = next((count for count, line in enumerate(head[:first][::-1]) if line.strip()), first)
+    blank = np.append(np.arange(first - above, first) + 1, lines[~is_shot])
+    lines = lines[is_shot]
+    blank = blank[blank < lines[-1]]
+    return {
+        name: replace(Stored.of(each[is_shot], fault), parent=where, lines=lines, blank_lines=blank)
+        for name, each, fault in zip(names, values, faults, strict=True)
+    }
+
+
+def _are_shots(
+    table: Any, columns: list[int], values: Sequence[NDArray[np.float64]], lead: str, where: str
+) -> NDArray[np.bool_]:
+    """False for an empty row, and for one of words, such as a second header."""
+    is_shot = np.ones(len(table), bool)
+    rows = np.flatnonzero(np.isnan(values[0]))
+    if len(rows):
+        cells = table.iloc[rows]
+        text = cells[columns[0]].astype("str").str.strip()
+        is_word = (cells[columns[0]].notna() & ~text.str.fullmatch(_NO_VALUE, na=False)).to_numpy()
+        has_number = ~np.isnan([each[rows] for each in values]).all(0)
+        if len(
+            totals := np.flatnonzero(is_word & has_number & ~text.str.match(_NUMBER, na=False).to_numpy())
+        ):
+            raise LabgiError(
+                f"{where}, line {text.index[totals[0]]}: {lead} holds {text.iloc[totals[0]][:40]!r}, "
+                "not a number. Give every shot a number, or delete a row that is not a shot."
+            )
+        is_shot[rows] = ~((is_word & ~has_number) | cells.isna().all(axis=1).to_numpy())
+    if not is_shot.any():
+        raise NoNumbersError(f"{where} holds no column of numbers. Give a table with one row for each shot.")
+    return is_shot
 
 
 def _separator(sample: list[str], head: list[str]) -> str:
@@ -116,12 +148,22 @@ def _first_row(head: list[str], separator: str, columns: list[int]) -> int | Non
     """Titles and settings hold numbers too, but never a number at the start of a row as wide as the data."""
     for number, line in enumerate(head if columns else []):
         row = _cells(line, separator)
-        if len(row) > columns[-1] and (
-            _NUMBER.fullmatch(row[columns[0]]) or _NO_VALUE.fullmatch(row[columns[0]])
-        ):
-            others = [cell for i, cell in enumerate(row) if cell and i not in columns]
-            if separator != " " or not others or columns[0] > 0:  # not a sentence that starts with a number
-                return number
+        if len(row) <= columns[-1]:
+            continue
+        lead, *rest = (row[column] for column in columns)
+        are_values = [not cell or _NUMBER.fullmatch(cell) or _NO_VALUE.fullmatch(cell) for cell in rest]
+        if lead:
+            is_data = _NUMBER.fullmatch(lead) or (_NO_VALUE.fullmatch(lead) and all(are_values))
+        else:  # but pandas leaves the cell above its index empty, and may number its columns
+            below = _cells(head[number + 1], separator)[columns[0] :][:1] if head[number + 1 :] else []
+            is_data = (
+                any(rest) and all(are_values) and below not in ([], ["0"]) and _NUMBER.fullmatch(below[0])
+            )
+        others = [cell for i, cell in enumerate(row) if cell and i not in columns]
+        if is_data and (
+            separator != " " or not others or columns[0] > 0
+        ):  # no sentence that starts with a number
+            return number
     return None
 
 
@@ -137,13 +179,13 @@ def _names(above: list[list[str]], columns: list[int]) -> list[str]:
 
 
 def _decimal_mark(rows: list[list[str]]) -> str:
-    """A comma, where it cannot mark thousands. It only saves time: `_column` judges what is left as text."""
+    """A comma, where it cannot mark thousands. It only saves time: `_numbers` judges what is left as text."""
     numbers = (cell for row in rows for cell in row if "," in cell and _NUMBER.fullmatch(cell))
     return "," if any("." not in cell and not _THOUSANDS.fullmatch(cell) for cell in numbers) else "."
 
 
 def _body(text: str, separator: str, decimal: str, width: int, skipped: int, where: str) -> Any:
-    """The rows that hold anything, indexed by line number."""
+    """The rows, indexed by line number."""
     try:
         table = pd.read_csv(
             io.BytesIO(text.encode()),
@@ -167,7 +209,7 @@ def _body(text: str, separator: str, decimal: str, width: int, skipped: int, whe
     surplus = pd.to_numeric(table.pop(width), errors="coerce").dropna()
     if len(surplus):
         raise _too_wide(where, surplus.index[0])
-    return table.dropna(how="all")
+    return table
 
 
 def _too_wide(where: str, line: int) -> LabgiError:
@@ -177,28 +219,24 @@ def _too_wide(where: str, line: int) -> LabgiError:
     )
 
 
-def _column(cells: Any, name: str, where: str) -> Stored:
-    numbers, cure = cells, "Give every shot a number, or delete a row that is not a shot."
+def _numbers(cells: Any, name: str, where: str) -> tuple[NDArray[np.float64], str]:
+    """The values, and the column's fault if a comma in it is not surely a decimal mark."""
+    fault = ""
     if cells.dtype.kind not in "iuf":
         text = cells.astype("str").str.strip()
-        commas = text.str.contains(",", regex=False, na=False)
-        if commas.any() and not text.str.contains(".", regex=False, na=False).any():
+        commas = text.str.contains(",", regex=False, na=False) & text.str.fullmatch(_NUMBER, na=False)
+        if commas.any() and not text.str.contains(r"\.\d", na=False).any():
             # Beside plain hundreds, 1,234 may well be a thousand.
             thousands = text[commas].str.fullmatch(_THOUSANDS.pattern).all()
-            if not (thousands and text[~commas].str.fullmatch(r"[-+]?\d{3}").any()):
+            if not (thousands and text[~commas].str.fullmatch(r"[-+]?\d{3}", na=False).any()):
                 text, commas = text.str.replace(",", ".", regex=False), commas & False
         if commas.any():
-            cure = "Save the numbers with one kind of decimal mark and no thousands separator."
-        numbers = pd.to_numeric(text, errors="coerce")
-    values: NDArray[np.float64] = numbers.to_numpy(np.float64, na_value=np.nan)
-    bad = np.flatnonzero(~np.isfinite(values))
-    if not len(bad):
-        return Stored.of(values)
-    cell = cells.iloc[bad[0]]
-    held = "nothing" if pd.isna(cell) else repr(str(cell)[:40])
-    return Stored.of(
-        values, f"{where}, line {cells.index[bad[0]]}: {name} holds {held}, not a number. {cure}"
-    )
+            fault = (
+                f"{where}, line {text[commas].index[0]}: {name} holds {text[commas].iloc[0][:40]!r}, "
+                "not a number. Save the numbers with one kind of decimal mark and no thousands separator."
+            )
+        cells = pd.to_numeric(text, errors="coerce")
+    return cells.to_numpy(np.float64, na_value=np.nan), fault
 
 
 def _rows_as_columns(text: str, where: str, separator: str) -> dict[str, Stored]:
@@ -206,7 +244,8 @@ def _rows_as_columns(text: str, where: str, separator: str) -> dict[str, Stored]
     found = {}
     for number, line in enumerate(text.splitlines(), 1):
         if len(cells := _cells(line.rstrip(f"{separator} "), separator)) > 16:
-            named = not (_NUMBER.fullmatch(cells[0]) or _NO_VALUE.fullmatch(cells[0]))
+            named = cells[0] and not (_NUMBER.fullmatch(cells[0]) or _NO_VALUE.fullmatch(cells[0]))
             name = cells.pop(0) if named else f"row {number}"
-            found[name] = _column(pd.Series(cells, index=[number] * len(cells)), name, where)
+            values, fault = _numbers(pd.Series(cells, index=[number] * len(cells)), name, where)
+            found[name] = Stored.of(values, fault)
     return found

@@ -1,34 +1,27 @@
 """From a detector's readings to one bucket for each pattern."""
 
+from dataclasses import replace
+
 import numpy as np
-from numpy.typing import NDArray
 
 from labgi.data.errors import LabgiError
-
-Series = NDArray[np.float64]
-_EVIDENCE = 16  # patterns; fewer cannot show a layout
-
-
-def looks_paired(readings: Series) -> bool:
-    """A pattern and its inverse always add up to the same light. Medians ignore a basis's huge terms."""
-    if len(readings) % 2 or len(readings) < 2 * _EVIDENCE:
-        return False
-    positive, negative = readings[::2], readings[1::2]
-    # From pair to pair, so that drift does not count. Unrelated readings give a ratio near 1.
-    total, contrast = (
-        np.median(np.abs(np.diff(each))) for each in (positive + negative, positive - negative)
-    )
-    return bool(total < 0.4 * contrast)
+from labgi.data.notices import Notice
+from labgi.files.choices import ImportOptions, named
+from labgi.files.interpretation import Readings, Series
 
 
-def looks_stepped(trace: Series, patterns: int) -> bool:
-    """Whether the trace divides evenly among the patterns, and changes chiefly as each one begins."""
-    period, left_over = divmod(len(trace), patterns)
-    if left_over or period < 2 or patterns < _EVIDENCE:
-        return False
-    changes = np.abs(np.diff(trace, prepend=trace[0])).reshape(patterns, period).mean(axis=0)
-    early = max(1, period // 4)
-    return bool(changes[:early].max() > 1.5 * changes[early:].max())
+def as_told(trace: Readings, options: ImportOptions) -> Readings:
+    """The readings from the first sample on, averaged over each pattern if the options say how."""
+    if options.sync:
+        sync = named(trace.beside, options.sync, "sync", "The table of the buckets")[1]
+        edges = sync_edges(sync, options.first_sample)
+    elif options.samples_per_pattern:
+        edges = even_edges(len(trace.values), options.first_sample, options.samples_per_pattern)
+    elif options.first_sample >= len(trace.values):
+        raise LabgiError("No bucket is left. Check --first-sample.")
+    else:
+        return trace.rows(slice(options.first_sample, None))
+    return averaged(trace, edges, options.settle)
 
 
 def even_edges(samples: int, first: int, period: float) -> Series:
@@ -38,7 +31,7 @@ def even_edges(samples: int, first: int, period: float) -> Series:
 
 def sync_edges(sync: Series, first: int) -> Series:
     """The same from a trigger channel's rising edges. Two thresholds keep noise from adding edges."""
-    low, high = sync.min(), sync.max()
+    low, high = np.nanmin(sync), np.nanmax(sync)
     decided = np.flatnonzero(np.abs(sync - (low + high) / 2) > (high - low) / 6)
     is_high = sync[decided] > (low + high) / 2
     starts = decided[np.diff(is_high.astype(np.int8), prepend=0) > 0]
@@ -50,15 +43,26 @@ def sync_edges(sync: Series, first: int) -> Series:
     )
 
 
-def averaged(trace: Series, edges: Series, settle: float) -> Series:
+def averaged(trace: Readings, edges: Series, settle: float) -> Readings:
     """The mean between each two edges, less the first part, while the modulator and the detector settle."""
     if len(edges) < 2:
         raise LabgiError(
             "The trace is shorter than one pattern. Check --samples-per-pattern and --first-sample."
         )
-    bounds = np.minimum(np.floor(edges + 0.5), len(trace)).astype(np.intp)
+    bounds = np.minimum(np.floor(edges + 0.5), len(trace.values)).astype(np.intp)
     # A pause between two patterns is no part of either.
     lengths = np.minimum(np.diff(bounds), int(np.ceil(np.median(np.diff(edges)))))
     starts, stops = bounds[:-1] + (lengths * settle).astype(np.intp), bounds[:-1] + lengths
-    sums = np.add.reduceat(np.append(trace, 0.0), np.column_stack([starts, stops]).ravel())[::2]
-    return np.asarray(sums / (stops - starts))
+    spans, is_read = np.column_stack([starts, stops]).ravel(), ~np.isnan(trace.values)
+    sums, counts = (
+        np.add.reduceat(np.concatenate([each, each[:1]]), spans)[::2]
+        for each in (np.where(is_read, trace.values, 0), is_read.astype(np.int32))
+    )
+    text = (
+        f"The trace is averaged over {len(sums):,} steps of {np.median(np.diff(edges)):g} samples, "
+        f"leaving out the first {settle:.0%} of each."
+    )
+    steps = replace(
+        trace.rows(starts), values=sums / np.where(counts, counts, np.nan), beside={}, triggers=None
+    )
+    return steps.assuming(Notice("trace_averaged", text))

@@ -8,13 +8,14 @@ from typing import Any
 from numpy.typing import NDArray
 
 from labgi.data.calibration import Region
-from labgi.data.errors import LabgiError, translated
+from labgi.data.errors import translated
 from labgi.data.json_values import plain
 from labgi.data.stacks import Stack
 from labgi.files.choices import ImportOptions
 from labgi.files.destinations import destinations
 from labgi.files.images import check_image_output, write_image
-from labgi.files.importing import read_measurement
+from labgi.files.interpretation import DOUBTS
+from labgi.ghost.loading import read_measurement
 from labgi.ghost.options import Options
 from labgi_models.optics.bases import BasisPatterns
 
@@ -35,10 +36,6 @@ class ImageJob:
     def run(self, source: Path, output: Path, progress: Callable[[float], object]) -> dict[str, Any]:
         """Save the image, and give its record. `progress` is told how far each pass has come."""
         check_image_output(output, self.overwrite)
-        if any(
-            output.resolve() == Path(each).resolve() for each in (source, self.reading.patterns or source)
-        ):
-            raise LabgiError(f"The image would replace its input, {output}. Choose another output.")
         found = read_measurement(source, self.reading, self.shots, self.region, self.binning)
         # Only now, so that a wrong file is refused without the wait for torch.
         from labgi.ghost.reconstruction import reconstruct_with
@@ -54,7 +51,12 @@ class ImageJob:
         if not isinstance(patterns, BasisPatterns):
             patterns = Stack(patterns.shape, patterns.dtype, read)
         result = reconstruct_with(options, replace(found, patterns=patterns))
-        record = {**found.origin, "notes": found.notes, **result_record(result, options), "output": output}
+        if doubts := tuple(each for each in found.notices if each.code in DOUBTS):
+            codes = {each.code for each in doubts}  # the import knows the line, and the recipe's name
+            others = tuple(each for each in result.notices if each.code not in codes)
+            result = replace(result, notices=doubts + others, fits=result.fits and "order" not in codes)
+        notes = [each.text for each in found.notices if each not in doubts]
+        record = {**found.origin, "notes": notes, **result_record(result, options), "output": output}
         size_um = self.pixel_size_um and self.pixel_size_um * found.origin["binning"]
         write_image(output, result.values, result.image, record, self.overwrite, pixel_size_um=size_um)
         return dict(plain(record))

@@ -11,14 +11,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from labgi import LabgiError
+from labgi import LabgiError, load_measurement
 from labgi.data.stacks import Stack
-from labgi.files import layout
-from labgi.files.importing import load_measurement
+from labgi.files import stored
 
 RNG = np.random.default_rng(1)
 PATTERNS = RNG.integers(0, 256, (40, 6, 9), dtype=np.uint8)
-OBJECT = RNG.random((6, 9))
+OBJECT = np.exp(-(np.hypot(*np.ogrid[-2:4, -5:4]) ** 2) / 12)
 BUCKETS = (PATTERNS * OBJECT).sum((1, 2))
 LAST = np.moveaxis(PATTERNS, 0, -1)
 
@@ -70,9 +69,44 @@ CONTAINERS = {
 @pytest.mark.parametrize("name", CONTAINERS)
 def test_one_file_with_everything(name, patterns, lazy, monkeypatch):
     if lazy:
-        monkeypatch.setattr(layout, "IN_MEMORY_BYTES", 0)
+        monkeypatch.setattr(stored, "IN_MEMORY_BYTES", 0)
     CONTAINERS[name](name, patterns=patterns, measurements=BUCKETS, truth=OBJECT, t=np.arange(40.0))
     check(load_measurement(name))
+
+
+@pytest.mark.parametrize("version", [5, 7.3])
+def test_cell_arrays_of_patterns_and_of_readings(version):
+    readings = [
+        np.zeros((0, 0)) if number == 7 else np.array([[value]]) for number, value in enumerate(BUCKETS)
+    ]
+    cells = {"masks": list(PATTERNS), "y": readings}
+    if version == 5:
+        scipy.io.savemat("a.mat", {name: np.fromiter(each, object) for name, each in cells.items()})
+    else:
+        with h5py.File("a.mat", "w", userblock_size=512) as file:
+            for name, each in cells.items():
+                file.create_dataset(name, (40, 1), h5py.ref_dtype).attrs["MATLAB_class"] = np.bytes_("cell")
+                for number, value in enumerate(each):
+                    cell = file.create_dataset(
+                        f"#refs#/{name}{number}", data=value.T if value.size else [0, 0]
+                    )
+                    cell.attrs.update({} if value.size else {"MATLAB_empty": 1})
+                    file[name][number, 0] = cell.ref
+    check(load_measurement("a.mat"), buckets=np.where(np.arange(40) == 7, np.nan, BUCKETS))
+
+
+def test_a_mat_file_that_also_holds_an_object(shared_data):
+    path = shared_data / "ghost" / "Jaszczak_Haar_4_128x128.mat"
+    found = load_measurement(path, "raster", column="W")
+    np.testing.assert_array_equal(found.buckets.reshape(128, 128), scipy.io.loadmat(path)["W"])
+
+
+def test_a_measured_matrix_of_buckets_under_patterns_that_matlab_flattened(shared_data):
+    buckets, patterns = (
+        shared_data / "ghost" / f"{name}.mat" for name in ("cameraman_cs_meas_0_10", "phi_0_10_1089")
+    )
+    phi = scipy.io.loadmat(patterns)["phi"].reshape(109, 33, 33).mT
+    check(load_measurement(buckets, patterns), phi, scipy.io.loadmat(buckets)["cs_meas_0_10"].T)
 
 
 def test_names_do_not_matter_where_only_one_reading_fits():
@@ -80,23 +114,30 @@ def test_names_do_not_matter_where_only_one_reading_fits():
     check(load_measurement("a.npz"))
 
 
-def test_several_stacks_are_named():
-    np.savez("a.npz", a=PATTERNS, b=PATTERNS[::-1], y=BUCKETS)
+def test_of_several_stacks_the_one_that_gives_an_image_is_taken():
+    np.savez("a.npz", patterns=PATTERNS[::-1], b=PATTERNS, y=BUCKETS)
+    check(load_measurement("a.npz"))
+    np.savez("a.npz", a=PATTERNS, b=PATTERNS[::-1], y=RNG.random(40))
     with pytest.raises(LabgiError, match="--variable: a, b"):
         load_measurement("a.npz")
-    check(load_measurement("a.npz", variable="a"))
+    np.testing.assert_array_equal(load_measurement("a.npz", variable="b").patterns, PATTERNS[::-1])
 
 
 @pytest.mark.parametrize("suffix", ["npy", "csv"])
 @pytest.mark.parametrize("transposed", [False, True])
-def test_flattened_patterns_need_a_shape_unless_square(suffix, transposed):
+def test_the_image_gives_the_shape_of_flattened_patterns(suffix, transposed):
     flat = PATTERNS.reshape(40, -1).T if transposed else PATTERNS.reshape(40, -1)
     np.save("flat.npy", flat)
     np.savetxt("flat.csv", flat, "%d", ",")
+    check(load_measurement("buckets.txt", f"flat.{suffix}"))
+    check(load_measurement("buckets.txt", f"flat.{suffix}", shape=(9, 6)), PATTERNS.mT)
+    assert (
+        load_measurement("buckets.txt", f"flat.{suffix}", shape=(9, 6), column_major=False).patterns[1, 1, 0]
+        == (PATTERNS[1, 0, 6])
+    )
+    np.savetxt("dark.txt", RNG.random(40))
     with pytest.raises(LabgiError, match="--shape: 6x9, 9x6"):
-        load_measurement("buckets.txt", f"flat.{suffix}")
-    check(load_measurement("buckets.txt", f"flat.{suffix}", shape=(6, 9)))
-    check(load_measurement("buckets.txt", f"flat.{suffix}", shape=(9, 6), column_major=True), PATTERNS.mT)
+        load_measurement("dark.txt", f"flat.{suffix}")
 
 
 def test_a_cube_is_not_guessed():
@@ -138,12 +179,14 @@ def test_an_object_camera_is_cropped_and_summed(tmp_path):
         check(found, buckets=seen[:, 1:4, 2:6].sum((1, 2)))
 
 
-def test_inverse_pairs_are_found_from_their_constant_sum():
+def test_inverse_pairs_keep_both_readings():
     inverse = ((255 - PATTERNS) * OBJECT).sum((1, 2))
     np.savetxt("pairs.txt", np.column_stack([BUCKETS, inverse]).ravel())
-    check(load_measurement("pairs.txt", "patterns.npy"), buckets=BUCKETS - inverse)
-    np.save("both.npy", np.stack([PATTERNS, 255 - PATTERNS], 1).reshape(80, 6, 9))
-    check(load_measurement("pairs.txt", "both.npy", pairs=True), 2.0 * PATTERNS - 255, BUCKETS - inverse)
+    both = np.stack([PATTERNS, 255 - PATTERNS], 1).reshape(80, 6, 9)
+    np.save("both.npy", both)
+    np.savez("two.npz", neg=255 - PATTERNS, pos=PATTERNS)
+    for patterns, pairs in [("patterns.npy", None), ("both.npy", True), ("two.npz", None)]:
+        check(load_measurement("pairs.txt", patterns, pairs=pairs), both, np.loadtxt("pairs.txt"))
 
 
 @pytest.mark.parametrize("count", [39, 41, 80, 400])
@@ -182,9 +225,10 @@ def test_named_bases():
     walsh = load_measurement("basis.txt", "hadamard:walsh").patterns[:].reshape(64, 64)
     assert (np.diff(walsh) != 0).sum(1).tolist() == list(range(64))
     np.savetxt("pairs.txt", np.column_stack([(matrix > 0) @ scene, (matrix < 0) @ scene]).ravel())
-    check(load_measurement("pairs.txt", "hadamard:natural"), matrix.reshape(64, 8, 8), matrix @ scene)
+    masks = np.stack([matrix > 0, matrix < 0], 1).reshape(128, 8, 8)
+    check(load_measurement("pairs.txt", "hadamard:natural"), masks, np.loadtxt("pairs.txt"))
     with pytest.raises(LabgiError, match="hadamard:natural"):
-        load_measurement("basis.txt", "hadamard")
+        load_measurement("basis.txt", "hadamard:usual")
 
 
 def test_numpy_seeds():

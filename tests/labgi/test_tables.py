@@ -5,17 +5,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 from nptdms import ChannelObject, TdmsWriter
 
-from labgi import LabgiError
+from labgi import LabgiError, load_measurement
+from labgi.files.choices import ImportOptions
 from labgi.files.formats import open_arrays
-from labgi.files.roles import bucket_sources
+from labgi.files.readings import table_readings
 
 VALUES = [5.25, 1234.5, -0.125, 3.0, 2.0625, 7.5, 0.75, 4.03125] * 3
 
 
 def buckets_in(path, *column):
-    (source,) = bucket_sources(open_arrays(path), column, str(path), False, []).values()
-    source.check()
-    return source.read().tolist()
+    (found,) = table_readings(
+        open_arrays(path), ImportOptions(column=column, gaps="ignore", numbers="none"), str(path)
+    )
+    return found.values.tolist()
 
 
 def buckets_of(tmp_path, text, *column):
@@ -65,11 +67,28 @@ def test_what_scripts_write(tmp_path, text):
 
 
 @pytest.mark.parametrize("row", [0, 3, 23])
-@pytest.mark.parametrize("cell", ["", "NaN", "#DIV/0!", "about 3", '"1,234.5"', "1,234.5"])
-def test_a_bad_cell_names_its_line_and_never_shifts_the_shots(tmp_path, cell, row):
+@pytest.mark.parametrize("cell", ["", "NaN", "#DIV/0!", "about 3", "OVLD", "9.9E+37"])
+def test_a_cell_with_no_number_is_a_missing_shot_in_a_named_line(tmp_path, cell, row):
+    lines = [f"{i},{cell if i == row else value}" for i, value in enumerate(VALUES)]
+    (tmp_path / "b.csv").write_text("\n".join(["A title", "index,bucket", *lines]))
+    found = load_measurement(tmp_path / "b.csv", "raster", shape=(4, 6), column_major=False)
+    np.testing.assert_array_equal(found.buckets, np.where(np.arange(24) == row, np.nan, VALUES))
+    assert f"line {row + 3}." in next(each.text for each in found.notices if each.code == "missing")
+
+
+@pytest.mark.parametrize("row", [0, 3, 23])
+@pytest.mark.parametrize("cell", ['"1,234.5"', "1,234.5"])
+def test_a_thousands_separator_names_its_line(tmp_path, cell, row):
     lines = [f"{i},{cell if i == row else value}" for i, value in enumerate(VALUES)]
     with pytest.raises(LabgiError, match=f"line {row + 3}"):
         buckets_of(tmp_path, "\n".join(["A title", "index,bucket", *lines]))
+
+
+@pytest.mark.parametrize("row", ["", "index,bucket", ","])
+def test_an_index_shows_that_a_row_without_numbers_is_no_shot(tmp_path, row):
+    lines = [f"{i},{value}" for i, value in enumerate(VALUES)]
+    (tmp_path / "b.csv").write_text("\n".join(["index,bucket", *lines[:9], row, *lines[9:], row]))
+    assert load_measurement(tmp_path / "b.csv", "raster", shape=(5, 5)).buckets.tolist() == VALUES
 
 
 def test_a_total_is_not_a_shot(tmp_path):
@@ -84,10 +103,8 @@ def test_a_comma_that_may_mean_thousands_is_not_guessed(tmp_path):
         buckets_of(tmp_path, "i;counts\n0;987\n1;1,234\n2;1,002\n3;950\n")
 
 
-def test_several_signals_are_named_with_the_option_that_chooses(tmp_path):
+def test_a_column_is_found_by_its_name_in_any_case(tmp_path):
     text = "shot,PD 1,PD 2\n" + "\n".join(f"{i},{value},{-value}" for i, value in enumerate(VALUES))
-    with pytest.raises(LabgiError, match='--column: "PD 1", "PD 2"'):
-        buckets_of(tmp_path, text)
     assert buckets_of(tmp_path, text, "pd 2") == [-value for value in VALUES]
 
 

@@ -5,6 +5,7 @@ import h5py
 import numpy as np
 import pytest
 import scipy.io
+import scipy.linalg
 import tifffile
 from PyQt6.QtWidgets import QMessageBox
 
@@ -99,7 +100,7 @@ def test_a_saved_ring_has_the_settings_under_which_its_shots_were_taken(window, 
     window.context.change_options(method="gi")
     until(lambda: source.ring.written > changed_at + 50)
     window.context.stop()
-    until(lambda: "can still be saved" in panel.progress.text())
+    until(lambda: source.ring.closed and "can still be saved" in panel.progress.text())
     source.bench.settings = source.bench.settings.changed(object="ring")
     panel.ring_button.click()
     until(lambda: panel.progress.text() == "Not recording.")
@@ -142,10 +143,10 @@ def test_a_new_region_covers_the_shots_that_have_left_the_ring(window, session_p
     assert window.context.source.ring.capacity < 100
 
 
-def test_an_unclear_import_asks_and_previews(window, tmp_path, until, image_of):
+def test_an_unclear_import_asks_and_previews(window, tmp_path, until):
     view = window.panels["Import"]
     np.save(tmp_path / "flat.npy", PATTERNS.reshape(400, -1))
-    np.savetxt(tmp_path / "buckets.txt", BUCKETS)
+    np.savetxt(tmp_path / "buckets.txt", np.roll(BUCKETS, 20))  # so late that no shape shows an image
     window.open_path(tmp_path / "buckets.txt")
     until(lambda: "“Patterns”" in view.verdict.text())
     window.open_path(tmp_path / "flat.npy")
@@ -156,8 +157,31 @@ def test_an_unclear_import_asks_and_previews(window, tmp_path, until, image_of):
     until(view.use_button.isEnabled)
     np.testing.assert_array_equal(view.pattern.values, PATTERNS[200])
     view.use_button.click()
-    assert likeness(image_of(400), SCENE) > 0.95
+    until(lambda: window.context.info and window.context.info.name == "buckets.txt")
     assert window.panels["Ghost image"].isVisible()
+
+
+def test_the_import_shows_what_it_chose_and_can_be_overruled(window, tmp_path, until, image_of):
+    view, rows, scene = window.panels["Import"], scipy.linalg.hadamard(64), SCENE[:, :8]
+    lines = list(map(str, np.concatenate([rows > 0, rows < 0]) @ scene.ravel()))
+    (tmp_path / "b.txt").write_text("\n".join([*lines[:50], "OVLD", *lines[51:]]))
+    view.form.input.edit.setText(str(tmp_path / "b.txt"))
+    view.form.patterns.edit.setText("hadamard:natural")
+    view.preview(then_use=True)
+    assert likeness(image_of(127), scene) > 0.97
+    assert view.form.fields["pair_order"].lineEdit().placeholderText() == "automatic: halves"
+    assert "line 51" in view.verdict.text()
+    view.form.fields["column_major"].setEditText("yes")
+    view.preview()
+    until(view.use_button.isEnabled)
+    np.testing.assert_array_equal(view.measurement.patterns[1], rows[1].reshape(8, 8).T > 0)
+
+
+def test_an_export_is_replayed_as_its_session(window, session_path, cli, image_of):
+    cli("export", session_path, "-o", session_path.with_suffix(".mat"))
+    window.open_path(session_path.with_suffix(".mat"))
+    assert likeness(image_of(400), SCENE) > 0.95
+    assert window.context.info.simulated
 
 
 def test_the_car_opens_with_no_question(window, shared_data, image_of):

@@ -1,17 +1,24 @@
 """The import options as a form. An empty field leaves the choice to the importer."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from PyQt6.QtCore import pyqtSignal
-from PyQt6.QtWidgets import QCheckBox, QComboBox, QFileDialog, QLineEdit, QWidget
+from PyQt6.QtWidgets import QComboBox, QFileDialog, QLineEdit, QWidget
 
 from labgi.data.errors import LabgiError
-from labgi.files.choices import ChoiceNeededError, ImportOptions, parse_region, parse_shape
+from labgi.files.choices import WORDS, ChoiceNeededError, ImportOptions, as_text, parse_region, parse_shape
 from labgi_ui.sessions.path_field import PathField
 from labgi_ui.widgets.choices import narrow_combo
-from labgi_ui.widgets.text import form_layout, plain_tip
+from labgi_ui.widgets.text import form_layout
+
+
+def _yes(text: str) -> bool:
+    if text.lower() not in ("yes", "no"):
+        raise LabgiError(f"Choose yes or no, not {text!r}.")
+    return text.lower() == "yes"
+
 
 # Option: its label, its tip, and how its text is read.
 _FIELDS: dict[str, tuple[str, str, Callable[[str], Any]]] = {
@@ -20,9 +27,20 @@ _FIELDS: dict[str, tuple[str, str, Callable[[str], Any]]] = {
         "A column or array. Join several with + to average them.",
         lambda text: tuple(text.split(" + ")),
     ),
+    "channels": ("Channels", "Yes keeps several columns apart. No reads a matrix as one table.", _yes),
+    "numbers": ("Pattern numbers", "The column that gives each reading's pattern, or none.", str),
+    "gaps": ("Gaps", "Whether a blank line or a skipped index is a missing reading.", str),
     "variable": ("Pattern array", "The array that holds the patterns.", str),
     "shape": ("Image shape", "Rows×columns of flattened or computed patterns, such as 15x12.", parse_shape),
     "shot_axis": ("Shot axis", "Whether shots run along the array's first or last axis.", str),
+    "column_major": ("By columns", "Flattened as MATLAB does. Change it if the image is transposed.", _yes),
+    "pairs": ("Inverse pairs", "Each pattern was shown with its inverse.", _yes),
+    "pair_order": (
+        "Pair order",
+        "Each inverse follows its pattern, all come last, or they have a column.",
+        str,
+    ),
+    "loops": ("Loops", "How many times the patterns were shown.", int),
     "samples_per_pattern": ("Samples a pattern", "For a raw trace. It may be a fraction.", float),
     "first_sample": ("First sample", "Where the first pattern begins, counted from 0.", int),
     "sync": ("Sync column", "For a raw trace: the column that rises as each pattern begins.", str),
@@ -32,14 +50,7 @@ _FIELDS: dict[str, tuple[str, str, Callable[[str], Any]]] = {
         float,
     ),
     "bucket_region": ("Bucket region", "Of an object camera's frames: top,left,height,width.", parse_region),
-}
-_SWITCHES = {
-    "pairs": ("Inverse pairs", "Each pattern is followed by its inverse."),
-    "column_major": (
-        "Flattened by columns",
-        "As MATLAB flattens. Try it if the image is transposed or torn.",
-    ),
-    "trim": ("Trim unequal counts", "Drop surplus patterns or buckets from the end."),
+    "trim": ("Trim", "Drop surplus patterns or buckets from the end.", _yes),
 }
 
 
@@ -65,31 +76,30 @@ class ImportForm(QWidget):
         for option, (label, tip, _) in _FIELDS.items():
             self.fields[option] = combo = narrow_combo(tip)
             edit = QLineEdit()
-            edit.setPlaceholderText("automatic")
             combo.setLineEdit(edit)
             combo.setInsertPolicy(QComboBox.InsertPolicy.NoInsert)
             combo.activated.connect(self.changed)
             edit.editingFinished.connect(self.changed)
             form.addRow(label, combo)
-        self.switches: dict[str, QCheckBox] = {}
-        for option, (label, tip) in _SWITCHES.items():
-            self.switches[option] = box = QCheckBox(label)
-            box.setToolTip(plain_tip(tip))
-            box.clicked.connect(self.changed)
-            form.addRow(box)
         self.reset()
 
     def reset(self) -> None:
         self.input.edit.clear()
         self.patterns.edit.clear()
-        for combo in self.fields.values():
+        for option, combo in self.fields.items():
             combo.clear()
-        self._list("shot_axis", ["first", "last"])
-        for box in self.switches.values():
-            box.setChecked(False)
+            self._list(option, ["yes", "no"] if _FIELDS[option][2] is _yes else list(WORDS.get(option, ())))
+        self.show_found({})
+
+    def show_found(self, layout: Mapping[str, Any]) -> None:
+        """Show in each empty field what the importer chose. Filling it in overrules that."""
+        for option, combo in self.fields.items():
+            found = f": {as_text(option, layout[option])}" if option in layout else ""
+            if (edit := combo.lineEdit()) is not None:
+                edit.setPlaceholderText(f"automatic{found}")
 
     def options(self) -> ImportOptions:
-        chosen: dict[str, Any] = {option: True for option, box in self.switches.items() if box.isChecked()}
+        chosen: dict[str, Any] = {}
         for option, (label, _, read) in _FIELDS.items():
             if text := self.fields[option].currentText().strip():
                 try:
@@ -104,13 +114,14 @@ class ImportForm(QWidget):
             return f"{question.problem} Type one of these as Patterns: {', '.join(question.candidates)}."
         self._list(question.option, question.candidates)
         self.fields[question.option].setFocus()
-        return f"{question.problem} Choose under {_FIELDS[question.option][0]}."
+        return f"{self.reworded(question.problem)} Choose under {_FIELDS[question.option][0]}."
 
     @staticmethod
     def reworded(message: str) -> str:
         """A message with this form's labels in place of the command line's options."""
-        labels = {option: entry[0] for option, entry in (*_FIELDS.items(), *_SWITCHES.items())}
-        labels["patterns"] = "Patterns"
+        labels = {option: entry[0] for option, entry in _FIELDS.items()}
+        labels |= {"patterns": "Patterns", "row_major": labels["column_major"]}
+        labels |= {f"no_{option}": label for option, label in labels.items()}
         return re.sub(
             r"(?<=[ (])--([a-z-]+)",
             lambda flag: f"“{labels.get(flag[1].replace('-', '_'), flag[0])}”",

@@ -12,8 +12,9 @@ from labgi.data.errors import LabgiError
 from labgi.data.measurement import Measurement
 from labgi.files.choices import ChoiceNeededError, ImportOptions
 from labgi.files.formats import Role, likely_role
-from labgi.files.importing import read_measurement
+from labgi.files.interpretation import DOUBTS
 from labgi.files.limits import sized
+from labgi.ghost.loading import read_measurement
 from labgi_ui.context import Context
 from labgi_ui.panel import Panel
 from labgi_ui.sessions.import_form import ImportForm
@@ -98,17 +99,21 @@ class ImportView(Panel):
     def use(self) -> None:
         if self.measurement is not None:
             name = self.form.input.path.name
+            for notice in self.measurement.notices:  # since the image takes this view's place
+                tell = self.context.warn if notice.code in DOUBTS else self.context.inform
+                tell(self.form.reworded(notice.text))
             begin_replay(self.context, Replay(Imported(self.measurement, name)), name)
 
     def _show(self, measurement: Measurement, pattern: NDArray[Any]) -> None:
         self.measurement = measurement
         self.pattern.set_image(pattern)
         self.pattern.set_caption(f"shot {len(measurement) // 2:,}")
-        shown = measurement.buckets[:_PREVIEW_BUCKETS]
-        self.buckets.set_data(np.arange(len(shown)), shown)
-        self.verdict.say(
-            " ".join([f"{len(measurement):,} shots of {sized(pattern.shape)}.", *measurement.notes])
-        )
+        shown = measurement.buckets.reshape(len(measurement), -1)[:_PREVIEW_BUCKETS].mean(axis=1)
+        read = np.flatnonzero(np.isfinite(shown))
+        self.buckets.set_data(read, shown[read])
+        self.form.show_found(measurement.origin.get("layout", {}))
+        notes = [f"{len(measurement):,} shots of {sized(pattern.shape)}.", *measurement.notes]
+        self.verdict.say(self.form.reworded(" ".join(notes)))
         self.use_button.setEnabled(True)
 
     def _refused(self, error: Exception) -> None:
@@ -125,5 +130,6 @@ class ImportView(Panel):
         self.measurement = self._asked = None
         self.context.tasks.cancel(self)
         self.use_button.setEnabled(False)
+        self.form.show_found({})
         self.pattern.clear()
         self.buckets.clear()
