@@ -61,6 +61,8 @@ def interpretations(path: Path, options: ImportOptions) -> list[Interpretation]:
         raise LabgiError(f"The buckets in {where} are not a camera stack. Leave out --bucket-region.")
     if options.pair_order == "columns":
         raise ChoiceNeededError("Pairs in columns need two of them.", "column", all_series(arrays))
+    if not together and all(len(each.sides) == 1 for each in arrays.values()):
+        raise ChoiceNeededError(f"{where} seems to hold only indices or times.", "column", arrays)
     held = ", ".join(f"{name} ({sized(each.sides)})" for name, each in open_arrays(path).items())
     raise LabgiError(
         f"{where} holds no buckets, only {held}. Give the file of buckets as the input, and this one with "

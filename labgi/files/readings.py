@@ -11,7 +11,7 @@ from labgi.data.calibration import Calibration
 from labgi.data.errors import LabgiError
 from labgi.data.notices import Notice
 from labgi.data.shots import MAX_SHOTS
-from labgi.files.choices import ChoiceNeededError, ImportOptions, named
+from labgi.files.choices import ImportOptions, named
 from labgi.files.interpretation import Readings, Series
 from labgi.files.layout import PATTERN_NAME, sole_stack
 from labgi.files.limits import check_loadable, listed, sized
@@ -114,8 +114,6 @@ def _columns(
         signals = [name for name in names if not is_counter(_values(series[name]))]
         signals = [name for name in signals if not _OTHER_DETECTOR.match(name.rpartition("/")[2])] or signals
     if not signals:
-        if all(len(each.sides) == 1 for each in series.values()) and len(names) == len(series):
-            raise ChoiceNeededError(f"{where} seems to hold only indices or times.", "column", series)
         return
     colours = [name for colour in _COLOURS for name in names if colour.search(name)]
     is_colour = len(colours) == len(set(colours)) == 3

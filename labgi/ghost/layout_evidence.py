@@ -43,7 +43,7 @@ def evidence(offer: Interpretation, lags: Sequence[int] = _LAGS) -> Evidence:
     """Under the best small lag, from the coarsest patterns of a basis or the first few of any others."""
     columns = offer.values.reshape(len(offer.values), -1)
     found = _of_one_channel(replace(offer, values=columns.mean(1)), lags)
-    if (count := columns.shape[1]) > MAX_COLUMNS:
+    if (count := columns.shape[1]) > MAX_COLUMNS and not offer.refusal:
         # Read as one table, a matrix is judged on many of its numbers, and so it must be here.
         picks = [
             _of_one_channel(replace(offer, values=each), lags) for each in columns.T[count // 6 :: count // 3]
