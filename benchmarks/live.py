@@ -15,8 +15,8 @@ from benchmarks.measure import seconds, table
 from benchmarks.window import MainWindow, open_window, run_for, run_until
 from labgi.acquisition.run import Acquisition
 from labgi.ghost.options import Options
+from labgi.live.accumulators import DenseAccumulator
 from labgi.live.settings import LiveSettings
-from labgi.live.tally import Tally
 from labgi.rig import load_rig
 from labgi_models.compute import limit_torch, spare_a_core
 
@@ -132,8 +132,8 @@ def sums_rows() -> Iterator[list[object]]:
                 sums[1] += bucket * pattern
                 sums[2] += pattern.sum(dtype=float) * pattern
 
-        tallies = (Tally(0, None), Tally(0, 512))
-        ours = [count / seconds(lambda t=tally, b=block: t.add(*b), 0.3) for tally in tallies]
+        accumulators = (DenseAccumulator(0, None), DenseAccumulator(0, 512))
+        ours = [count / seconds(lambda t=each, b=block: t.add(*b), 0.3) for each in accumulators]
         yield [f"{side}×{side}", *(round(rate) for rate in (*ours, count / seconds(plain, 0.3)))]
     spare_a_core(False)
 

@@ -1,59 +1,64 @@
-"""The batch group frame: the newest shots, which the worker merges into one image."""
+"""Which shots of the ring go into the next image. Their number is bounded, however long the run."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from labgi.acquisition.ring import Ring
-from labgi.acquisition.source import Source
+from labgi.data.errors import LabgiError
 from labgi.data.shots import Shots
-from labgi.data.stacks import Stack
-from labgi.live.plan import Plan, pixels_of
-from labgi_drivers.channels import PATTERN
+from labgi.ghost.methods import find_method
+from labgi.ghost.streaming import LEAST_BUDGETED_SHOTS
+from labgi.live.state import LiveState, Request
 
-SURE_SHOTS = 128  # a lag found from fewer may yet be corrected
-_PROBE_SHOTS = 512
-_GROWING_VALUES = 2**24  # of the patterns of an open-ended image, while shots arrive
-_WHOLE_VALUES = 2**29  # of an image that must have every shot: a 128 × 128 basis with its inverses
+PART_SHOTS = 2048  # of a part that is checked and summed: enough for the bench model to find a slow drift
+PART_VALUES = 2**25  # of the dense patterns of such a part
+LONGEST_PART_SHOTS = 2**16  # of a basis, where the sums have fallen behind
+LAST_IMAGE_VALUES = 2**29  # of dense patterns, once the run has ended
+LAST_IMAGE_SHOTS = 2**20  # of a basis, whose bench model would take many seconds on more
 
 
 @dataclass(frozen=True, slots=True)
-class Batch:
-    shots: Shots
-    patterns: Stack  # calibrated or computed as they are read, since a method may take only the newest
-    buckets: NDArray[np.float64]
-    basis: int | None  # the length of the Hadamard or Fourier sequence, where the patterns are one
+class Limits:
+    """How a request takes its shots."""
 
-    def rows(self, rows: slice) -> tuple[NDArray[Any], NDArray[np.float64], NDArray[np.int64]]:
-        return self.patterns[rows], self.buckets[rows], self.shots.trigger[rows]
+    window: int | None
+    most: int  # in the last image, after the run's end
+    part: int | None  # the shots that are retired together, where the method can work from sums
+    is_operator: bool
 
-    @property
-    def lag_probe(self) -> slice | None:
-        """The newest rows that can show the lag.
+    @classmethod
+    def of(cls, state: LiveState, request: Request) -> "Limits":
+        options, period, pixels = request.settings.options, state.period, state.pixels(request)
+        if period and state.ring.capacity < period:
+            raise LabgiError(
+                f"One cycle of these patterns is {period:,} shots, but only {state.ring.capacity:,} of their "
+                "frames fit in memory. Lower set_size, or use a smaller camera region."
+            )
+        is_still = options.motion == "none"
+        is_operator = is_still and state.shown.is_operator(state.ring.newest(0), request.calibration)
+        most = LAST_IMAGE_SHOTS if is_operator else max(LEAST_BUDGETED_SHOTS, LAST_IMAGE_VALUES // pixels)
+        part = None
+        if period and is_operator:
+            part = period * -(-PART_SHOTS // period)
+        elif not period and is_still and find_method(options.method).kind == "correlation":
+            part = min(PART_SHOTS, max(LEAST_BUDGETED_SHOTS // 4, PART_VALUES // pixels))
+            part = max(2, min(part, state.ring.capacity // 3))
+        window = state.window(request)
+        return cls(window, max(most, period or 0), None if window else part, is_operator)
 
-        Of a basis only the start can: further on, shifted buckets are just another image's spectrum.
-        """
-        count = len(self.shots)
-        if self.basis is None:
-            return slice(max(0, count - _PROBE_SHOTS), count)
-        places = self.shots.channels[PATTERN] % self.basis
-        starts = np.flatnonzero((np.diff(places, prepend=self.basis) < 0) & (places < 8))
-        starts = starts[count - starts >= min(SURE_SHOTS, self.basis, count)]
-        return slice(int(starts[-1]), min(count, int(starts[-1]) + _PROBE_SHOTS)) if len(starts) else None
+
+def newest_shots(state: LiveState, request: Request, count: int) -> Shots:
+    """At most `count`, since Clear. Of a basis, only shots that make an image of the whole object."""
+    ring = state.ring
+    return state.shown.from_start_of_basis(ring.recent(min(count, ring.written - request.start)))
 
 
-def assemble(source: Source, ring: Ring, plan: Plan, ended: bool) -> Batch:
-    """Takes a bounded number of shots, however long the run."""
-    pixels, sequence = pixels_of(source), source.sequence
-    # Part of a basis is not a noisier image but another one: its last patterns hold only the fine detail.
-    basis = sequence.period if sequence and sequence.kind in ("hadamard", "fourier") else None
-    most = max(_PROBE_SHOTS, (_WHOLE_VALUES if ended or basis else _GROWING_VALUES) // pixels)
-    if basis and not ended:
-        most = min(most, basis)
-    shots = ring.recent(min(plan.window_for(pixels) or most, ring.written - plan.start))
-    sample = source.measurement(shots[:0])[0]
-    shape = (len(shots), *sample.shape[1:])
-    patterns = Stack(shape, sample.dtype, lambda start, stop: source.measurement(shots[start:stop])[0])
-    return Batch(shots, patterns, plan.calibration.buckets(shots), basis)
+def newest_of_each(state: LiveState, request: Request, period: int) -> Shots:
+    """The last cycle of a basis, and from the cycle before it the patterns whose shots it lost."""
+    lag = abs(state.lag(request))
+    shots = newest_shots(state, request, 2 * period + lag)
+    if len(shots) <= period:
+        return shots
+    kept = shots.trigger > shots.trigger[-1] - period - lag
+    places = state.shown.places(shots)
+    return shots[kept | ~np.isin(places, places[kept])]

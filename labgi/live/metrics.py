@@ -9,7 +9,7 @@ from labgi.live.results import LiveImage
 from labgi.live.running_sums import RunningSums
 from labgi.live.stage import Stage
 from labgi.live.worker import Worker
-from labgi_models.scoring import Score, fitted, score
+from labgi_models.scoring import Score, fitted, mean_score, score
 
 _PERIOD_S = 0.25
 _RATE_SAMPLES = 9  # rates are averaged over two seconds
@@ -96,8 +96,10 @@ class Meter:
             result = image.reconstruction
             base = image.span.first + round(image.options.base_shot)
             truth = self._source.truth(image.span.last if result.motion is None else max(0, base))
-            comparable = truth is not None and truth.shape == result.values.shape
-            scores = score(fitted(result.values, truth), truth) if truth is not None and comparable else None
+            scores = None
+            if truth is not None and truth.shape == result.values.shape:
+                pair = (each.reshape(-1, *truth.shape[-2:]) for each in (fitted(result.values, truth), truth))
+                scores = mean_score(map(score, *pair))
             self._scored = (image, scores)
         return scores
 

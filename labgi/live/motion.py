@@ -24,7 +24,7 @@ def read_motion(image: LiveImage, exposure_us: float) -> MotionReading | None:
     rate_hz, per = (image.rate_hz, "s") if exposure_us else (1.0, "shot")
     if motion is None:
         return None
-    limit = sharp_shots(motion, min(image.reconstruction.values.shape) / 2, image.grain_px or math.nan)
+    limit = sharp_shots(motion, min(image.reconstruction.values.shape[-2:]) / 2, image.grain_px or math.nan)
     blur = exposure_us * 1e-6 * rate_hz / limit
     if isinstance(motion, Rotation):
         speed = motion.speed_at(image.span.last - image.span.first) * rate_hz

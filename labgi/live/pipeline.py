@@ -5,10 +5,10 @@ from typing import Self
 
 from labgi.acquisition.source import Source
 from labgi.live.metrics import Meter
-from labgi.live.plan import Planner
 from labgi.live.results import Correlation, LiveImage
 from labgi.live.running_sums import RunningSums
 from labgi.live.settings import LiveSettings
+from labgi.live.state import LiveState
 from labgi.live.worker import Worker
 
 
@@ -20,22 +20,24 @@ class Pipeline:
     Args:
         source: An `Acquisition`, or a replay, after its `start`.
         settings: The method and the shots of each image. `configure` replaces them.
+
+    Attributes:
+        notices: What happened to the run itself, each with a `code` and a `text`. Take them from the left.
     """
 
     def __init__(self, source: Source, settings: LiveSettings | None = None) -> None:
-        self._ring = source.ring
-        self._planner = Planner(source, settings or LiveSettings())
-        self._sums = RunningSums(source, self._planner)
-        self._worker = Worker(source, self._planner, self._sums)
+        self._state = LiveState(source, settings or LiveSettings())
+        self._relay, self.notices = self._state.relay, self._state.notices
+        self._sums, self._worker = RunningSums(self._state), Worker(self._state)
         self.meter = Meter(source, self._sums, self._worker)
-        self.notices = self._planner.notices  # sentences for the user, to be taken from the left
-        self._stages = (self.meter.stage, self._worker.stage, self._sums.stage)
+        parts = (self.meter, self._worker, self._sums, self._relay)
+        self._stages = [part.stage for part in parts if part is not None]
         for stage in self._stages:
             stage.start()
 
     @property
     def correlation(self) -> Correlation | None:
-        """The newest plain correlation: `values` (H, W), and the `span` of its shots. None at first."""
+        """The newest plain correlation: `values`, and the `span` of its shots. None at first."""
         return self._sums.newest
 
     @property
@@ -46,7 +48,7 @@ class Pipeline:
     @property
     def problem(self) -> str:
         """Why there is no image, where the reason is not just too few shots."""
-        return self._worker.problem or self._sums.problem
+        return self._worker.problem or self._sums.problem or (self._relay.problem if self._relay else "")
 
     @property
     def outdated(self) -> bool:
@@ -56,7 +58,7 @@ class Pipeline:
     @property
     def settled(self) -> bool:
         """Whether the results answer the current settings and the newest shots."""
-        return self._worker.idle and self._sums.covers(self._planner.plan, self._ring.written)
+        return (self._relay is None or self._relay.is_level) and self._worker.idle and self._sums.idle
 
     def wait_until_settled(self, timeout_s: float) -> bool:
         """For a run that has ended or paused."""
@@ -66,11 +68,11 @@ class Pipeline:
         return self.settled
 
     def configure(self, settings: LiveSettings) -> None:
-        self._planner.change(settings=settings)
+        self._state.settings = settings
 
     def clear(self) -> None:
         """Begin the images again from the next shot."""
-        self._planner.change(start=self._ring.written)
+        self._state.clear()
 
     def abandon(self) -> None:
         """Begin no more work. Returns at once, unlike `close`."""
@@ -83,6 +85,8 @@ class Pipeline:
         for stage in self._stages:
             stage.close()
         self._sums.release()
+        if self._relay is not None:
+            self._relay.release()
 
     def __enter__(self) -> Self:
         return self

@@ -8,8 +8,6 @@ from numpy.typing import NDArray
 
 from labgi.ghost.options import Options
 from labgi.ghost.result import Reconstruction
-from labgi_models.ghost.correlation import CorrelationSums
-from labgi_models.ghost.trust import Trust
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,15 +25,14 @@ class Span:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Correlation:
-    """The differential correlation image, and the newest of the raw material."""
+    """The differential correlation of the raw shots, (H, W) or (C, H, W), and the newest of those shots."""
 
     values: NDArray[np.float32]
     span: Span
     lag: int
-    sums: CorrelationSums
     reference: NDArray[Any]
     triggers: NDArray[np.int64]
-    buckets: NDArray[np.float64]
+    buckets: NDArray[np.float64]  # the mean of any channels
     latency_s: float  # from the last shot's arrival in the ring to this result
 
 
@@ -44,7 +41,6 @@ class LiveImage:
     reconstruction: Reconstruction
     span: Span
     options: Options
-    trust: Trust  # up to a second older than the image. `reconstruction.trust` is too slow for the window
     latency_s: float
     rate_hz: float  # triggers a second, by the shots' own times
     uncompensated: Reconstruction | None = None

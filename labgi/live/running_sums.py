@@ -1,125 +1,157 @@
-"""The correlation image, from every shot, on a thread that no slow method can hold up."""
+"""The plain correlation of every raw shot, on a thread that no slow method can hold up."""
 
 import time
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from labgi.acquisition.ring import OverrunError
-from labgi.acquisition.source import Source
+from labgi.data.calibration import Calibration
+from labgi.data.notices import Notice
 from labgi.data.shots import Shots
-from labgi.live.plan import Plan, Planner, pixels_of
+from labgi.live.accumulators import BasisAccumulator, DenseAccumulator
 from labgi.live.results import Correlation, Span
 from labgi.live.stage import Stage
-from labgi.live.tally import Tally
+from labgi.live.state import LiveState
+from labgi_drivers.channels import FRAME
 from labgi_models.compute import limit_torch
 
-TRACE_SHOTS = 256
-_PERIOD_S = 0.015
-_BLOCK_VALUES = 2**21
+TRACE_SHOTS = 256  # as many as a narrow plot can tell apart
+_PERIOD_S = 0.015  # half a frame of the window
+_BLOCK_VALUES = 2**21  # of dense patterns that are summed at once, in about a millisecond
+_BLOCK_READINGS = 2**16  # the same for the shots of a basis
+
+
+@dataclass(frozen=True, slots=True)
+class _Summing:
+    """All that the sums depend on. They begin again when it changes."""
+
+    calibration: Calibration
+    start: int
+    lag: int
+    shots_per_image: int | None
+
+    @classmethod
+    def wanted_by(cls, state: LiveState) -> "_Summing":
+        request = state.request
+        window = None if request.settings.accumulate else request.settings.shots_per_image
+        return cls(request.calibration, max(request.start, state.slipped_at), state.lag(request), window)
+
+
+@dataclass(frozen=True, slots=True)
+class _Reached:
+    summing: _Summing
+    sign: int
+    position: int
 
 
 class RunningSums:
-    def __init__(self, source: Source, planner: Planner) -> None:
-        self._source, self._ring, self._planner = source, source.ring, planner
+    def __init__(self, state: LiveState) -> None:
+        self._state, self._ring = state, state.ring
         self._reader = self._ring.reader("running sums", self._ring.oldest)
         self._from = 0
         self._show_from = 0  # sums that are catching up are not shown, since they would be stale
-        self._summing: tuple[object, ...] = ()
-        self._tally = Tally(0, None)
+        self._summing: _Summing | None = None
+        self._accumulator: DenseAccumulator | BasisAccumulator = DenseAccumulator(0, None)
         self._block_shots = 1
-        self._trace = (np.zeros(0, np.int64), np.zeros(0))
+        self._triggers, self._buckets = np.zeros(0, np.int64), np.zeros(0)
         self._sign = 1
-        self._reached: tuple[object, int] = (None, 0)
+        self._is_begun = True  # false where the sums start in the middle of a basis
+        self._reached: _Reached | None = None
         self.newest: Correlation | None = None
         self.problem = ""
         self.stage = Stage("sums", self._step, self._failed)
 
-    def covers(self, plan: Plan, position: int) -> bool:
-        """Whether `newest`, or `problem`, is what this plan makes of the shots before `position`."""
-        summed, reached = self._reached
-        return (
-            summed == (_what_is_summed(plan), plan.inverted) and reached >= position and not self._short(plan)
-        )
+    @property
+    def idle(self) -> bool:
+        """Whether `newest`, or `problem`, answers the present request and the newest shots."""
+        summing = _Summing.wanted_by(self._state)
+        goal = _Reached(summing, self._state.sign, self._ring.written)
+        return self._reached == goal and not self._is_short(summing)
 
     def release(self) -> None:
         self._reader.close()
 
     def _step(self) -> float:
         limit_torch(1)
-        plan = self._planner.plan
-        if _what_is_summed(plan) != self._summing or self._short(plan):
-            self._begin(plan)
+        summing, sign = _Summing.wanted_by(self._state), self._state.sign
+        if summing != self._summing or self._is_short(summing):
+            self._begin(summing)
         try:
             shots = self._reader.read(self._block_shots, timeout_s=0)
         except OverrunError as error:
             # The run goes on: a recording matters more than the picture of it.
-            self._planner.notices.append(f"{error} The images began again.")
-            self._planner.change(start=self._ring.written)
+            self._state.notices.append(Notice("overrun", f"{error} The images began again."))
+            self._state.clear()
             return 0
-        if len(shots):
-            self._add(shots, plan)
-        elif self.newest is not None and self._sign != (-1 if plan.inverted else 1):
-            self._sign = -self._sign
+        if self.newest is not None and sign != self._sign:
             self.newest = replace(self.newest, values=-self.newest.values)
-        self._reached = ((self._summing, plan.inverted), self._reader.position)
+        self._sign = sign
+        if len(shots):
+            self._add(shots, summing)
+        self._reached = _Reached(summing, sign, self._reader.position)
         return 0 if self._reader.position + self._block_shots <= self._ring.written else _PERIOD_S
 
-    def _short(self, plan: Plan) -> bool:
+    def _is_short(self, summing: _Summing) -> bool:
         """Whether the end of the run has put older shots within reach."""
-        return self._ring.closed and not plan.window and self._from > max(plan.start, self._ring.oldest)
+        has_more = self._from > max(summing.start, self._ring.oldest)
+        return self._ring.closed and not summing.shots_per_image and has_more
 
-    def _begin(self, plan: Plan) -> None:
-        """Sum again, from as far back as the plan wants and the ring allows."""
-        ring, old = self._ring, self._reader
+    def _begin(self, summing: _Summing) -> None:
+        """Sum again, from as far back as is wanted and as the ring allows."""
+        state, ring, old, request = self._state, self._ring, self._reader, self._state.request
         self.newest, self.problem = None, ""
-        pixels = pixels_of(self._source)
-        self._block_shots = max(1, min(_BLOCK_VALUES // pixels, ring.capacity // 4))
-        window = plan.window_for(pixels)
+        pixels, window, cycle = state.pixels(request), state.window(request), state.shown.cycle
+        if cycle is not None and FRAME not in ring.newest(0).channels:
+            self._accumulator, block = BasisAccumulator(cycle, summing.lag, bool(window)), _BLOCK_READINGS
+        else:
+            self._accumulator, block = DenseAccumulator(summing.lag, window), _BLOCK_VALUES // pixels
+        self._block_shots = max(1, min(block, ring.capacity // 4))
         # While shots arrive, a reader that has to catch up needs a margin between itself and the writer.
         reach = 0 if ring.closed else min(old.position, ring.written - ring.capacity * 3 // 4)
-        start = max(plan.start, ring.oldest, reach)
-        if window:
-            start = max(start, ring.written - 2 * window - abs(plan.lag))  # lost shots leave others unpaired
+        start = max(summing.start, ring.oldest, reach)
+        if window:  # lost shots leave others unpaired
+            start = max(start, ring.written - 2 * window - abs(summing.lag))
         self._reader, self._from = ring.reader(old.name, start), start
         old.close()
-        self._tally, self._show_from = Tally(plan.lag, window), ring.written
-        self._trace = (np.zeros(0, np.int64), np.zeros(0))
-        self._summing = _what_is_summed(plan)
+        self._triggers, self._buckets = np.zeros(0, np.int64), np.zeros(0)
+        self._summing, self._show_from = summing, ring.written
+        self._is_begun = state.period is None
 
-    def _add(self, shots: Shots, plan: Plan) -> None:
-        began = time.perf_counter()
+    def _add(self, shots: Shots, summing: _Summing) -> None:
+        began, state, accumulator = time.perf_counter(), self._state, self._accumulator
         waited_s = float(self._ring.recent(1, ()).time_s[-1] - shots.time_s[-1])
-        patterns, buckets = self._source.measurement(shots)
-        if self._source.calibration is not plan.calibration:
-            return  # it changed under this block; the next step begins again
-        triggers = np.concatenate([self._trace[0], shots.trigger])[-TRACE_SHOTS:]
-        self._trace = (triggers, np.concatenate([self._trace[1], buckets])[-TRACE_SHOTS:])
-        tally = self._tally
-        tally.add(patterns, buckets, shots.trigger)
-        if tally.sums is not None and self._reader.position >= self._show_from:
-            self._sign = -1 if plan.inverted else 1
-            self.newest = Correlation(
-                values=self._sign * tally.sums.image("dgi").numpy(),
-                span=Span(tally.first, tally.last, tally.sums.count, float(shots.time_s[-1])),
-                lag=plan.lag,
-                sums=tally.sums,
-                reference=patterns[-1].copy(),
-                triggers=triggers,
-                buckets=self._trace[1],
-                latency_s=waited_s + time.perf_counter() - began,
-            )
-            self.problem = ""
+        calibration, lookup = summing.calibration, state.shown.lookup
+        buckets = calibration.buckets(shots)
+        if not self._is_begun and not len(self._triggers):
+            self._is_begun = len(state.shown.from_start_of_basis(shots[:1])) > 0
+        is_basis = isinstance(accumulator, BasisAccumulator)
+        patterns = state.shown.places(shots) if is_basis else calibration.patterns(shots, lookup)
+        accumulator.add(patterns, buckets, shots.trigger)
+        self._triggers = np.concatenate([self._triggers, shots.trigger])[-TRACE_SHOTS:]
+        self._buckets = np.concatenate([self._buckets, buckets.reshape(len(shots), -1).mean(1)])[
+            -TRACE_SHOTS:
+        ]
+        if accumulator.span is None or self._reader.position < self._show_from:
+            return
+        if not self._is_begun and self._reader.position - self._from < (state.period or 0):
+            return  # the middle of a basis alone is no image
+        values = self._sign * accumulator.image()
+        self.newest = Correlation(
+            values=calibration.cropped(values) if is_basis else values,
+            span=Span(*accumulator.span, float(shots.time_s[-1])),
+            lag=summing.lag,
+            reference=calibration.patterns(shots[-1:], lookup)[0].copy(),
+            triggers=self._triggers,
+            buckets=self._buckets,
+            latency_s=waited_s + time.perf_counter() - began,
+        )
+        self.problem = ""
 
     def _failed(self, problem: str) -> None:
         self.newest, self.problem = None, problem
         # Stay level with the writer, or a replay would wait for these sums for ever.
         old, self._reader = self._reader, self._ring.reader(self._reader.name)
         old.close()
-        self._summing, self._from = (), 0
-        plan = self._planner.plan
-        self._reached = ((_what_is_summed(plan), plan.inverted), self._reader.position)
-
-
-def _what_is_summed(plan: Plan) -> tuple[object, ...]:
-    return plan.calibration, plan.start, plan.lag, plan.window
+        self._summing, self._from = None, 0
+        self._reached = _Reached(_Summing.wanted_by(self._state), self._state.sign, self._reader.position)

@@ -14,7 +14,7 @@ from labgi.data.calibration import Calibration, Region
 from labgi.data.runs import Status
 from labgi.data.shots import Shots
 from labgi.ghost.options import Options
-from labgi.ghost.streaming import StreamingReconstructor
+from labgi.live.accumulators import DenseAccumulator
 from labgi.live.motion import read_motion
 from labgi.live.pipeline import Pipeline
 from labgi.live.settings import LiveSettings
@@ -39,9 +39,6 @@ class HandFed:
         self.sequence = None
         self.truth = lambda trigger: OBJECT
 
-    def measurement(self, shots):
-        return self.calibration.measurement(shots)
-
     def feed(self, count, lag=0, gain=1.0, wait=True):
         for first in range(0, count, 100):
             triggers = self.ring.written + np.arange(min(100, count - first))
@@ -65,29 +62,59 @@ def similarity(image, truth):
     return np.corrcoef(np.ravel(image), np.ravel(truth))[0, 1]
 
 
-def test_the_sums_skip_nothing_while_the_method_is_stuck(monkeypatch):
-    release, update = threading.Event(), StreamingReconstructor.update
-    monkeypatch.setattr(
-        StreamingReconstructor, "update", lambda *given: release.wait(PATIENCE_S) and update(*given)
-    )
-    source = HandFed(capacity=500)
-    with Pipeline(source, DGI) as pipeline:
+def test_the_sums_skip_nothing_while_the_method_is_stuck():
+    release, source = threading.Event(), HandFed(capacity=500)
+
+    def stuck(patterns, buckets):
+        release.wait(PATIENCE_S)
+        return np.tensordot(buckets - buckets.mean(), patterns, 1)
+
+    with Pipeline(source, LiveSettings(Options(stuck))) as pipeline:
         source.feed(3000)
-        source.ring.close()
         deadline = time.monotonic() + PATIENCE_S
         while (
             pipeline.correlation is None or pipeline.correlation.span.last < 2999
         ) and time.monotonic() < deadline:
             time.sleep(0.01)
         assert pipeline.image is None
+        assert str(pipeline.correlation.span) == "3,000 shots, 0 to 2,999"
+        np.testing.assert_allclose(pipeline.correlation.values, source.dgi(slice(3000)), atol=1e-4)
         release.set()
-        image = settle(pipeline)
-        for result, values in (
-            (pipeline.correlation, pipeline.correlation.values),
-            (image, image.reconstruction.values),
-        ):
-            assert (result.span.first, result.span.last, result.span.count) == (0, 2999, 3000)
-            np.testing.assert_allclose(values, source.dgi(slice(3000)), atol=1e-4)
+        result = settle(pipeline).reconstruction
+        assert result.method == "stuck" and similarity(result.values, OBJECT) > 0.6
+
+
+@pytest.mark.parametrize("capacity", [4096, 900])
+def test_a_spike_is_left_out_of_every_shots_dgi_as_it_is_offline(capacity):
+    source = HandFed(capacity)
+    source.signal[700] += 1e5
+    offline = labgi.reconstruct(source.patterns[:3000], 7 + source.signal[:3000], "dgi")
+    with Pipeline(source, DGI) as pipeline:
+        for _ in range(10):
+            source.feed(300)
+            settle(pipeline)
+        running = pipeline.image
+        source.ring.close()
+        ended = settle(pipeline)
+    for image in (running, ended):
+        assert str(image.span) == "2,999 shots, 0 to 2,999"
+        assert [notice.code for notice in image.reconstruction.notices] == ["spikes"]
+        assert similarity(image.reconstruction.values, offline.values) > 0.999
+    if capacity > 3000:
+        np.testing.assert_allclose(ended.reconstruction.values, offline.values, atol=1e-5)
+
+
+@pytest.mark.parametrize(("later", "code"), [(0 * OBJECT, "blocked"), (OBJECT[::-1], "changed")])
+def test_sums_of_a_scene_that_has_gone_or_changed_do_not_fit(later, code):
+    source = HandFed(capacity=900)
+    noise = np.random.default_rng(0).normal(0, 0.1, 2500)
+    source.signal[1500:] = np.tensordot(source.patterns[1500:], later, 2) + noise
+    with Pipeline(source, DGI) as pipeline:
+        for _ in range(7):
+            source.feed(300)
+            result = settle(pipeline).reconstruction
+            assert result.fits == (source.ring.written <= 1500)
+    assert code in [notice.code for notice in result.notices]
 
 
 def test_a_stopped_run_answers_new_settings_as_the_api_would():
@@ -124,8 +151,9 @@ def test_a_lag_that_appears_in_mid_run_is_told_and_followed():
         settle(pipeline)
         source.feed(1000, lag=2)
         settle(pipeline)
-        assert "changed from 0 to 2" in pipeline.notices[0]
-        source.feed(800, lag=2)
+        assert pipeline.notices[0].code == "lag_slip"
+        assert "changed from 0 to 2" in pipeline.notices[0].text
+        source.feed(200, lag=2)
         assert settle(pipeline).reconstruction.lag == 2
         assert similarity(pipeline.correlation.values, OBJECT) > 0.8
 
@@ -137,7 +165,7 @@ def test_a_calibrated_lag_is_obeyed_but_a_slip_from_it_is_told():
     with Pipeline(source, DGI) as pipeline:
         result = settle(pipeline).reconstruction
         assert (result.lag, result.has_signal) == (1, False)
-        assert "fixed at 1, but the newest shots have a lag of 4" in pipeline.notices[0]
+        assert "fixed at 1, but the newest shots have a lag of 4" in pipeline.notices[0].text
 
 
 def test_clear_forgets_the_earlier_shots():
@@ -174,19 +202,19 @@ def test_a_region_outside_the_frame_is_explained_and_holds_up_no_replay():
         assert settle(pipeline).reconstruction.has_signal
 
 
-def test_sums_that_are_overrun_say_so_and_begin_again():
+def test_sums_that_are_overrun_say_so_and_begin_again(monkeypatch):
     source, busy, release = HandFed(capacity=300), threading.Event(), threading.Event()
-    measurement = source.measurement
+    add = DenseAccumulator.add
 
-    def held_up(shots):
+    def held_up(*given):
         busy.set()
         release.wait(PATIENCE_S)
-        return measurement(shots)
+        add(*given)
 
     with Pipeline(source, DGI) as pipeline:
         source.feed(100)
         settle(pipeline)
-        source.measurement = held_up
+        monkeypatch.setattr(DenseAccumulator, "add", held_up)
         source.feed(10)
         assert busy.wait(PATIENCE_S)
         source.feed(900, wait=False)
@@ -194,7 +222,7 @@ def test_sums_that_are_overrun_say_so_and_begin_again():
         settle(pipeline)
         source.feed(200)
         settle(pipeline)
-        assert "behind" in pipeline.notices[0]
+        assert pipeline.notices[0].code == "overrun"
         span = pipeline.correlation.span
         assert span.count == span.last - span.first + 1
 
@@ -238,7 +266,7 @@ def test_an_ordered_basis_is_imaged_whole_and_shows_no_false_slip():
         "simulator.slm_response_ms": 0,
     }
     rig = load_rig("simulated-slm").changed(changes | fast)
-    with Acquisition(rig) as source, Pipeline(source, LiveSettings(Options("bayes"))) as pipeline:
+    with Acquisition(rig) as source, Pipeline(source, LiveSettings(Options("bayes"), False)) as pipeline:
         while pipeline.image is None or pipeline.image.span.first < 60:
             assert not source.wait(0.02)
         image = pipeline.image
@@ -247,22 +275,19 @@ def test_an_ordered_basis_is_imaged_whole_and_shows_no_false_slip():
         assert similarity(image.reconstruction.values, source.truth(0)) > 0.9
 
 
-def test_a_long_last_image_is_given_up_for_new_settings(monkeypatch):
-    update, began = StreamingReconstructor.update, threading.Event()
+def test_a_long_last_image_is_given_up_for_new_settings():
+    began = threading.Event()
 
-    def endless_for_tv(reconstructor, *given):
-        deadline = time.monotonic() + 2 * PATIENCE_S
-        while reconstructor.options.method == "tv" and time.monotonic() < deadline:
+    def endless(patterns, buckets):
+        for _ in range(2000 * PATIENCE_S):
             began.set()
             stop_if_cancelled()
             time.sleep(0.001)
-        return update(reconstructor, *given)
 
-    monkeypatch.setattr(StreamingReconstructor, "update", endless_for_tv)
     source = HandFed()
     source.feed(300)
     source.ring.close()
-    with Pipeline(source, LiveSettings(Options("tv"))) as pipeline:
+    with Pipeline(source, LiveSettings(Options(endless))) as pipeline:
         assert began.wait(PATIENCE_S)
         assert pipeline.outdated
         pipeline.configure(DGI)

@@ -10,6 +10,7 @@ from labgi_ui.alignment.view import AlignView
 from labgi_ui.context import Context
 from labgi_ui.doctor import DoctorPanel
 from labgi_ui.fringes.panel import FringePanel
+from labgi_ui.ghost.bench_model import BenchModelPanel
 from labgi_ui.ghost.controls import ReconstructionPanel
 from labgi_ui.ghost.metrics import MetricsPanel
 from labgi_ui.ghost.motion_view import MotionView
@@ -56,6 +57,7 @@ PANELS = (
     PanelEntry("Export", ExportPanel, "left-lower"),
     PanelEntry("Reconstruction", ReconstructionPanel, "right", "ghost"),
     PanelEntry("Trust", TrustPanel, "right-middle", "ghost"),
+    PanelEntry("Bench model", BenchModelPanel, "right-middle", "ghost"),
     PanelEntry("Metrics", MetricsPanel, "right-lower", "ghost"),
     PanelEntry("Messages", MessagesPanel, "bottom", shown=False),
 )

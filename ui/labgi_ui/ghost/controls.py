@@ -33,11 +33,15 @@ class ReconstructionPanel(Panel):
         load = QToolButton()
         load.setText("…")
         load.setToolTip("Load weights that you trained with labgi train.")
+        self.tv_weight = number_box("A factor on the weight that tv chooses. More is flatter.", 0.01, 100, 2)
+        self.tv_weight.setSingleStep(0.25)
         self.mode = narrow_combo("Keep adding shots to the image, or follow the newest ones.", _MODES)
-        self.shots = number_box("The length of the sliding window, in shots.", SHORTEST_WINDOW, 100_000)
+        self.shots = number_box(
+            "The length of the sliding window, in shots. A basis takes one cycle.", SHORTEST_WINDOW, 100_000
+        )
         self.shots.setSingleStep(64)
         self.find_lag = QCheckBox("auto")
-        self.find_lag.setToolTip("Use the calibrated lag, or else search within 8 shots.")
+        self.find_lag.setToolTip("Use the calibrated lag, or else search for it.")
         self.lag = number_box("How many shots late the bucket is.", -1000, 1000)
         self.motion = narrow_combo("The motion to find and undo. The Motion view has more.", MOTIONS)
         self.motion.setPlaceholderText(_KNOWN)
@@ -46,9 +50,10 @@ class ReconstructionPanel(Panel):
         priors.addWidget(load)
         lags.addWidget(self.find_lag)
         lags.addWidget(self.lag, stretch=1)
-        form = form_layout(self)
+        self._form = form = form_layout(self)
         form.addRow("Method", self.method)
         form.addRow("Prior", priors)
+        form.addRow("tv weight", self.tv_weight)
         form.addRow("Images", self.mode)
         form.addRow("Shots each", self.shots)
         form.addRow("Lag", lags)
@@ -58,6 +63,7 @@ class ReconstructionPanel(Panel):
         self.prior.currentIndexChanged.connect(self._set_method)
         self.mode.currentIndexChanged.connect(lambda index: context.change_settings(accumulate=index == 0))
         self.shots.valueChanged.connect(lambda shots: context.change_settings(shots_per_image=int(shots)))
+        self.tv_weight.valueChanged.connect(lambda weight: context.change_options(tv_weight=weight))
         self.find_lag.toggled.connect(self._set_lag)
         self.lag.valueChanged.connect(self._set_lag)
         self.motion.currentTextChanged.connect(self._set_motion)
@@ -96,7 +102,7 @@ class ReconstructionPanel(Panel):
             self.context.opened.emit(Path(name))
 
     def _set_method(self) -> None:
-        method = self.method.currentText()
+        method = self.method.currentData() or self.method.currentText()
         prior = self.prior.currentData() if find_method(method).takes_prior else "general"
         self.context.change_options(method=method, prior=prior)
 
@@ -108,11 +114,24 @@ class ReconstructionPanel(Panel):
 
     def _show_settings(self) -> None:
         settings, options = self.context.settings, self.context.settings.options
-        inputs = (self.method, self.prior, self.mode, self.shots, self.find_lag, self.lag, self.motion)
+        inputs = (
+            self.method,
+            self.prior,
+            self.tv_weight,
+            self.mode,
+            self.shots,
+            self.find_lag,
+            self.lag,
+            self.motion,
+        )
         for widget in inputs:
             widget.blockSignals(True)
         method = find_method(options.method)
+        if callable(options.method) and self.method.findText(method.name) < 0:
+            self.method.addItem(method.name, options.method)
         self.method.setCurrentText(method.name)
+        self.tv_weight.setValue(options.tv_weight)
+        self._form.setRowVisible(self.tv_weight, method.name == "tv" or options.tv_weight != 1)
         self.prior.setEnabled(method.takes_prior)
         if self.prior.isEnabled():  # otherwise it keeps the choice, for the next method that takes one
             if self.prior.findData(str(options.prior)) < 0:

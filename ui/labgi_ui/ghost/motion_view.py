@@ -16,7 +16,7 @@ from labgi_ui.ghost.motion_controls import MotionControls
 from labgi_ui.ghost.verdict import present, verdict
 from labgi_ui.panel import Panel
 from labgi_ui.theme import ACCENT, TONES
-from labgi_ui.widgets.image_view import ImageView
+from labgi_ui.widgets.channel_view import ChannelView
 from labgi_ui.widgets.text import Readings, Text
 from labgi_ui.widgets.trace import Trace
 
@@ -34,7 +34,7 @@ class MotionView(Panel):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self.verdict = Text(wrap=True, bold=True, scale=1.15)
-        self.uncompensated, self.merged = ImageView("Uncompensated"), ImageView("Frames merged")
+        self.uncompensated, self.merged = ChannelView("Uncompensated"), ChannelView("Frames merged")
         self.marker = pg.TargetItem(size=14, pen=pg.mkPen(TONES["warning"], width=2))
         self.marker.setToolTip("The centre of rotation. Drag it to fix it.")
         self.marker.hide()
@@ -73,7 +73,7 @@ class MotionView(Panel):
         image = self._read
         text, tone = verdict(self.context)
         if image is not None and image.reconstruction.has_signal and image.reconstruction.motion is None:
-            notes = [each for each in image.reconstruction.warnings if "not compensated" in each]
+            notes = [each.text for each in image.reconstruction.notices if each.code == "no_motion"]
             text, tone = (
                 (notes[0], "warning") if notes else ("Choose a motion below, to find and undo it.", "plain")
             )
@@ -147,7 +147,7 @@ class MotionView(Panel):
         if image is None or not turning:
             return
         found = image.reconstruction.motion if isinstance(image.reconstruction.motion, Rotation) else None
-        middle = image_centre(image.reconstruction.values.shape)
+        middle = image_centre(image.reconstruction.values.shape[-2:])
         row, column = options.centre or (found.centre if found else None) or middle
         self.controls.marked = (row, column)
         if not self.marker.moving:

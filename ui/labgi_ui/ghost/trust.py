@@ -11,10 +11,11 @@ from labgi_ui.widgets.text import Readings, Text
 
 _TIPS = {
     "Signal": "Whether the buckets hold an image for these patterns, beyond what shifted buckets show.",
-    "Contrast to noise": "Bright less dark in the correlation image, over the noise in one pixel.",
+    "Fits": "Whether the image predicts buckets that it has not seen, as well as the textbook image does.",
+    "Contrast to noise": "Bright less dark in the textbook image, over the noise in one pixel.",
     "Split half": "The correlation between the images of two halves of the shots: 0 for noise, 1 at best.",
     "Held-out residual": "The error in predicting unseen buckets, over their spread: 1 is no skill, 0 exact.",
-    "Independent shots": "The shots with new speckle. A diffuser repeats with every turn.",
+    "Independent shots": "The shots with a new pattern. A diffuser or a basis repeats with every cycle.",
 }
 
 
@@ -39,10 +40,9 @@ class TrustPanel(Panel):
             self.readings.clear()
             self.notes.say("")
             return
-        result, trust = image.reconstruction, image.trust
-        self.readings["Signal"].say(
-            "yes" if result.has_signal else "no", "good" if result.has_signal else "bad"
-        )
+        result, trust = image.reconstruction, image.reconstruction.trust
+        for name, holds in (("Signal", result.has_signal), ("Fits", result.fits)):
+            self.readings[name].say("yes" if holds else "no", "good" if holds else "bad")
         for name, value, digits in (
             ("Contrast to noise", trust.contrast_to_noise, 1),
             ("Split half", trust.split_half, 2),

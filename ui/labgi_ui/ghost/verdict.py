@@ -3,14 +3,18 @@
 from labgi.ghost.methods import METHODS
 from labgi.ghost.result import Reconstruction
 from labgi_ui.context import Context
+from labgi_ui.ghost.bench_model import flaw_title
 from labgi_ui.theme import Tone
-from labgi_ui.widgets.image_view import ImageView
+from labgi_ui.widgets.channel_view import ChannelView
+
+_ROUTINE = ("monitor", "photon_noise")  # notices of a bench with nothing wrong
+_WHY_UNFIT = ("order", "changed", "prior_mismatch", "worse_than_textbook", "blocked")  # the gravest first
 
 
-def present(view: ImageView, result: Reconstruction, caption: str) -> None:
+def present(view: ChannelView, result: Reconstruction, caption: str) -> None:
     """Without signal, any prior makes shapes of the noise, so only a correlation is shown."""
     if result.has_signal or (result.method in METHODS and METHODS[result.method].kind == "correlation"):
-        view.set_image(result.values)
+        view.set_channels(result.values)
         view.set_notice("" if result.has_signal else "No signal: this is noise.", "bad")
     else:
         view.clear(f"No signal: {result.method} would invent a picture, so none is shown.", "bad")
@@ -27,12 +31,21 @@ def verdict(context: Context) -> tuple[str, Tone]:
         return pipeline.problem, "bad"
     if (image := pipeline.image) is None:
         return "Waiting for the first image…", "plain"
-    result = image.reconstruction
+    return judged(image.reconstruction)
+
+
+def judged(result: Reconstruction) -> tuple[str, Tone]:
+    """Green only where the image explains the data, and the bench needed no correction."""
     if not result.has_signal:
         return "No signal: these buckets hold no image for these patterns.", "bad"
-    if not image.trust.prior_fits:
-        return "Signal, but the prior does not fit the data, and may invent the picture.", "bad"
+    notices = {notice.code: notice for notice in result.notices if notice.code not in _ROUTINE}
+    if not result.fits:
+        cause = next(
+            (notices[code].text for code in _WHY_UNFIT if code in notices), "Read the notes under Trust."
+        )
+        return f"The image does not explain the data. {cause}", "bad"
     lag = f", at a lag of {result.lag}" if result.lag else ""
-    if result.warnings:
-        return f"Signal{lag}. Read the note under Trust.", "warning"
-    return f"Signal: the buckets hold an image{lag}.", "good"
+    if notices:
+        names = ", ".join(flaw_title(code) for code in notices)
+        return f"The image explains the data{lag}. Read the notes under Trust: {names}.", "warning"
+    return f"The image explains the data{lag}.", "good"

@@ -10,6 +10,7 @@ from labgi.live.running_sums import TRACE_SHOTS
 from labgi_ui.context import Context
 from labgi_ui.ghost.verdict import present, verdict
 from labgi_ui.panel import Panel
+from labgi_ui.widgets.channel_view import ChannelView
 from labgi_ui.widgets.image_view import ImageView
 from labgi_ui.widgets.text import Text
 from labgi_ui.widgets.trace import Trace
@@ -23,8 +24,8 @@ class GhostView(Panel):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self.verdict = Text(wrap=True, bold=True, scale=1.15)
-        self.reconstruction = ImageView("Reconstruction")
-        self.correlation = ImageView("Plain correlation (DGI)")
+        self.reconstruction = ChannelView("Reconstruction")
+        self.correlation = ChannelView("Plain correlation (DGI)")
         self.reference = ImageView("Reference frame", "inferno")
         self.trace = Trace("Bucket", "Shots from the newest")
         self.shown_image: LiveImage | None = None
@@ -55,7 +56,7 @@ class GhostView(Panel):
             if correlation is None:
                 self.correlation.clear()
             else:
-                self.correlation.set_image(correlation.values)
+                self.correlation.set_channels(correlation.values)
                 self.correlation.set_caption(str(correlation.span))
         if correlation is not self._shown_raw and time.monotonic() > self._raw_at + _RAW_PERIOD_S:
             self._shown_raw, self._raw_at = correlation, time.monotonic()

@@ -49,7 +49,7 @@ class ImageView(QWidget):
         self.notice.setMargin(4)
         self.bar = ColourBar()
         self.bar.edited.connect(self._apply_levels)
-        column = QVBoxLayout(self)
+        self.column = column = QVBoxLayout(self)
         column.setContentsMargins(2, 2, 2, 2)
         column.setSpacing(2)
         for widget in (self.title, self.canvas, self.bar, self.readout):
@@ -57,15 +57,15 @@ class ImageView(QWidget):
         self.set_colours(colours)
 
     def set_image(self, values: NDArray[Any], levels: tuple[float, float] | None = None) -> None:
-        """Show a 2-D array, which is kept and not copied. NaN is drawn clear. Levels default to its range."""
+        """Show (H, W) or colours (H, W, 3), uncopied. NaN is drawn clear. Levels default to its range."""
         resized = self.values is None or self.values.shape != values.shape
         self.values = values
-        self._natural_levels = levels or _range_of(values)
+        self._natural_levels = levels or range_of(values)
         self.bar.follow(*self._natural_levels)
         self.item.setImage(values, levels=self.bar.levels, autoDownsample=values.size > 1 << 20)
         if resized:
             self.fit()
-        self._read_pixel()
+        self.read_pixel()
 
     def clear(self, notice: str = "", tone: Tone = "plain") -> None:
         """Show no image, and say why."""
@@ -82,7 +82,7 @@ class ImageView(QWidget):
     def set_caption(self, text: str) -> None:
         """The line under the image, wherever the pointer is not reading a pixel."""
         self._caption = text
-        self._read_pixel()
+        self.read_pixel()
 
     def set_colours(self, name: str) -> None:
         self.colours = name
@@ -92,12 +92,12 @@ class ImageView(QWidget):
 
     def fit(self) -> None:
         if self.values is not None:
-            rows, columns = self.values.shape
+            rows, columns = self.values.shape[:2]
             self.box.setRange(xRange=(0, columns), yRange=(0, rows), padding=0)
 
     def leaveEvent(self, event: object) -> None:
         self._pointer = None
-        self._read_pixel()
+        self.read_pixel()
 
     def _apply_levels(self) -> None:
         self.bar.follow(*self._natural_levels)
@@ -105,14 +105,23 @@ class ImageView(QWidget):
 
     def _point_at(self, position: QPointF) -> None:
         self._pointer = self.box.mapSceneToView(position)
-        self._read_pixel()
+        self.read_pixel()
 
-    def _read_pixel(self) -> None:
+    @property
+    def pointed_pixel(self) -> tuple[int, int] | None:
+        """The row and column under the pointer."""
+        if self._pointer is None or self.values is None:
+            return None
+        row, column = math.floor(self._pointer.y()), math.floor(self._pointer.x())
+        return (
+            (row, column) if 0 <= row < self.values.shape[0] and 0 <= column < self.values.shape[1] else None
+        )
+
+    def read_pixel(self) -> None:
         text = self._caption
-        if self._pointer is not None and self.values is not None:
-            row, column = math.floor(self._pointer.y()), math.floor(self._pointer.x())
-            if 0 <= row < self.values.shape[0] and 0 <= column < self.values.shape[1]:
-                text = f"row {row}, column {column}: {float(self.values[row, column]):.5g} {self.unit}"
+        if (pixel := self.pointed_pixel) is not None and self.values is not None:
+            value = ", ".join(f"{float(each):.5g}" for each in np.atleast_1d(self.values[pixel]))
+            text = f"row {pixel[0]}, column {pixel[1]}: {value} {self.unit}"
         self.readout.setText(text.strip())
 
     def _open_menu(self, position: QPoint) -> None:
@@ -127,8 +136,9 @@ class ImageView(QWidget):
         menu.popup(self.canvas.mapToGlobal(position))
 
 
-def _range_of(values: NDArray[Any]) -> tuple[float, float]:
-    step = math.ceil(max(values.shape) / _LEVEL_SAMPLES)
+def range_of(values: NDArray[Any]) -> tuple[float, float]:
+    """The least and the greatest of a sample of (H, W, ...)."""
+    step = math.ceil(max(values.shape[:2]) / _LEVEL_SAMPLES)
     sample = values[::step, ::step]
     finite = sample[np.isfinite(sample)]
     return (float(finite.min()), float(finite.max())) if finite.size else (0.0, 1.0)
