@@ -21,7 +21,6 @@ from labgi.diagnostics.signal_check import SIGNAL_CHECK_SHOTS, check_signal
 from labgi.diagnostics.survey import ARM_SHOTS, paired_frames, shots_within
 from labgi.rig.tables import unknown
 from labgi_drivers.channels import BUCKET, CLIPPED, FRAME, MONITOR, OBJECT_FRAME
-from labgi_models.bench_model.lag import NEAR_LAG
 
 Parts = Mapping[str, Any]  # fields of a Calibration
 _HOT_SIGMAS = 8.0  # noise alone reaches this in no pixel of any sensor
@@ -132,9 +131,7 @@ def _lag(source: Source) -> Parts:
         return {"lag": slm_response.lag(source)}
     signal = check_signal(source, _fresh_shots(source, SIGNAL_CHECK_SHOTS, 512))
     if signal is None or not signal.has_signal:
-        raise LabgiError(
-            f"The buckets answer the patterns at no lag within {NEAR_LAG} shots. Align the bench first."
-        )
+        raise LabgiError("The buckets answer the patterns at no lag. Align the bench first.")
     return {"lag": signal.lag}
 
 

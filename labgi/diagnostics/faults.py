@@ -4,11 +4,13 @@ A fault hides those that follow from it: a blocked beam has no grain worth compl
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from enum import StrEnum
 
+from labgi.diagnostics.bench_flaws import name_flaws
 from labgi.diagnostics.survey import Survey
+from labgi.diagnostics.symptoms import Fault, Symptom
 from labgi_drivers.channels import BUCKET, FRAME, OBJECT_FRAME
+
+__all__ = ["Fault", "Symptom", "name_faults"]
 
 # The gauges judge by the same limits. docs/alignment.md gives them in words.
 MOST_CLIPPED = 0.005  # of a camera's pixels: thermal light clips this many once its mean is 1/5 of full scale
@@ -18,46 +20,25 @@ MOST_SUCCESSIVE = 0.5  # correlation between frames; above it, a shot mostly rep
 _STOPPED = 0.9  # of the same correlation, which only noise keeps below 1 on a still diffuser
 MOST_DRIFT = 0.05  # RMS, of the power; about the whole variation of a usual bucket
 MOST_LOST = 0.01  # of triggers; a rare loss costs only that shot
-MOST_CARRIED = 0.05  # of a pattern into the next shot, where it adds a ghost of this strength
 LEAST_PEAK = 0.35  # of the correlation between the arms, which is 1 for the same speckle in both
 WIDEST_PEAK = 1.35  # in grains; the peak's width is the image's blur, and 1 at best
 _SCALE_ERROR, _TURN_DEG = 0.05, 3.0  # each moves the edge of a 64-pixel image by half a grain
 _CAMERAS = {FRAME: "reference camera", OBJECT_FRAME: "object camera"}
 
 
-class Fault(StrEnum):
-    BLOCKED = "Beam blocked"
-    SATURATED = "Saturation"
-    STOPPED = "Diffuser stopped"
-    SLOW = "Diffuser too slow"
-    SMEARED = "Speckle smeared"
-    FINE_GRAIN = "Grain too small"
-    DRIFT = "Laser drift"
-    LAG = "Bucket lag"
-    UNSETTLED = "SLM not settled"
-    MIRRORED = "Arm mirrored"
-    MAGNIFIED = "Arm magnified"
-    TURNED = "Arm rotated"
-    DEFOCUSED = "Arm out of focus"
-    UNRELATED = "Arms not correlated"
-    LOSING = "Shots lost"
-
-
-@dataclass(frozen=True, slots=True)
-class Symptom:
-    fault: Fault
-    advice: str
-
-    def __str__(self) -> str:
-        return f"{self.fault}. {self.advice}"
-
-
 def name_faults(survey: Survey) -> list[Symptom]:
     if blocked := list(_blocked(survey)):
         return blocked
-    findings = [*_saturation(survey), *_speckle(survey), *_timing(survey)]
+    findings = [*_saturation(survey), *_speckle(survey), *_steadiness(survey)]
     if all(finding.fault is not Fault.STOPPED for finding in findings):
         findings += _arms(survey)
+    named = {finding.fault for finding in findings}
+    if named & {Fault.STOPPED, Fault.SLOW}:
+        named.add(Fault.REPEATING)
+    for symptom in name_flaws(survey, is_drifting=Fault.DRIFT in named):
+        if symptom.fault not in named:
+            findings.append(symptom)
+            named.add(symptom.fault)
     return findings
 
 
@@ -121,27 +102,10 @@ def _speckle(survey: Survey) -> Iterator[Symptom]:
         yield Symptom(Fault.SMEARED, f"Its contrast is {speckle.contrast:.2f}. {advice}")
 
 
-def _timing(survey: Survey) -> Iterator[Symptom]:
+def _steadiness(survey: Survey) -> Iterator[Symptom]:
     if survey.drift > MOST_DRIFT:
         advice = "Let the laser warm up, and check the coupling and the room's light."
         yield Symptom(Fault.DRIFT, f"The power changes by {survey.drift:.0%} RMS. {advice}")
-    signal = survey.signal
-    if signal is not None and signal.has_signal and signal.lag != (survey.calibration.lag or 0):
-        side = "late" if signal.lag > 0 else "early"
-        state = (
-            f"{abs(signal.lag)} shot{'s' * (abs(signal.lag) != 1)} {side}"
-            if signal.lag
-            else "no longer lagging"
-        )
-        if survey.info.patterns and survey.info.patterns["kind"] in ("hadamard", "fourier"):
-            state = "out of step with its patterns"  # a basis shows that there is a lag, but not how long
-        advice = "Check the trigger's edge and the detector's bandwidth, or calibrate the lag."
-        yield Symptom(Fault.LAG, f"The bucket is {state}. {advice}")
-    if survey.carry_over > MOST_CARRIED:
-        advice = "Raise settle_ms, or calibrate the settle time."
-        yield Symptom(
-            Fault.UNSETTLED, f"{survey.carry_over:.0%} of each pattern lingers into the next. {advice}"
-        )
     if survey.lost > MOST_LOST:
         advice = "Lower rate_hz or the camera's region, and check its cable."
         yield Symptom(Fault.LOSING, f"{survey.lost:.1%} of triggers give no shot. {advice}")

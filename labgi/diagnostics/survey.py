@@ -16,15 +16,15 @@ from labgi.data.shots import Shots
 from labgi.diagnostics import light
 from labgi.diagnostics.arms import Arms, measure_arms
 from labgi.diagnostics.light import Level
-from labgi.diagnostics.settling import carry_over
 from labgi.diagnostics.signal_check import SignalCheck
-from labgi_drivers.channels import BUCKET, CLIPPED, FRAME, MONITOR, OBJECT_FRAME, PATTERN
+from labgi_drivers.channels import BUCKET, CLIPPED, FRAME, MONITOR, OBJECT_FRAME
 from labgi_models.optics.speckle_statistics import SpeckleStatistics, speckle_statistics
 
 ARM_SHOTS = 48  # the fewest from which two arms can be compared
 _BUDGET_BYTES = 128 * 2**20  # copied out of the ring for one survey, however large the frames
 _PROMPT_S = 0.5  # the numbers follow a hand on a mirror within this time
 _DRIFT_S = 20.0  # about as long as an image takes to build up
+_DARK_MONITOR = 0.02  # of its greatest reading; no laser drifts so far, but a blocked one falls further
 _DRIFT_RUNS = 16  # spread over that time; enough to estimate a variance
 
 
@@ -40,7 +40,7 @@ class Survey:
     brightness: float = math.nan  # the size of the mean bucket
     drift: float = math.nan
     lost: float = 0.0  # the fraction of recent triggers
-    carry_over: float = math.nan
+    rate_hz: float = math.nan  # triggers a second, by the shots' own times
     signal: SignalCheck | None = None
     arms: Arms | None = None  # what is left after any registration
     arms_compared: bool = False
@@ -59,23 +59,19 @@ def survey(source: Source, signal: SignalCheck | None = None) -> Survey:
     found = Survey(info=info, calibration=calibration, signal=signal)
     if len(shots) < 2:
         return found
-    series = source.ring.recent(1024, {BUCKET, CLIPPED, MONITOR, PATTERN})
+    series = source.ring.recent(1024, {BUCKET, CLIPPED})
     found = replace(
         found,
         levels=_levels(source, shots[-16:], series[-max(prompt, 64) :]),
         pictures=_pictures(source, shots[-1:]),
         brightness=abs(float(calibration.buckets(shots[-16:]).mean())) if info.kind == "ghost" else math.nan,
-        drift=_drift(source),
+        drift=_drift(source, signal),
+        rate_hz=int(np.ptp(series.trigger)) / (float(np.ptp(series.time_s)) or math.nan),
         lost=1 - len(series) / int(series.trigger[-1] - series.trigger[0] + 1),
     )
     sequence = source.sequence
     if FRAME in found.levels and (sequence is None or sequence.mode == "far-field"):
         found = replace(found, speckle=speckle_statistics(_own_pixels(shots[-prompt:], calibration)))
-    if sequence is not None:
-        steady = series if BUCKET in series.channels else source.ring.recent(shots_within(info, 1024))
-        found = replace(
-            found, carry_over=carry_over(calibration.buckets(steady), steady.channels[PATTERN], sequence)
-        )
     if two_cameras and len(shots) >= ARM_SHOTS:
         reference, transmitted = paired_frames(shots, signal.lag if signal else calibration.lag or 0)
         if calibration.registration is not None:
@@ -124,10 +120,15 @@ def _own_pixels(shots: Shots, calibration: Calibration) -> NDArray[Any]:
     return frames if region is None else region.of(frames)
 
 
-def _drift(source: Source) -> float:
-    """From short runs of shots spread over the last seconds, so its cost does not grow with the rate."""
+def _drift(source: Source, signal: SignalCheck | None) -> float:
+    """Of the laser's power, where a monitor or a camera reads it; otherwise the bench model's gain.
+
+    It takes short runs of shots spread over the last seconds, so its cost does not grow with the rate. Runs
+    in which the laser was blocked are left out.
+    """
     ring, info = source.ring, source.info
-    channel = next(name for name in (MONITOR, FRAME, BUCKET, OBJECT_FRAME) if name in info.channels)
+    if (channel := next((name for name in (MONITOR, FRAME) if name in info.channels), None)) is None:
+        return signal.flaws.get("gain", 0.0) if signal and signal.fits else math.nan
     stop = ring.written // 2 * 2  # whole pairs of a pattern and its inverse
     start = max(ring.oldest + ring.capacity // 8 if ring.oldest else 0, stop - int(_DRIFT_S * info.rate_hz))
     length = (
@@ -135,11 +136,15 @@ def _drift(source: Source) -> float:
     )
     if length < 2:
         return math.nan
-    calibration = source.calibration
-    offset = {MONITOR: calibration.monitor_offset, BUCKET: calibration.bucket_offset or 0.0}.get(channel, 0.0)
     runs = []
     for first in np.linspace(start + 1, stop - length, _DRIFT_RUNS).astype(int) // 2 * 2:
         with suppress(OverrunError):
             values = ring.get(first, first + length, {channel}).channels[channel]
-            runs.append(values.reshape(length, -1).mean(1, dtype=np.float32) - offset)
-    return light.drift(np.array(runs, np.float64).reshape(-1, length))
+            if channel == MONITOR:
+                runs.append(source.calibration.power(values))
+                continue
+            powers = values.reshape(length, -1).mean(1, dtype=np.float32)
+            if not light.camera_level(values[powers.argmin()], info.bit_depths[FRAME]).dark:
+                runs.append(powers)
+    blocks = np.array(runs, np.float64).reshape(-1, length)
+    return light.drift(blocks[blocks.min(1) > _DARK_MONITOR * blocks.max(initial=0)])

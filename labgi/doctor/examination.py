@@ -7,14 +7,17 @@ from typing import Any
 
 from labgi.acquisition.run import Acquisition
 from labgi.data.errors import LabgiError
-from labgi.diagnostics.diagnosis import DIAGNOSIS_SHOTS, newest_signal_check
+from labgi.diagnostics.diagnosis import newest_signal_check
 from labgi.diagnostics.faults import Fault, name_faults
+from labgi.diagnostics.signal_check import SignalCheck
 from labgi.diagnostics.survey import survey
 from labgi.doctor import computer
 from labgi.doctor.finding import Finding
+from labgi.ghost.options import Options
+from labgi.ghost.verdict import why_unfit
 from labgi_drivers.channels import FRAME
 
-SHOTS = {"ghost": DIAGNOSIS_SHOTS, "espi": 16}
+SHOTS = {"ghost": 512, "espi": 16}  # enough for the bench model, in two seconds of a usual rig
 LONGEST_S = 15.0  # a slow SLM is judged by the shots that it gives in this time
 _NO_IMAGE = (Fault.BLOCKED, Fault.STOPPED, Fault.UNRELATED)  # the other faults only make it worse
 _PACE = {
@@ -84,7 +87,7 @@ def judge(bench: Acquisition) -> Iterator[Finding]:
 
 
 def _optics(bench: Acquisition) -> Iterator[Finding]:
-    found = survey(bench, newest_signal_check(bench))
+    found = survey(bench, newest_signal_check(bench, Options(motion=bench.rig.live.motion)))
     faults = name_faults(found)
     for fault in faults:
         yield Finding("fault" if fault.fault in _NO_IMAGE else "warning", "optics", str(fault))
@@ -94,13 +97,17 @@ def _optics(bench: Acquisition) -> Iterator[Finding]:
     yield Finding("ok", "light", f"mean of full scale: {', '.join(means)}")
     if (speckle := found.speckle) is not None:
         yield Finding("ok", "speckle", f"grain {speckle.grain_px:.1f} px, contrast {speckle.contrast:.2f}")
-    if found.signal is not None and found.signal.has_signal:
-        yield Finding("ok", "image", f"the buckets answer the patterns, at a lag of {found.signal.lag}")
-    elif found.signal is not None:
-        cure = (
-            "A faint object may need more shots. Otherwise, check that the bucket sees the patterned light."
-        )
-        yield Finding("warning", "image", f"These shots hold no image yet. {cure}")
+    if found.signal is not None:
+        yield _fit_check(found.signal)
+
+
+def _fit_check(signal: SignalCheck) -> Finding:
+    if signal.fits:
+        return Finding("ok", "image", f"it explains the buckets, at a lag of {signal.lag}")
+    if signal.has_signal:
+        return Finding("warning", "image", why_unfit(signal.notices))
+    cure = "A faint object may need more shots. Otherwise, check that the bucket sees the patterned light."
+    return Finding("warning", "image", f"These shots hold no image yet. {cure}")
 
 
 def _short(value: object) -> str:

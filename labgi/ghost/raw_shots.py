@@ -1,7 +1,7 @@
 """The raw shots of a run as a measurement, the same one that their session would give."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from labgi.data.calibration import Calibration, PatternLookup
 from labgi.data.measurement import Measurement
 from labgi.data.monitor import steadied
+from labgi.data.notices import Notice
 from labgi.data.shots import Shots
 from labgi.data.stacks import Stack
 from labgi_drivers.channels import CLIPPED, FRAME, MONITOR, OBJECT_FRAME, PATTERN
@@ -17,6 +18,8 @@ from labgi_models.optics.patterns import PatternSequence
 from labgi_models.optics.recognition import recognise_basis
 
 LATE_START = 8  # shots that may be lost at the start of a basis, which then still counts as begun
+_SAMPLED_FRAMES = 32  # in which a dark spell is looked for; a shorter one costs under 3 % of the shots
+_DARK_SPREAD = 0.1  # of the greatest among them; speckle or a pattern never leaves a frame so flat
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +33,7 @@ class ShownPatterns:
     def of(cls, sequence: PatternSequence | None) -> Self:
         """A stack of the user's own is searched for a basis."""
         if sequence is None or sequence.period is None:
-            return cls(sequence and sequence.intensity)
+            return cls(None if sequence is None else sequence.intensity)
         numbers = np.arange(sequence.period)
         shape = (len(numbers), *sequence.image_shape)
         stack = Stack(shape, np.float32, lambda start, stop: sequence.intensity(numbers[start:stop]))
@@ -75,12 +78,24 @@ class ShownPatterns:
         if OBJECT_FRAME in channels and FRAME in channels:
             raw = Stack.of(channels[OBJECT_FRAME])
             seen = calibration.object_frames(raw, channels[FRAME].shape[1:], sample.shape[1:])
+        clipped = channels.get(CLIPPED)
         return Measurement(
             patterns,
             buckets,
             shots.trigger,
+            _dark_reference(channels[FRAME]) if FRAME in channels and len(shots) else (),
             object_frames=seen,
             channels={PATTERN: channels[PATTERN]} if PATTERN in channels else {},
             monitor=power,
-            clipped=channels[CLIPPED].reshape(len(shots), -1).any(1) if CLIPPED in channels else None,
+            clipped=None if clipped is None else np.asarray(clipped.reshape(len(shots), -1).any(1)),
         )
+
+
+def _dark_reference(frames: NDArray[Any]) -> tuple[Notice, ...]:
+    """With the laser blocked, dark frames explain dark buckets, so the bench model sees no flaw."""
+    sample = frames[np.linspace(0, len(frames) - 1, _SAMPLED_FRAMES).astype(int), ::2, ::2]
+    spreads = sample.std((1, 2), dtype=np.float32)
+    if (is_dark := spreads < _DARK_SPREAD * spreads.max()).sum() < 2 and not is_dark[-1]:
+        return ()
+    text = "Some reference frames are dark, and add nothing. Look for a blocked laser or a closed shutter."
+    return (Notice("blocked", text),)

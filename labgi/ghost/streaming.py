@@ -60,26 +60,28 @@ class StreamingReconstructor:
             start, self._chosen_at = replace(start, method=None), total
         if self._retired is not None:
             newest = CheckedSums.of(measurement, self._retired.cycle, self.options, start)
-            return self._learnt(newest.after(self._retired).reconstruction(self.options, start))
+            return self._learnt(newest.after(self._retired).reconstruction(self.options, start), measurement)
         motion = start.motion and later(start.motion, int(measurement.triggers[0]) - self._first_trigger)
         result = reconstruct_with(self.options, measurement, replace(start, motion=motion))
         if self._budget_s is not None:
             room = (self._budget_s / (time.perf_counter() - began)) ** 0.5  # the cost grows as shots²
             if room < 1 or (room > 1.25 and count >= self.affordable_shots):
                 self.affordable_shots = max(LEAST_BUDGETED_SHOTS, int(count * min(0.9 * room, 1.5)))
-        return self._learnt(result)
+        return self._learnt(result, measurement)
 
     def finish(self, measurement: Measurement) -> Reconstruction:
         """The image of these shots alone, exactly as `labgi.reconstruct` makes it."""
-        return self._learnt(reconstruct_with(self.options, measurement))
+        return self._learnt(reconstruct_with(self.options, measurement), measurement)
 
-    def _learnt(self, result: Reconstruction) -> Reconstruction:
-        """Shots with no signal say nothing of the bench."""
+    def _learnt(self, result: Reconstruction, measurement: Measurement) -> Reconstruction:
+        """The result with the measurement's own notices. Shots with no signal say nothing of the bench."""
         if result.has_signal:
             method = result.method if result.fits else self.warm_start.method
             self.warm_start = WarmStart(result.lag, result.inverted, result.motion, method)
             self._first_trigger = result.first_trigger
-        return result
+        known = {notice.code for notice in result.notices}
+        more = [notice for notice in measurement.notices if notice.code not in known]
+        return replace(result, notices=(*result.notices, *more))
 
 
 def _newest(whole: Measurement, count: int) -> Measurement:

@@ -94,3 +94,15 @@ def test_a_torch_that_does_not_load_is_explained():
     code = "import sys; sys.modules['torch'] = None; from labgi.cli.main import main; main(['doctor'])"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
     assert result.returncode == 1 and result.stderr.startswith("labgi: torch does not load")
+
+
+def test_it_catches_a_lag_on_fourier_patterns_and_an_image_that_does_not_fit(monkeypatch):
+    monkeypatch.setitem(examination.SHOTS, "ghost", 512)
+
+    def warnings(name, changes):
+        findings = examine(Acquisition(load_rig(name).changed(changes)))
+        return " ".join(finding.text for finding in findings if finding.verdict == "warning")
+
+    assert "2 shots late" in warnings("simulated-dmd", {"patterns.kind": "fourier", "faults.lag_shots": 2})
+    turning = {"simulator.degrees_per_shot": 0.3, "timing.rate_hz": 900}
+    assert "does not explain the data" in warnings("simulated", turning)

@@ -2,6 +2,7 @@ import shutil
 
 import numpy as np
 import pytest
+from PyQt6.QtCore import QPointF
 
 from labgi_models.motion.kinds import Rotation
 from labgi_models.weights import load_weights, shipped
@@ -133,3 +134,46 @@ def test_a_turning_object_is_sharpened_and_its_speed_read(window, run_rig, until
     until(lambda: "One exposure blurs" in view.blur.text())
     view.controls.find_centre.click()
     assert window.context.settings.options.motion == Rotation(20)
+
+
+@pytest.mark.parametrize("where", ["laser", "object"])
+def test_a_beam_blocked_for_the_last_third_is_never_green(window, run_rig, until, where):
+    changes = {"simulator.shape": [32, 32], "timing.rate_hz": 500, "faults.from_shot": 600}
+    source, view = run_rig(changes=changes | {"faults.blocked": where}), window.panels["Ghost image"]
+    until(lambda: view.shown_image and view.shown_image.span.last > 850)
+    assert view.verdict.tone in ("warning", "bad")
+    window.stop_action.trigger()
+    until(lambda: window.start_action.isEnabled() and window.context.pipeline.settled)
+    until(lambda: view.shown_image.span.last == source.ring.newest(1).trigger[0])
+    assert view.verdict.tone != "good" and "blocked" in view.verdict.text().lower()
+
+
+def test_a_flaw_can_be_switched_off_or_fixed_and_tv_given_a_weight(window, run_rig, until):
+    run_rig(changes={"simulator.shape": [32, 32], "faults.response_shots": 1, "live.method": "dgi"})
+    view, bench, controls = (window.panels[name] for name in ("Ghost image", "Bench model", "Reconstruction"))
+    bench.bring_forward()
+    until(lambda: bench.found["slow_detector"].text() and shown(view).shots > 300)
+    assert float(bench.found["slow_detector"].text()) == pytest.approx(np.exp(-1), abs=0.05)
+    bench.choices["slow_detector"].setCurrentText("fixed")
+    bench.sizes["slow_detector"].setValue(0.25)
+    until(lambda: shown(view).flaws.get("slow_detector") == 0.25)
+    bench.choices["slow_detector"].setCurrentText("off")
+    until(lambda: "slow_detector" not in shown(view).flaws)
+    controls.method.setCurrentText("tv")
+    controls.tv_weight.setValue(3)
+    until(lambda: view.shown_image.options.tv_weight == 3)
+
+
+def test_three_channels_show_as_colour_and_more_with_a_spectrum(window, run_rig, until):
+    source, view = run_rig("simulated-colour"), window.panels["Ghost image"]
+    until(lambda: resembles(view.reconstruction, np.moveaxis(source.truth(0), 0, 2), 0.85))
+    until(lambda: window.panels["Trust"].readings["Split half"].text() != "–")
+    assert view.correlation.values.shape == (64, 64, 3)
+    assert not view.reconstruction.slider.isVisible()
+
+    cube, picture = np.random.default_rng(0).random((7, 8, 9)), view.reconstruction
+    picture.set_channels(cube)
+    picture.slider.setValue(4)
+    picture.canvas.scene().sigMouseMoved.emit(picture.box.mapViewToScene(QPointF(5.5, 2.5)))
+    assert picture.slider.isVisible() and np.array_equal(picture.values, cube[4])
+    assert np.array_equal(picture.spectrum.curve.yData, cube[:, 2, 5])

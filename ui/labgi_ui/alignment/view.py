@@ -10,6 +10,7 @@ from PyQt6.QtWidgets import QFrame, QGridLayout, QHBoxLayout, QLabel, QSpinBox, 
 from labgi.diagnostics.gauges import GAUGES, Gauge
 from labgi.diagnostics.light import Level
 from labgi.diagnostics.survey import Survey
+from labgi.ghost.verdict import why_unfit
 from labgi_drivers.channels import BUCKET, FRAME, OBJECT_FRAME
 from labgi_ui.alignment.region_box import RegionBox
 from labgi_ui.alignment.watch import Watch
@@ -149,6 +150,8 @@ class AlignView(Panel):
             self.findings.say(
                 "No fault found, but the newest shots hold no image. Check the object arm.", "warning"
             )
+        elif survey is not None and survey.signal is not None and not survey.signal.fits:
+            self.findings.say(f"No fault found. {why_unfit(survey.signal.notices)}", "warning")
         else:
             self.findings.say("" if survey is None else "No fault found.", "good")
         # Two lines are kept free, so the pictures do not jump as a fault comes and goes.

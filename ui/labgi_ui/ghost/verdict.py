@@ -2,13 +2,13 @@
 
 from labgi.ghost.methods import METHODS
 from labgi.ghost.result import Reconstruction
+from labgi.ghost.verdict import why_unfit
 from labgi_ui.context import Context
 from labgi_ui.ghost.bench_model import flaw_title
 from labgi_ui.theme import Tone
 from labgi_ui.widgets.channel_view import ChannelView
 
 _ROUTINE = ("monitor", "photon_noise")  # notices of a bench with nothing wrong
-_WHY_UNFIT = ("order", "changed", "prior_mismatch", "worse_than_textbook", "blocked")  # the gravest first
 
 
 def present(view: ChannelView, result: Reconstruction, caption: str) -> None:
@@ -38,14 +38,11 @@ def judged(result: Reconstruction) -> tuple[str, Tone]:
     """Green only where the image explains the data, and the bench needed no correction."""
     if not result.has_signal:
         return "No signal: these buckets hold no image for these patterns.", "bad"
-    notices = {notice.code: notice for notice in result.notices if notice.code not in _ROUTINE}
+    codes = [notice.code for notice in result.notices if notice.code not in _ROUTINE]
     if not result.fits:
-        cause = next(
-            (notices[code].text for code in _WHY_UNFIT if code in notices), "Read the notes under Trust."
-        )
-        return f"The image does not explain the data. {cause}", "bad"
+        return why_unfit(result.notices), "bad"
     lag = f", at a lag of {result.lag}" if result.lag else ""
-    if notices:
-        names = ", ".join(flaw_title(code) for code in notices)
+    if codes:
+        names = ", ".join(flaw_title(code) for code in codes)
         return f"The image explains the data{lag}. Read the notes under Trust: {names}.", "warning"
     return f"The image explains the data{lag}.", "good"
