@@ -51,6 +51,7 @@ def name_flaws(survey: Survey, is_drifting: bool) -> Iterator[Symptom]:
     flaws = dict.fromkeys((notice.code for notice in signal.notices), 0.0) | dict(signal.flaws)
     hidden = [
         *_OF_THE_LASER[0 if is_drifting else 1 if "gain" in flaws else len(_OF_THE_LASER) :],
+        *["spikes"] * ("lag_slip" in flaws),  # the readings at a slip itself
         *["blocked"] * signal.spans_darks,
         *["photon_noise"] * (flaws.get("photon_noise", 0) > _PLENTY_OF_PHOTONS),
     ]
@@ -59,7 +60,7 @@ def name_flaws(survey: Survey, is_drifting: bool) -> Iterator[Symptom]:
             yield Symptom(fault, cure.format(flaws[code]))
     if "hum" in flaws:
         cure = "Switch off the room lights, and check the earthing."
-        yield Symptom(Fault.HUM, f"The bucket hums at {flaws['hum'] * survey.rate_hz:.3g} Hz. {cure}")
+        yield Symptom(Fault.HUM, f"The bucket hums at {flaws['hum'] * survey.rate_hz:,.0f} Hz. {cure}")
     if survey.info.patterns is None and signal.independent_shots < LEAST_INDEPENDENT * signal.shots:
         cure = "Move the beam to a wider circle of the diffuser, or shift it between turns."
         count = f"{signal.independent_shots:,.0f} of {signal.shots:,}"

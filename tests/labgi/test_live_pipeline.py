@@ -149,11 +149,11 @@ def test_a_lag_that_appears_in_mid_run_is_told_and_followed():
     with Pipeline(source, DGI) as pipeline:
         source.feed(800)
         settle(pipeline)
-        source.feed(1000, lag=2)
+        source.feed(400, lag=2)
         settle(pipeline)
         assert pipeline.notices[0].code == "lag_slip"
         assert "changed from 0 to 2" in pipeline.notices[0].text
-        source.feed(200, lag=2)
+        source.feed(800, lag=2)
         assert settle(pipeline).reconstruction.lag == 2
         assert similarity(pipeline.correlation.values, OBJECT) > 0.8
 
