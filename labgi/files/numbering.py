@@ -27,12 +27,7 @@ def is_counter(values: Series) -> bool:
     steps = np.diff(values[np.isfinite(values)][:100_000])
     if len(steps) < 3:
         return False
-    usual = np.median(abs(steps))
-    is_even = (
-        usual > 0
-        and np.mean(abs(abs(steps) - usual) < 0.01 * usual) > 0.7
-        and len(np.unique(values[:99])) > 3
-    )
+    is_even = np.mean(abs(np.diff(steps)) < 0.01 * abs(steps[1:])) > 0.6
     return bool(is_even or (steps >= 0).all() or (steps <= 0).all() or _is_shuffled(values))
 
 
@@ -54,9 +49,12 @@ def numbered(
         wanted += [named(series, name, "numbers", where)[0] for name in str(options.numbers).split(" + ")]
     if any(series[name].sides != own.sides for name in wanted):
         raise LabgiError(f'{where}: "{wanted[0]}" and "{found.arrays[0]}" differ in length. Choose another.')
-    others = [name for name, each in series.items() if name not in found.arrays and each.sides == own.sides]
+    used = set(found.arrays)
+    others = [name for name, each in series.items() if name not in used and each.sides == own.sides]
     usable = [name for name in others[:_MOST_BESIDE] if not series[name].fault]
-    found = replace(found, beside={name: series[name].read().astype(np.float64) for name in wanted + usable})
+    found = replace(
+        found, beside={name: series[name].read().astype(np.float64, copy=False) for name in wanted + usable}
+    )
     names = [] if options.numbers == "none" else wanted[bool(options.sync) :] or list(found.beside)
     is_scan = (options.patterns or "").lower() == "raster"
     if is_scan and (scan := _coordinates(found, names)):

@@ -44,7 +44,7 @@ def table_readings(arrays: Mapping[str, Stored], options: ImportOptions, where: 
     for name, each in arrays.items():
         if len(each.sides) == 2 and min(each.sides) > MAX_COLUMNS and not each.is_large:
             for found in _matrices(name, each, options, where):
-                yield found.assuming(surprise=longest > MAX_COLUMNS)
+                yield found.assuming(_chosen(name, len(arrays)), surprise=longest > MAX_COLUMNS)
 
 
 def camera_readings(arrays: Mapping[str, Stored], options: ImportOptions, where: str) -> Iterator[Readings]:
@@ -133,8 +133,7 @@ def _columns(
             yield from numbered(_pair(_read(list(both), series, where), options), series, options, where)
     if len(signals) <= MAX_COLUMNS and options.pair_order != "columns":
         for name in signals:
-            notice = Notice("buckets_chosen", f'The buckets are taken from "{name}".')
-            alone = _read([name], series, where).assuming(notice if len(series) > 1 else None)
+            alone = _read([name], series, where).assuming(_chosen(name, len(series)))
             yield from numbered(alone, series, options, where)
 
 
@@ -164,6 +163,10 @@ def _matrices(name: str, array: Stored, options: ImportOptions, where: str) -> I
         yield _channels(replace(whole, values=whole.values.T)).assuming(surprise=1)
     if not options.channels:
         yield _table(whole)
+
+
+def _chosen(name: str, among: int) -> Notice | None:
+    return Notice("buckets_chosen", f'The buckets are taken from "{name}".') if among > 1 else None
 
 
 def _channels(found: Readings) -> Readings:

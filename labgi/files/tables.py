@@ -220,7 +220,7 @@ def _too_wide(where: str, line: int) -> LabgiError:
 
 
 def _numbers(cells: Any, name: str, where: str) -> tuple[NDArray[np.float64], str]:
-    """The values, and the column's fault if a comma in it is not surely a decimal mark."""
+    """The values, and the column's fault if it has numbers that cannot be read for sure."""
     fault = ""
     if cells.dtype.kind not in "iuf":
         text = cells.astype("str").str.strip()
@@ -236,6 +236,13 @@ def _numbers(cells: Any, name: str, where: str) -> tuple[NDArray[np.float64], st
                 "not a number. Save the numbers with one kind of decimal mark and no thousands separator."
             )
         cells = pd.to_numeric(text, errors="coerce")
+        # One garbled cell is a lost reading, but many are numbers in another spelling, such as (5.3).
+        unread = text[cells.isna() & text.str.contains(r"\d", na=False)]
+        if not fault and unread.nunique() > 2:
+            fault = (
+                f"{where}, line {unread.index[0]}: {name} holds {unread.iloc[0][:40]!r}, not a number. "
+                "Save plain numbers, with any minus sign in front."
+            )
     return cells.to_numpy(np.float64, na_value=np.nan), fault
 
 

@@ -54,6 +54,18 @@ def choose(offers: Sequence[Interpretation], where: str) -> Interpretation:
     # Each unusual assumption costs more than the margin, so the usual wins where the data cannot tell.
     scores = {offer: each.total - 1.5 * margin * offer.surprise for offer, each in judged.items()}
     best = max(scores, key=scores.__getitem__)
+    # Four loops of a basis read as one of twice the side, on an object in one strip. Neither is the usual.
+    if smaller := [
+        o for o in judged if _is_smaller(o, best) and judged[o].total > 0.9 * judged[best].total > 0
+    ]:
+        rival = max(smaller, key=scores.__getitem__)
+        if judged[rival].total < judged[best].total + margin / 2:
+            raise ChoiceNeededError(
+                f"{where} {_QUESTIONS['shape']}.",
+                "shape",
+                (as_text("shape", o.choices["shape"]) for o in (rival, best)),
+            )
+        return rival
     if question := _question([offer for offer in scores if scores[offer] > scores[best] - margin], where):
         raise question
     if doubt := _question(
@@ -85,7 +97,7 @@ def with_order_checked(found: Interpretation) -> Interpretation:
     }
     gains = {recipe: evidence(offer, (0,)).image for recipe, offer in orders.items()}
     best = max(gains, key=gains.__getitem__)
-    bar = (gains[best] - 2 * DECISIVE) / 1.5
+    bar = gains[best] * (1 - MODEL_ERROR) - 2 * DECISIVE
     if bar < max(0, gains[named]) or bar < evidence(orders[named]).image:  # a lag may be all that is wrong
         return found
     text = f"The buckets fit the order {best} far better than {named}, so this image is probably wrong."
@@ -96,7 +108,11 @@ def _of_one_signal(judged: Judged, where: str) -> Judged:
     """Those that take the right columns. Several may hold an image, and the clearest need not be wanted."""
     best = {_source(offer): offer for offer in sorted(judged, key=judged.__getitem__)}
     bar = max(DECISIVE, FAINT * max(judged[offer].image for offer in best.values()))
-    best = {source: offer for source, offer in best.items() if judged[offer].image > bar}
+    best = {
+        source: offer
+        for source, offer in best.items()
+        if judged[offer].image > (DECISIVE if offer.choices.get("pair_order") == "columns" else bar)
+    }
     alone = {names[0]: offer for (names, is_apart), offer in best.items() if len(names) == 1 and not is_apart}
     if not best:
         return judged
@@ -114,6 +130,11 @@ def _of_one_signal(judged: Judged, where: str) -> Judged:
             raise ChoiceNeededError(problem, "column", sorted(alone))
         sources = {_source(clearest)}
     return {offer: each for offer, each in judged.items() if _source(offer) in sources}
+
+
+def _is_smaller(one: Interpretation, other: Interpretation) -> bool:
+    is_basis = isinstance(one.patterns, BasisPatterns) and _source(one) == _source(other)
+    return is_basis and one.patterns.shape[1] < other.patterns.shape[1]
 
 
 def _source(offer: Interpretation) -> tuple[tuple[str, ...], bool]:

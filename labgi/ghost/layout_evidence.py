@@ -43,7 +43,11 @@ def evidence(offer: Interpretation, lags: Sequence[int] = _LAGS) -> Evidence:
     """Under the best small lag, from the coarsest patterns of a basis or the first few of any others."""
     columns = offer.values.reshape(len(offer.values), -1)
     found = _of_one_channel(replace(offer, values=columns.mean(1)), lags)
-    if (count := columns.shape[1]) > MAX_COLUMNS and not offer.refusal:
+    if (
+        (count := columns.shape[1]) > MAX_COLUMNS
+        and isinstance(offer.patterns, BasisPatterns)
+        and not offer.refusal
+    ):
         # Read as one table, a matrix is judged on many of its numbers, and so it must be here.
         picks = [
             _of_one_channel(replace(offer, values=each), lags) for each in columns.T[count // 6 :: count // 3]
@@ -85,18 +89,19 @@ def _of_one_channel(offer: Interpretation, lags: Sequence[int]) -> Evidence:
             readings[side] -= np.median(readings[side])
         null = sum(_series_cost(readings[side], floor) for side in sides) - DECISIVE * bool(lag)
         judge, half = partial(_judged, readings, floor, null), _on_one_half(shown, readings)
-        # In Walsh order, masks on an object in the lower half read just as pairs do, which are far likelier.
-        is_pairlike = half and _are_pairs(half) and not _are_pairs(shown) and abs(level) * _RESOLUTION > floor
-        as_read = judge(
-            groups, weights, partial(_of_coefficients, shown, by_edges=False) if is_pairlike else model
-        )
+        as_read = judge(groups, weights, model)
         # Two detectors that see one image differ by little, which is no sign of a pair.
         if in_columns and judge(groups, weights * (1 - 2 * (shots % 2)), model) > as_read:
             continue
-        found.append(as_read)
-        if half and not is_pairlike:
-            total = judge(half.index, half.weight, partial(_of_coefficients, half)).total - DECISIVE
-            found.append(Evidence(total, as_read.image))
+        total = as_read.total
+        if half and _are_pairs(half) and not _are_pairs(shown) and abs(level) * _RESOLUTION > floor:
+            # In Walsh order, masks on an object in the lower half read just as pairs do, which are likelier.
+            total = judge(groups, weights, partial(_of_coefficients, shown, by_edges=False)).total
+        elif half:
+            total = max(
+                total, judge(half.index, half.weight, partial(_of_coefficients, half)).total - DECISIVE
+            )
+        found.append(as_read._replace(total=total))
     return max(found)
 
 
@@ -176,11 +181,14 @@ def _of_scan(scan: BasisPatterns, values: Series, shots: Index, floor: float) ->
 
 
 def _edge_cost(image: Series, floor: float) -> float:
-    """Each pixel is like the one above it, the one beside it, or their mean. Unknown pixels are NaN."""
-    down, across = (np.diff(image, axis=axis, prepend=np.nan)[np.isfinite(image)] for axis in (0, 1))
+    """Each pixel follows from those above it and beside it, as in lossless JPEG. Unknown pixels are NaN."""
+    down, across = (np.diff(image, axis=axis, prepend=np.nan) for axis in (0, 1))
+    both = np.diff(down, axis=1, prepend=np.nan)
     down, across = np.where(np.isnan(down), across, down), np.where(np.isnan(across), down, across)
-    errors = np.nan_to_num(np.array([down, across, (down + across) / 2]), nan=float(np.nanstd(image)))
-    return float(_cost(errors, floor).min())
+    mean = (down + across) / 2
+    median = np.median([down, across, np.where(np.isnan(both), mean, both)], axis=0)
+    errors = np.array([down, across, mean, median])[:, np.isfinite(image)]
+    return float(_cost(np.nan_to_num(errors, nan=float(np.nanstd(image))), floor).min())
 
 
 def _walsh(side: int) -> Series:

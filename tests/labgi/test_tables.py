@@ -91,6 +91,12 @@ def test_an_index_shows_that_a_row_without_numbers_is_no_shot(tmp_path, row):
     assert load_measurement(tmp_path / "b.csv", "raster", shape=(5, 5)).buckets.tolist() == VALUES
 
 
+def test_negative_numbers_in_brackets_are_not_taken_for_missing_readings(tmp_path):
+    cells = [f"{i},({value})" if i % 5 == 1 else f"{i},{value}" for i, value in enumerate(VALUES)]
+    with pytest.raises(LabgiError, match=r"line 3: bucket holds '\(1234.5\)'"):
+        buckets_of(tmp_path, "\n".join(["index,bucket", *cells]))
+
+
 def test_a_total_is_not_a_shot(tmp_path):
     with pytest.raises(LabgiError, match="Total"):
         buckets_of(
