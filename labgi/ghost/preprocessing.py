@@ -42,7 +42,7 @@ from labgi_models.motion.search import Outcome, find_motion
 from labgi_models.optics.bases import BasisPatterns
 
 # The coarse image of the bench model costs shots × modes². Each look has its budget, and its most modes.
-FIRST_LOOK, CLOSE_LOOK = (2**26, 256), (2**29, 640)
+FIRST_LOOK, CLOSE_LOOK = (2**26, 256), (2**29, 448)
 FEWEST_MODES = 24
 SIGN_DEVIATIONS = 3.0  # by which the image's mean must lie below zero
 PREDICTED_SHOTS = 96  # for the held-out residual

@@ -135,6 +135,8 @@ def propose_gamma(fit: BenchFit) -> Iterator[Proposal]:
     basis, wanted = fit.run.basis, fit.run.flaws.gamma
     if basis is None or basis.kind != "fourier" or wanted is False or fit.bench.gamma is not None:
         return
+    if not wanted and fit.predicts and 3 * len(fit.coefficients) > 1.9 * fit.run.distinct_shots:
+        return  # with three steps the harmonic falls on the coefficient itself, where nothing shows it
     (u, v), (rows, columns) = np.divmod(basis.index, basis.shape[2]), basis.image_shape
     doubled = replace(
         basis, index=2 * u % rows * columns + 2 * v % columns, weight=basis.weight**2, offset=0.0

@@ -25,11 +25,14 @@ def corrected_buckets(fit: BenchFit, buckets: Tensor) -> Tensor:
         return buckets
     readings, response = buckets.T, fit.bench.response
     background = fit.columns @ fit.solve(readings)
+    level = background[fit.used].mean(0)
+    if fit.run.is_grouped:
+        return (response.undo(readings - background) / fit.gain[:, None] + level).T
     light = fit.light.estimate(readings - background)[fit.source] * fit.is_paired[:, None]
     residual = readings - background - response.apply(light * fit.gain[:, None])
     # Undoing a coupling capacitor would turn the noise into a random walk.
     residual = replace(response, ac_coupling=0.0).undo(residual * fit.used[:, None])
-    return (light + residual / fit.gain[:, None] + background[fit.used].mean(0)).T
+    return (light + residual / fit.gain[:, None] + level).T
 
 
 def corrected_measurement(fit: BenchFit, measurement: DenseMeasurement) -> DenseMeasurement:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import astuple, dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from labgi_models.bench_model.response import Response
 from labgi_models.bench_model.run import Run, paired
 from labgi_models.bench_model.series import cosine_columns, spans
 from labgi_models.ghost.coefficients import Coefficients
+from labgi_models.ghost.likelihood import DECISIVE
 
 # The log likelihood that one more parameter must gain. A dozen parts are tried, and clean data must pass
 # them all 99 times in 100.
@@ -77,9 +78,8 @@ class BenchFit:
         self.columns = torch.cat([self.filtered(name, part) for name, part in self.parts.items()], 1)
         readings = run.buckets[:, None]
         self.background = guess[:, None] if guess is not None else readings[self.used].median()
-        # The light's prior and the background each depend on the other.
-        for _ in range(1 if self.columns.shape[1] == 1 or not self.light.adapts else 3):
-            self.light = self.light.adapted(readings - self.background)
+        for _ in range(1 if self.columns.shape[1] == 1 else self.light.passes):
+            self.light = self.light.adapted(readings - self.background, self.columns)
             self._whitened = self.light.whiten(self.columns)
             self._factor = self._factorised(self._whitened, self.columns)
             self.sizes = self.solve(readings)
@@ -113,10 +113,17 @@ class BenchFit:
         if bench.gamma is not None:
             yield "gamma", bench.gamma[:, None]
         if bench.response:
-            # A filter remembers how it began, and each time that the light went out.
-            dark = spans(bench.blocked)[:MOST_GAPS]
-            gaps = torch.tensor([(0, len(run)), (0, 1), *(dark + spans(bench.spikes))[:MOST_GAPS]])
-            yield "echoes", ((rows >= gaps[:, 0]) & (rows < gaps[:, 1])).double()
+            yield from self._memories()
+
+    def _memories(self) -> Iterator[tuple[str, Tensor]]:
+        """What a filter remembers: how it began, and each time that the light went out."""
+        rows, bench = torch.arange(len(self.run))[:, None], self.bench
+        yield "start", torch.cat([rows >= 0, rows == 0], 1).double()
+        # Groups undo the filter, which brings each gap back to its own shots.
+        gaps = [] if self.run.is_grouped else spans(bench.blocked) + [(row, row + 1) for row in bench.spikes.nonzero()[:, 0].tolist()]
+        if gaps:
+            starts, stops = torch.tensor(gaps[:MOST_GAPS]).T
+            yield "echoes", ((rows >= starts) & (rows < stops)).double()
 
     def filtered(self, name: str, columns: Tensor) -> Tensor:
         """Columns of the background as the detector passes them on."""
@@ -148,8 +155,17 @@ class BenchFit:
 
     @cached_property
     def evidence(self) -> float:
-        """The log marginal likelihood. It compares only fits that use the same readings."""
-        return -0.5 * (self.freedom * math.log(self.misfit) + self.light.log_determinant)
+        """The log marginal likelihood, less a cost for each part. It compares fits of the same readings."""
+        bench, dimensions = self.bench, self.light.freedom
+        parts = len(bench.steps + bench.hums + bench.gain_follows) + sum(map(bool, astuple(bench.response)))
+        parts += bool(bench.drift) + bench.monitor + (bench.gamma is not None)
+        cost = DECISIVE * parts + self.columns.shape[1] / 2 + bench.drift / 2
+        return -0.5 * (dimensions * math.log(self.misfit) + self.light.log_determinant) - cost
+
+    @property
+    def noise(self) -> float:
+        """The deviation of a reading from what the others predict for it."""
+        return float(self.left_out_residual[self.used & (self.light.leverage < 1 - 1e-6)].square().mean().sqrt())
 
     @property
     def is_plain(self) -> bool:
@@ -182,7 +198,12 @@ class BenchFit:
     @cached_property
     def residual(self) -> Tensor:
         """(N,): each reading less its prediction."""
-        return self.cleaned - self.bench.response.apply(self.signal)
+        response = self.bench.response
+        if self.run.is_grouped and response:
+            residual = response.undo(self.cleaned) - self.signal
+            return torch.where(self.used, response.apply(residual * self.used), residual)
+        # An echo may explain the very reading that caused it.
+        return self.cleaned - response.apply(self.signal) + self.curve("echoes") * self.bench.spikes
 
     @cached_property
     def left_out_residual(self) -> Tensor:

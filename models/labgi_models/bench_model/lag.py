@@ -61,7 +61,7 @@ class _Judge:
         self._fit, run, bench = fit, fit.run, fit.bench
         self._usable = run.readable & ~bench.blocked & ~bench.clipped
         # The response may have taken up part of a lag, so the readings are judged as they came.
-        background = fit.background - fit.filtered("echoes", fit.curve("echoes") + fit.curve("gamma"))
+        background = fit.background - fit.filtered("gamma", fit.curve("gamma"))
         readings = run.buckets - background
         self._basis = BasisPairing(run, readings, self._usable) if run.basis is not None else None
         centred = readings - quantiles(readings[self._usable], 0.5)[0]

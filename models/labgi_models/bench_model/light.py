@@ -15,7 +15,8 @@ from labgi_models.ghost.coefficients import Coefficients
 from labgi_models.ghost.likelihood import Spectrum
 from labgi_models.ghost.power_law import PowerLaw
 
-LEAST_NOISE_RATIO = 1e-4  # that a coarse image in float32 can resolve
+# Noise variance over signal variance, from the least that a coarse image in float32 can resolve.
+NOISE_RATIOS = torch.logspace(-4, 4, 21, dtype=torch.float64)
 
 
 class Light(Protocol):
@@ -23,10 +24,10 @@ class Light(Protocol):
 
     freedom: int  # the dimensions of a whitened series
     ridge: float  # the share of a column's energy that must survive whitening for its size to be known
-    adapts: bool
+    passes: int  # of adapting it and fitting the background in turn, since each depends on the other
 
-    def adapted(self, readings: Tensor) -> Self:
-        """The model with the prior's level chosen for these readings (N, 1)."""
+    def adapted(self, readings: Tensor, columns: Tensor) -> Self:
+        """The model with the prior's level chosen for these readings (N, 1) and columns of background."""
 
     def whiten(self, columns: Tensor) -> Tensor:
         """Columns (N, K), such that the readings of an image become white noise."""
@@ -46,7 +47,7 @@ class Light(Protocol):
 class LowRankLight:
     """For dense patterns: a coarse image under the prior. Finer detail counts as noise."""
 
-    ridge, adapts = 1e-9, True
+    ridge, passes = 1e-9, 1
 
     def __init__(self, run: Run, source: Tensor, weights: Tensor, gain: Tensor, response: Response) -> None:
         assert run.features is not None
@@ -62,9 +63,20 @@ class LowRankLight:
         weights = self._root.square()
         return ((readings - weights.T @ readings / weights.sum()) * self._root).T.float()
 
-    def adapted(self, readings: Tensor) -> Self:
+    def adapted(self, readings: Tensor, columns: Tensor) -> Self:
+        # The restricted likelihood, which does not take what the background's columns absorb for quietness.
+        both = torch.cat([columns, readings], 1) * self._root
+        both = both / both.norm(dim=0).clamp_min(1e-30)
+        along = self.spectrum.vectors.T @ both.float()
+        outside, along = both - self.spectrum.vectors @ along, along.double()
+        gains = self.spectrum.values / NOISE_RATIOS[:, None]
+        grams = (along.T / (1 + gains[:, None])) @ along + outside.T @ outside
+        grams.diagonal(dim1=1, dim2=2).add_(self.ridge)
+        logs = torch.linalg.cholesky_ex(grams).L.diagonal(dim1=1, dim2=2).clamp_min(1e-30).log()
+        spare = self.freedom - columns.shape[1]
+        scores = -spare * logs[:, -1] - logs[:, :-1].sum(1) - gains.log1p().sum(1) / 2
         light = copy.copy(self)
-        light._ratio = max(float(self.spectrum.noise_ratio(self._centred(readings))), LEAST_NOISE_RATIO)
+        light._ratio = float((scores.nan_to_num(-1e300).softmax(0) @ NOISE_RATIOS.log()).exp())
         return light
 
     def image_odds(self, readings: Tensor) -> float:
@@ -90,9 +102,12 @@ class LowRankLight:
 
     def mean_in_deviations(self, readings: Tensor) -> float:
         """The posterior of the image's mean, over its standard deviation, for readings (N, 1)."""
-        pair = torch.cat([self._centred(readings), self._seen[:, :1].T * self._scale**0.5])
-        (energy, mean), (_, known) = (self.spectrum.solve(pair, self._ratio) @ pair.T).tolist()
-        return float(mean / (max(energy, 1e-30) / self.spectrum.freedom * max(1 - known, 1e-6)) ** 0.5)
+        centred, vectors = self._centred(readings)[0], self.spectrum.vectors
+        along, of_mean = (centred @ vectors).double(), (self._seen[:, 0] @ vectors).double() * self._scale**0.5
+        inverse, outside = 1 / (self.spectrum.values + self._ratio), centred - vectors @ along.float()
+        scale = (inverse @ along.square() + outside.square().sum() / self._ratio) / self.spectrum.freedom
+        unknown = (1 - inverse @ of_mean.square()).clamp_min(1e-6)
+        return float(inverse @ (along * of_mean) / (scale * unknown + 1e-300).sqrt())
 
     def held_out_errors(self, residual: Tensor, count: int) -> Tensor:
         """The last readings less what the others predict, from the residual of an unweighted fit."""
@@ -116,15 +131,16 @@ class GroupLight:
     Adjacent partners need nothing more. For any other basis, the prior also says that fine detail is weak.
     """
 
-    ridge, log_determinant = 1e-5, 0.0
+    ridge = 1e-5
 
     def __init__(self, run: Run, source: Tensor, weights: Tensor, gain: Tensor, response: Response) -> None:
         assert run.structure is not None
         self._run, self._source, self._response = run, source, response
         self._root, self.structure = weights.sqrt()[:, None], run.structure[source]
         self.groups = Groups(Structure(self.structure.group, self.structure.weight * gain), weights)
-        self.adapts = run.basis is not None and run.basis.kind != "raster" and not run.structure.is_adjacent
-        self.freedom = int(weights.count_nonzero()) if self.adapts else self.groups.spare
+        self.uses_prior = run.basis is not None and run.basis.kind != "raster" and not run.structure.is_adjacent
+        self.freedom = int(weights.count_nonzero()) if self.uses_prior else self.groups.spare
+        self.passes = 3 if self.uses_prior else 1
         self._kept: Tensor | None = None  # (S,): the share of each unknown that stays in the whitened series
 
     @cached_property
@@ -142,8 +158,8 @@ class GroupLight:
         unknowns = self.groups.estimate(self._response.undo(readings))[self.groups.is_measured]
         return empty.with_values(unknowns.T / norms)
 
-    def adapted(self, readings: Tensor) -> Self:
-        if not self.adapts:
+    def adapted(self, readings: Tensor, columns: Tensor) -> Self:
+        if not self.uses_prior:
             return self
         found, order = self.coefficients(readings), self._slots[1]
         (law,) = PowerLaw.fit(found.values[:, order], found.prior_variances[order])
@@ -178,6 +194,10 @@ class GroupLight:
         unknowns = unknowns.unflatten(0, (-1, groups.count)).sum(0)
         unknowns = torch.nn.functional.pad(unknowns, (0, 0, 0, int(structure.group.max()) + 1 - groups.count))
         return (structure.weight[:, None] * unknowns[structure.group]).real
+
+    @property
+    def log_determinant(self) -> float:
+        return 0.0 if self._kept is None else -2 * float(self._kept[self.groups.is_measured].log().sum())
 
     @cached_property
     def leverage(self) -> Tensor:

@@ -48,16 +48,21 @@ class Run:
         return Response(*(float(getattr(self.flaws, each.name) or 0) for each in fields(Response)))
 
     @property
+    def distinct_shots(self) -> int:
+        """Shots, less exact repeats."""
+        return len(self) if self.structure is None else self.structure.distinct_shots
+
+    @property
     def has_repeats(self) -> bool:
         """Whether more than a few patterns are shown again."""
-        return self.structure is not None and self.structure.distinct_shots < 0.9 * len(self)
+        return self.distinct_shots < 0.9 * len(self)
 
     @cached_property
     def is_grouped(self) -> bool:
         """Whether the light is known through groups of shots, and not through a coarse image."""
         if self.basis is not None or self.structure is None:
             return self.basis is not None
-        return self.structure.is_adjacent or 2 * self.structure.distinct_shots <= len(self)
+        return self.structure.is_adjacent or 2 * self.distinct_shots <= len(self)
 
 
 def paired(triggers: Tensor, lags: Tensor) -> tuple[Tensor, Tensor]:

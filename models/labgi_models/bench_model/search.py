@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import astuple, replace
 
 import torch
 
 from labgi_models.bench_model.background import (
+    FIRST_COSINES,
     propose_drift,
     propose_gamma,
     propose_hum,
@@ -16,6 +17,7 @@ from labgi_models.bench_model.background import (
 from labgi_models.bench_model.detector import propose_gain, propose_response, refined
 from labgi_models.bench_model.fit import Bench, BenchFit, Proposal
 from labgi_models.bench_model.lag import propose_lag
+from labgi_models.bench_model.light import GroupLight
 from labgi_models.bench_model.run import Run
 from labgi_models.bench_model.spoilt import (
     propose_blocked,
@@ -24,11 +26,11 @@ from labgi_models.bench_model.spoilt import (
     propose_spikes,
 )
 from labgi_models.compute import stop_if_cancelled
-from labgi_models.ghost.likelihood import DECISIVE
 from labgi_models.ghost.tv import gradient
 
-MOST_ROUNDS = 48
+MOST_ROUNDS = 40
 FEWEST_SHOTS = 16  # in which a flaw can be told from the image
+LIKELY_COUPLING = 0.05  # from which a second search begins
 SMOOTHER = 0.9  # of its roughness, under which an image must fall where only the prior speaks for a part
 
 Proposer = Callable[[BenchFit], Iterator[Proposal]]
@@ -50,6 +52,8 @@ RANKS: tuple[tuple[Proposer, ...], ...] = (
     ),
     (propose_gain, propose_photon_noise),
 )
+# These change which readings are fitted, or their weights, and so bring their own evidence.
+_OF_READINGS = (propose_blocked, propose_clipping, propose_lag, propose_spikes, propose_photon_noise)
 
 
 def first_fit(run: Run, lag: int) -> BenchFit:
@@ -65,54 +69,74 @@ def first_fit(run: Run, lag: int) -> BenchFit:
 
 
 def is_flawed(fit: BenchFit, finds_lag: bool) -> bool:
-    """Whether any part is worth admitting."""
-    return _best(fit, finds_lag, set()) is not None
+    """Whether any part is worth trying."""
+    return next(_proposals(fit, finds_lag), None) is not None
 
 
 def find_bench(fit: BenchFit, finds_lag: bool) -> BenchFit:
     """The fit after every part that the evidence asks for."""
-    refused: set[Proposer] = set()
+    found = _climbed(fit, finds_lag)
+    is_elaborate = found.bench.drift > FIRST_COSINES or len(found.bench.steps) > 2
+    if is_elaborate and fit.predicts and fit.run.flaws.ac_coupling is None:
+        # After each step or gap a coupling capacitor creeps back, which many cosines can imitate.
+        coupled = replace(fit.bench.response, ac_coupling=LIKELY_COUPLING)
+        other = _climbed(fit.changed(response=coupled), finds_lag, found.columns.shape[1])
+        if other.columns.shape[1] < found.columns.shape[1] and other.noise < 1.2 * found.noise:
+            return other
+    return found
+
+
+def _climbed(fit: BenchFit, finds_lag: bool, most_columns: float = math.inf) -> BenchFit:
+    seen = {_outline(fit.bench)}
     for _ in range(MOST_ROUNDS):
-        stop_if_cancelled()
-        if (best := _best(fit, finds_lag, refused)) is None:
-            break
-        proposer, proposal = best
-        trial = refined(fit.changed(proposal.bench))
-        if _is_confirmed(proposer, fit, trial):
-            fit, refused = trial, set()
+        for proposer, proposal in _proposals(fit, finds_lag):
+            stop_if_cancelled()
+            if (outline := _outline(proposal.bench)) not in seen:
+                seen.add(outline)
+                trial = refined(fit.changed(proposal.bench))
+                if _is_confirmed(proposer, fit, trial):
+                    fit = trial
+                    break
         else:
-            refused.add(proposer)
+            break
+        if fit.columns.shape[1] >= most_columns:
+            break
     return fit
 
 
-def _best(fit: BenchFit, finds_lag: bool, refused: set[Proposer]) -> tuple[Proposer, Proposal] | None:
+def _outline(bench: Bench) -> int:
+    """The same for two benches that have the same parts, so that the search cannot go round in circles."""
+    masks = (each.numpy().tobytes() for each in (bench.lags, bench.spikes, bench.clipped, bench.blocked))
+    shares = (round(share, 3) for share in astuple(bench.response))
+    switches = bench.keeps_clipped, bench.monitor, bench.gamma is None, bench.variance is None
+    return hash((*masks, *shares, *switches, bench.drift, frozenset(bench.steps), bench.hums, bench.gain_follows))
+
+
+def _proposals(fit: BenchFit, finds_lag: bool) -> Iterator[tuple[Proposer, Proposal]]:
     if int(fit.used.sum()) < FEWEST_SHOTS:
-        return None
-    refused = refused if finds_lag else refused | {propose_lag}
+        return
     # Without partners, nothing can tell a flaw from the image of a scan or of an unknown basis.
     is_blind = fit.freedom < FEWEST_SHOTS / 2 or (fit.run.is_heavy_tailed and not fit.run.is_grouped)
     for rank in RANKS[: 3 if is_blind else None]:
-        found = [(each, proposal) for each in rank if each not in refused for proposal in each(fit)]
-        if found:
-            return max(found, key=lambda pair: pair[1].surplus)
-    return None
+        found = [(each, proposal) for each in rank if finds_lag or each is not propose_lag for proposal in each(fit)]
+        yield from sorted(found, key=lambda pair: -pair[1].surplus)
 
 
 def _is_confirmed(proposer: Proposer, fit: BenchFit, trial: BenchFit) -> bool:
     """Proposals rest on a linear or a Gaussian approximation, which the whole fit must bear out."""
     if not math.isfinite(trial.misfit):
         return False
-    if proposer is propose_response:
-        return trial.bench.response != fit.bench.response and (
-            trial.evidence > fit.evidence + DECISIVE or fit.run.is_grouped
-        )
-    is_first = trial.parts.keys() - fit.parts.keys() or len(trial.bench.steps + trial.bench.hums) > len(
-        fit.bench.steps + fit.bench.hums
-    )
-    if fit.run.is_grouped and fit.light.adapts and is_first:
+    is_forced = fit.run.flaws.drift or fit.run.flaws.gain or fit.run.flaws.gamma
+    if proposer in _OF_READINGS or (is_forced and proposer in (propose_drift, propose_gain, propose_gamma)):
+        return True
+    if isinstance(fit.light, GroupLight) and fit.light.uses_prior and _is_new(fit, trial):
         # The coefficients of a simple object are far from independent, and can pass for a step or a hum.
-        before, after = (
-            torch.hypot(*gradient(each.coefficients.plain_inverse)).sqrt().mean() for each in (fit, trial)
-        )
-        return bool(after < SMOOTHER**0.5 * before)
-    return True
+        images = (each.coefficients.plain_inverse for each in (fit, trial))
+        before, after = (torch.hypot(*gradient(image)).sqrt().mean().square() for image in images)
+        return bool(after < SMOOTHER * before)
+    return trial.evidence > fit.evidence
+
+
+def _is_new(fit: BenchFit, trial: BenchFit) -> bool:
+    before, after = (len(each.parts) + len(each.bench.steps + each.bench.hums) for each in (fit, trial))
+    return after > before

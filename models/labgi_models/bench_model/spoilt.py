@@ -38,7 +38,7 @@ def propose_spikes(fit: BenchFit) -> Iterator[Proposal]:
         is_far &= fit.residual.abs() > 0.1 * fit.signal.abs() + 0.01 * fit.signal.abs().max()
         is_far = (is_far & bench.spikes) | _culprits(fit, fit.light, sizes * (is_far & fit.used))
     if not torch.equal(is_far, bench.spikes & fit.is_paired):
-        share = float(sizes[is_far & ~bench.spikes].square().sum() / sizes[fit.used & judged].square().sum())
+        share = float(sizes[is_far & ~bench.spikes].square().sum()) / fit.misfit
         gain = -0.5 * fit.freedom * math.log(max(1 - share, 1e-12)) - NEEDED * int((is_far & fit.used).sum())
         yield Proposal(max(gain, 1), replace(bench, spikes=is_far))
 
@@ -61,8 +61,10 @@ def _culprits(fit: BenchFit, light: GroupLight, sizes: Tensor) -> Tensor:
     greatest = light.groups.greatest
     distance = fit.cleaned.abs() * (sizes > 0.8 * greatest(sizes))
     if (basis := fit.run.basis) is not None:
-        # The fully lit pattern is the one that a run loses at its start, or that clips.
-        distance *= 1 + 3 * torch.from_numpy((basis.index == 0) & (basis.weight.real > 0))[fit.source]
+        # The fully lit pattern is the one that a run loses at its start, or that alone is clipped.
+        is_lit = torch.from_numpy((basis.index == 0) & (basis.weight.real > 0))[fit.source]
+        falls_short = (fit.cleaned * fit.signal > 0) & (fit.cleaned.abs() < fit.signal.abs())
+        distance *= 1 + is_lit * torch.where(falls_short, 3.0, 0.3)
     return (distance > 0) & (distance == greatest(distance))
 
 
@@ -179,7 +181,10 @@ def _dark_spans(fit: BenchFit, light: GroupLight) -> Iterator[tuple[int, int]]:
         apart = abs(quantiles(readings[outside], 0.5)[0] - float(inside.median()))
         is_flat = within <= noise * (1.2 + 3 / math.sqrt(len(inside))) + fit.least_noise
         if is_flat and apart > max(4 * within, 0.25 * (high - low)):
-            yield start, stop
+            # Its edges may cut through a group, and a reading without partners could not be checked.
+            touched = light.structure.neighbours.group
+            rows = ((touched >= touched[start]) & (touched <= touched[stop - 1])).nonzero()
+            yield int(rows[0]), int(rows[-1]) + 1
 
 
 def propose_photon_noise(fit: BenchFit) -> Iterator[Proposal]:
