@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import asdict
 from typing import NamedTuple
 
 from torch import Tensor
@@ -89,7 +88,7 @@ def of_bench(fit: BenchFit, bucket_unit: float) -> Iterator[Finding]:
     """Every part of the bench model that was admitted, with sizes in the user's unit of the buckets."""
     yield from _of_readings(fit)
     yield from _of_background(fit, bucket_unit)
-    for name, share in asdict(fit.bench.response).items():
+    for name, share in fit.bench.response.shares.items():
         if share:
             yield _finding(name, share, _RESPONSES[name].format(share))
     if fit.bench.gain is not None:

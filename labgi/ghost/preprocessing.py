@@ -188,7 +188,7 @@ def _first_fit(
 
 
 def _with_survey(run: Run, surveyed: Survey, dense: DenseMeasurement) -> Run:
-    structure, is_heavy = Structure.of_fingerprints(surveyed.fingerprints), is_heavy_tailed(dense)
+    structure, is_heavy = Structure.of_fingerprints(surveyed.fingerprints), is_heavy_tailed(dense, surveyed)
     return replace(
         run, structure=structure, features=surveyed.features, probes=surveyed.probes, is_heavy_tailed=is_heavy
     )
@@ -220,7 +220,7 @@ def _of_dense(
         coarse = first_fit(ideal, 0)
     assert isinstance(coarse.light, LowRankLight)
     lead = coarse.run.buckets if run.is_heavy_tailed else winsorised(coarse.run.buckets)
-    is_image = has_signal(checked, lead, run.is_heavy_tailed)
+    is_image = fit.partners_agree or has_signal(checked, lead, run.is_heavy_tailed)
     is_negative = coarse.light.mean_in_deviations(coarse.cleaned[:, None]) < -SIGN_DEVIATIONS
     predicted = max(1, min(len(combined) // 5, PREDICTED_SHOTS))
     errors = coarse.light.held_out_errors(coarse.residual, predicted)
@@ -239,13 +239,13 @@ def _of_basis(inputs: Inputs, options: Options, start: WarmStart, fit: BenchFit)
     assert inputs.basis is not None and fit.run.structure is not None
     shots, numbers = correction.corrected_measurement(fit, inputs.dense), fit.source[fit.used]
     basis, structure = inputs.basis.take(numbers.numpy()), fit.run.structure[numbers]
-    found, noise, agrees = correction.coefficients_of(fit, inputs.dense.buckets.cpu())
-    is_image = agrees or plausibility.looks_like_an_image(found)
+    found, noise = correction.coefficients_of(fit, inputs.dense.buckets.cpu())
+    is_image = fit.partners_agree or plausibility.looks_like_an_image(found)
     findings: list[notices.Finding] = []
     if (order := plausibility.better_order(found, inputs.basis)) is not None:
         findings.append(notices.of_order(order))
     lead, is_mean = found.values.mean(0), torch.from_numpy(found.basis.index == 0)
-    found, has_mean = correction.with_plausible_mean(found)
+    found, has_mean = correction.with_plausible_mean(found, noise)
     if has_mean is False and is_image and order is None:
         findings.append(notices.LOST_MEAN)
     is_negative = bool(has_mean and (lead.mean() if basis.kind == "raster" else lead[is_mean].sum()) < 0)

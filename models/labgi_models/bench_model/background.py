@@ -43,39 +43,37 @@ def propose_steps(fit: BenchFit) -> Iterator[Proposal]:
     if fit.run.flaws.steps is False or count < 4 * STEP_MARGIN:
         return
     needed = NEEDED + math.log(count) / 2
-    for step in steps:
+    for step, size in zip(steps, fit.sizes_of("steps").tolist(), strict=True):
         others = tuple(each for each in steps if each != step)
         without = fit.changed(steps=others)
-        rows, gains = _step_gains(without, [step])
-        moved = float(gains.max() - gains[rows == step].max())
-        if gains.max() < needed:
-            yield Proposal(needed - float(gains.max()), without.bench)
-        elif moved > 2:
-            yield Proposal(moved, replace(fit.bench, steps=(*others, int(rows[gains.argmax()]))))
+        if (gain := float(without.gains(_step_columns(fit, torch.tensor([step])))[0])) < needed:
+            yield Proposal(needed - gain, without.bench)
+        rows = _near(torch.tensor([step]), count)
+        change = fit.unexplained(size * (_step_columns(fit, rows) - _step_columns(fit, torch.tensor([step]))))
+        misfits = (fit.whitened[:, None] - change).square().sum(0)
+        if misfits.min() < (1 - 4 / fit.freedom) * fit.whitened.square().sum():
+            # A step that is one shot out would otherwise pass for a spike.
+            yield Proposal(math.inf, replace(fit.bench, steps=(*others, int(rows[misfits.argmin()]))))
     if len(steps) < MOST_STEPS:
         # The cumulative sum finds a faint step. Among cosines that round it off, only the jump itself shows.
         before = torch.arange(1, count + 1).double()
         faint = fit.whitened.cumsum(0).square() / (before * (count + 1 - before))
         jump = (fit.whitened[4:] + fit.whitened[3:-1] - fit.whitened[1:-3] - fit.whitened[:-4]).abs()
-        rows, gains = _step_gains(fit, [int(faint.argmax()) + 1, int(jump.argmax()) + 2], needed / 2)
-        if len(gains) and gains.max() > needed:
-            yield Proposal(
-                float(gains.max()) - needed, replace(fit.bench, steps=(*steps, int(rows[gains.argmax()])))
-            )
+        rows = torch.stack([faint.argmax() + 1, jump.argmax() + 2]).clamp(STEP_MARGIN, count - STEP_MARGIN)
+        if fit.gains(_step_columns(fit, rows), nested=False).max() > needed / 2:
+            rows = _near(rows, count)
+            gain, best = fit.gains(_step_columns(fit, rows), nested=False).max(0)
+            if gain > needed:
+                yield Proposal(float(gain) - needed, replace(fit.bench, steps=(*steps, int(rows[best]))))
 
 
-def _step_gains(fit: BenchFit, guesses: list[int], promising: float | None = None) -> tuple[Tensor, Tensor]:
-    """The rows near these guesses, and what a step at each would gain."""
+def _step_columns(fit: BenchFit, rows: Tensor) -> Tensor:
+    return fit.filtered("steps", (torch.arange(len(fit.run))[:, None] >= rows).double())
 
-    def gains_at(rows: Tensor) -> Tensor:
-        return fit.gains(fit.filtered("steps", (torch.arange(count)[:, None] >= rows).double()), nested=False)
 
-    count = len(fit.run)
-    rows = torch.tensor(guesses).clamp(STEP_MARGIN, count - STEP_MARGIN)
-    if promising is not None and gains_at(rows).max() < promising:
-        return rows[:0], rows[:0]
-    rows = (rows[:, None] + torch.arange(-4, 5)).clamp(STEP_MARGIN, count - STEP_MARGIN).unique()
-    return rows, gains_at(rows)
+def _near(rows: Tensor, count: int) -> Tensor:
+    near: Tensor = (rows[:, None] + torch.arange(-4, 5)).clamp(STEP_MARGIN, count - STEP_MARGIN).unique()
+    return near
 
 
 def propose_hum(fit: BenchFit) -> Iterator[Proposal]:
@@ -84,8 +82,13 @@ def propose_hum(fit: BenchFit) -> Iterator[Proposal]:
     if run.flaws.hum is not None or fit.freedom < 32:
         return
     needed = NEEDED + math.log(len(run))
-    for hum in hums:
+    for hum, (cos, sin, ramp_cos, ramp_sin) in zip(hums, fit.sizes_of("hum").view(-1, 4).tolist(), strict=True):
         without = fit.changed(hums=tuple(each for each in hums if each != hum))
+        # The ramps show how far the phase runs ahead by the end of the run.
+        ahead = (complex(ramp_cos, -ramp_sin) / (complex(cos, -sin) + 1e-30)).imag
+        if 0.05 < abs(ahead) < 2:
+            tuned = hum + ahead / (math.pi * float(run.clock[-1]))
+            yield Proposal(1, replace(fit.bench, hums=(*without.bench.hums, tuned)))
         if (gain := _hum_gain(without, hum)) < needed:
             yield Proposal(needed - gain, without.bench)
     if len(hums) >= MOST_HUMS:
@@ -95,7 +98,7 @@ def propose_hum(fit: BenchFit) -> Iterator[Proposal]:
     power = torch.fft.rfft(series, size).abs()
     power[: 4 * size // len(series)] = 0  # fewer cycles than this are drift
     peak = int(power.argmax())
-    if float(power[peak]) ** 2 < needed / 3 * fit.misfit:
+    if float(power[peak]) ** 2 < needed / 2 * fit.misfit or _hum_gain(fit, peak / size) < 0.6 * needed:
         return
     # Groups fold a line onto its mirror images, any of which may be the true one.
     found = _refined(fit, peak / size, 1 / size)

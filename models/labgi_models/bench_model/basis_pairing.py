@@ -45,7 +45,7 @@ class BasisPairing:
 
     @cached_property
     def _is_coarse(self) -> Tensor:
-        fineness = self._basis.half_periods
+        fineness = self._basis.fineness
         last = min(len(fineness), COARSE_SHOTS) - 1
         return torch.from_numpy(fineness <= np.partition(fineness, last)[last])
 
@@ -87,7 +87,9 @@ class BasisPairing:
         agrees = (
             not present.spoilt and spare @ residual.square() < 0.1 * present.readings.square().sum() + noise
         )
-        if agrees and plausibility(present.coefficients, with_edges=False).mean_fits:
+        squares = present.coefficients.values[0].square()
+        is_bright = squares[present.coefficients.basis.index == 0].sum() > 0.75 * squares.sum()  # too much to be any other
+        if agrees and (is_bright or plausibility(present.coefficients, with_edges=False).mean_fits):
             return []
         shifts = set(range(-near, near + 1))
         lit = np.flatnonzero((self._basis.index == 0) & (self._basis.weight.real > 0))[:1]

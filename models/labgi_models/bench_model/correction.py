@@ -72,11 +72,8 @@ def _without(nuisance: Tensor, rows: Tensor) -> Tensor:
     return result
 
 
-def coefficients_of(fit: BenchFit, buckets: Tensor) -> tuple[Coefficients, float, bool]:
-    """What a basis measured in buckets (C, N).
-
-    Also the greatest noise variance that the data allow, and whether partners agree on a signal above it.
-    """
+def coefficients_of(fit: BenchFit, buckets: Tensor) -> tuple[Coefficients, float]:
+    """What a basis measured in buckets (C, N), and the greatest noise variance that their mean can have."""
     run = fit.run
     assert run.basis is not None and run.structure is not None
     readings, structure = corrected_buckets(fit, buckets).T, run.structure[fit.source]
@@ -97,14 +94,12 @@ def coefficients_of(fit: BenchFit, buckets: Tensor) -> tuple[Coefficients, float
         found = found.with_values(values - _level(fit, found, of_level)[:, None] * of_level)
     laws = found.power_laws()
     noise, most = found.evident_noise(laws), values.new_tensor([law.finest for law in laws])
-    most, agrees = torch.where(noise > 0, noise, most), False
+    most = torch.where(noise > 0, noise, most)
     if groups.spare >= max(len(found) / 8, 1):
         # Partners measure the noise, unless what they share, such as a flickering lamp, is the greater part.
         disagreement = groups.weights @ groups.residual(readings - level).square() / groups.spare / unit
         noise = most = torch.where(disagreement < 1.3 * most, disagreement, most)
-        chance = 1 + 8 * math.sqrt(2 / len(found) + 2 / groups.spare)
-        agrees = bool((found.values.square() * found.precision).mean() > chance * disagreement.mean())
-    return found.with_values(found.values, noise), float(most.mean()) / len(most), agrees
+    return found.with_values(found.values, noise), float(most.mean()) / len(most)
 
 
 def _level(fit: BenchFit, found: Coefficients, of_level: Tensor) -> Tensor:
@@ -131,7 +126,7 @@ def _level(fit: BenchFit, found: Coefficients, of_level: Tensor) -> Tensor:
     return torch.where((level - natural).abs() > OFFSET_DEVIATIONS * error, level, natural)
 
 
-def with_plausible_mean(found: Coefficients) -> tuple[Coefficients, bool | None]:
+def with_plausible_mean(found: Coefficients, noise: float) -> tuple[Coefficients, bool | None]:
     """The coefficients, and whether their mean fits them; None if it was not read.
 
     No coefficient of a real object exceeds its mean. Where the mean was lost, it is set to the least that
@@ -141,7 +136,7 @@ def with_plausible_mean(found: Coefficients) -> tuple[Coefficients, bool | None]
     lead = found.values.mean(0)
     if found.basis.kind == "raster" or len(found) < 4:
         return found, True
-    if is_mean.any() and lead[is_mean].abs()[0] >= 0.5 * lead.abs().max():
+    if is_mean.any() and lead[is_mean].abs()[0] >= 0.5 * lead.abs().max() - min(3 * math.sqrt(noise), 0.4 * float(lead.abs().max())):
         return found, True
     detail = found.take((~is_mean).nonzero()[:, 0])
     lowest = [quantiles(image.flatten(), 0.02)[0] for image in detail.plain_inverse]

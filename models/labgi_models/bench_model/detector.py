@@ -1,7 +1,7 @@
 """Evidence for what scales or smears the light: a changing gain, and the detector's response."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -34,7 +34,7 @@ def propose_response(fit: BenchFit) -> Iterator[Proposal]:
         return
     signal = fit.signal[:, None]
     columns = torch.cat([each.apply(signal) for each in tried], 1) - response.apply(signal)
-    gains = fit.gains(columns, nested=False) * (fit.unexplained(columns).T @ fit.whitened > 0)
+    gains = fit.gains(columns, nested=False) * ((fit.residual * fit.weights) @ columns > 0)
     if gains.max() > NEEDED:
         yield Proposal(float(gains.max()) - NEEDED, replace(fit.bench, response=tried[int(gains.argmax())]))
 
@@ -68,7 +68,7 @@ def _gain_columns(fit: BenchFit, shapes: Tensor) -> Tensor:
 
 
 def _free_shares(fit: BenchFit) -> dict[str, float]:
-    shares = asdict(fit.bench.response)
+    shares = fit.bench.response.shares
     return {name: share for name, share in shares.items() if share and getattr(fit.run.flaws, name) is None}
 
 

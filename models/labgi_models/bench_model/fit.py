@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import astuple, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -20,6 +20,7 @@ from labgi_models.ghost.likelihood import DECISIVE
 # them all 99 times in 100.
 NEEDED = 8.0
 SMALLEST_FLAW = 3e-4  # of the buckets' deviation; less is rounding
+GREY_ROUNDING = 1e-3  # of the largest reading: what 8 bits leave of a fringe's mean
 MOST_GAPS = 48  # in the light, whose echoes in a filter each get a column
 
 
@@ -89,6 +90,8 @@ class BenchFit:
         self.whitened = self.light.whiten(self.cleaned[:, None])[:, 0]
         self.freedom = max(1, self.light.freedom - self.columns.shape[1])
         self.least_noise = SMALLEST_FLAW * float(self.cleaned[self.used].square().mean().sqrt()) + 1e-30
+        if run.basis is not None and run.basis.kind == "fourier":
+            self.least_noise = max(self.least_noise, GREY_ROUNDING * float(self.cleaned[self.used].abs().max()))
         self.misfit = float(self.whitened.square().sum()) + self.freedom * self.least_noise**2
 
     def changed(self, bench: Bench | None = None, **changes: Any) -> "BenchFit":
@@ -129,11 +132,14 @@ class BenchFit:
         """Columns of the background as the detector passes them on."""
         return columns if name == "offset" else self.bench.response.apply(columns)
 
+    def sizes_of(self, name: str) -> Tensor:
+        """Those of one part's columns; none if it was not admitted."""
+        sizes = self.sizes[:, 0].split([part.shape[1] for part in self.parts.values()])
+        return dict(zip(self.parts, sizes, strict=True)).get(name, self.sizes[:0, 0])
+
     def curve(self, name: str) -> Tensor:
         """(N,): one part of the background, before the detector."""
-        sizes = self.sizes[:, 0].split([part.shape[1] for part in self.parts.values()])
-        found = dict(zip(self.parts, sizes, strict=True))
-        return self.parts[name] @ found[name] if name in found else torch.zeros_like(self.background)
+        return self.parts.get(name, self.columns[:, :0]) @ self.sizes_of(name)
 
     def _factorised(self, whitened: Tensor, columns: Tensor) -> Tensor:
         # The ridge keeps at zero whatever the image could explain as well.
@@ -157,7 +163,7 @@ class BenchFit:
     def evidence(self) -> float:
         """The log marginal likelihood, less a cost for each part. It compares fits of the same readings."""
         bench, dimensions = self.bench, self.light.freedom
-        parts = len(bench.steps + bench.hums + bench.gain_follows) + sum(map(bool, astuple(bench.response)))
+        parts = len(bench.steps + bench.hums + bench.gain_follows) + sum(map(bool, bench.response.shares.values()))
         parts += bool(bench.drift) + bench.monitor + (bench.gamma is not None)
         cost = DECISIVE * parts + self.columns.shape[1] / 2 + bench.drift / 2
         return -0.5 * (dimensions * math.log(self.misfit) + self.light.log_determinant) - cost
@@ -178,6 +184,16 @@ class BenchFit:
         if isinstance(self.light, GroupLight):
             return self.light.groups.spare >= int(self.used.sum()) / 4
         return not self.run.is_heavy_tailed
+
+    @property
+    def partners_agree(self) -> bool:
+        """Whether groups differ from each other decisively more than their own members do: an F test."""
+        if not isinstance(self.light, GroupLight) or not self.predicts:
+            return False
+        groups, signal = self.light.groups, self.signal - self.signal[self.used].mean()
+        slots, spare = int(groups.is_measured.sum()), max(1, groups.spare - self.columns.shape[1])
+        between, within = (float(self.weights @ each.square()) for each in (signal, self.residual))
+        return between / slots > (1.3 + 8 * math.sqrt(2 / slots + 2 / spare)) * within / spare
 
     @cached_property
     def coefficients(self) -> Coefficients:

@@ -130,7 +130,7 @@ def _slips(fit: BenchFit) -> list[tuple[Tensor, float]]:
     run, lags = fit.run, fit.bench.lags
     usable = fit.is_paired & run.readable & ~fit.bench.blocked
     is_adjacent = run.is_grouped and run.structure is not None and run.structure.is_adjacent
-    if not fit.predicts or (run.is_grouped and _is_even(fit)):
+    if not fit.predicts or (_is_even(fit) if run.is_grouped else len(run) > SCAN_SHOTS and _is_followed(fit)):
         return []
     shifts = [
         shift for shift in range(-NEAR_LAG, NEAR_LAG + 1) if shift and (abs(shift) <= 3 or not is_adjacent)
@@ -172,6 +172,13 @@ def _is_even(fit: BenchFit) -> bool:
         blocks.max() < 4 * blocks.median() + fit.least_noise**2
         and blocks.median() < 4 * blocks.min() + fit.least_noise**2
     )
+
+
+def _is_followed(fit: BenchFit) -> bool:
+    """Whether the readings follow the predicted light all along the run, and nowhere a weaker copy of it."""
+    errors = fit.left_out_residual
+    weaker, scale = torch.lerp(errors, fit.cleaned, 0.3), robust_deviation(errors[fit.used]) + fit.least_noise
+    return best_span((student_cost(errors, scale) - student_cost(weaker, scale)) * fit.used, 0).gain < NEEDED
 
 
 def _mispredictions(fit: BenchFit, shifts: list[int]) -> Tensor:

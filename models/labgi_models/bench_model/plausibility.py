@@ -67,7 +67,7 @@ def coarsest(found: Coefficients) -> Coefficients:
     lead = replace(found, values=found.values.mean(0, keepdim=True))
     if len(found) <= COARSE_SHOTS:
         return lead
-    return lead.take(torch.from_numpy(np.argpartition(found.basis.half_periods, COARSE_SHOTS)[:COARSE_SHOTS]))
+    return lead.take(torch.from_numpy(np.argpartition(found.basis.fineness, COARSE_SHOTS)[:COARSE_SHOTS]))
 
 
 def looks_like_an_image(found: Coefficients) -> bool:
@@ -101,7 +101,7 @@ def better_order(found: Coefficients, shown_basis: BasisPatterns) -> str | None:
     logs = (sizes[shown] + 1e-6 * sizes.max() + 1e-300).log().numpy()
 
     def falls(basis: BasisPatterns) -> float:
-        fineness = np.log1p(basis.half_periods)
+        fineness = basis.fineness
         return -float(np.mean((logs - logs.mean()) * (fineness - fineness.mean())) / (fineness.std() + 1e-9))
 
     if found.basis.kind == "hadamard" and len(shown) >= 64:
@@ -124,7 +124,8 @@ def better_order(found: Coefficients, shown_basis: BasisPatterns) -> str | None:
     # Scrambled, an image's values still span decades, but their sizes and signs no longer make sense.
     values = given.values[0]
     spans_decades = (values.abs() > STANDS_OUT * robust_deviation(values)).sum() > 2 + 0.01 * len(values)
-    if spans_decades and robust_deviation(values) > 1e-5 * float(sizes.max()):
+    is_falling = falls(found.basis.take(shown.numpy())) > DECISIVE * logs.std() / math.sqrt(len(logs))
+    if spans_decades and not is_falling and robust_deviation(values) > 1e-5 * float(sizes.max()):
         judged = plausibility(given, with_edges=False)
         if judged.image_odds < DECISIVE and plausibility(given).edges < 2 * DECISIVE:
             return ""

@@ -1,6 +1,6 @@
 """The detector's response: four first-order filters along the shots."""
 
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -17,8 +17,13 @@ class Response:
     previous_shot: float = 0.0
     next_shot: float = 0.0
 
+    @property
+    def shares(self) -> dict[str, float]:
+        """Each field, by name."""
+        return {name: getattr(self, name) for name in self.__slots__}
+
     def __bool__(self) -> bool:
-        return any(astuple(self))
+        return any(self.shares.values())
 
     def apply(self, light: Tensor) -> Tensor:
         """The readings of light (N, ...)."""

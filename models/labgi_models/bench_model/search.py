@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import astuple, replace
+from dataclasses import replace
 
 import torch
 
@@ -107,7 +107,7 @@ def _climbed(fit: BenchFit, finds_lag: bool, most_columns: float = math.inf) -> 
 def _outline(bench: Bench) -> int:
     """The same for two benches that have the same parts, so that the search cannot go round in circles."""
     masks = (each.numpy().tobytes() for each in (bench.lags, bench.spikes, bench.clipped, bench.blocked))
-    shares = (round(share, 3) for share in astuple(bench.response))
+    shares = (round(share, 3) for share in bench.response.shares.values())
     switches = bench.keeps_clipped, bench.monitor, bench.gamma is None, bench.variance is None
     return hash((*masks, *shares, *switches, bench.drift, frozenset(bench.steps), bench.hums, bench.gain_follows))
 

@@ -23,7 +23,11 @@ def propose_spikes(fit: BenchFit) -> Iterator[Proposal]:
     run, bench = fit.run, fit.bench
     spare = 1 - fit.light.leverage
     judged = (fit.used & (spare > (0.1 if run.is_grouped else 0))) | (bench.spikes & fit.is_paired)
-    if run.flaws.spikes is False or judged.sum() < TAIL + 8:
+    if run.flaws.spikes is False:
+        return
+    if (impossible := _beyond_the_mean(fit) & ~judged).any():
+        yield Proposal(math.inf, replace(bench, spikes=bench.spikes | impossible))
+    if judged.sum() < TAIL + 8 or not fit.predicts:
         return
     # A reading that was left out is judged as a typical one would be, were it left out.
     typical = quantiles(spare[judged], 0.5)[0]
@@ -41,6 +45,16 @@ def propose_spikes(fit: BenchFit) -> Iterator[Proposal]:
         share = float(sizes[is_far & ~bench.spikes].square().sum()) / fit.misfit
         gain = -0.5 * fit.freedom * math.log(max(1 - share, 1e-12)) - NEEDED * int((is_far & fit.used).sum())
         yield Proposal(max(gain, 1), replace(bench, spikes=is_far))
+
+
+def _beyond_the_mean(fit: BenchFit) -> Tensor:
+    """A few readings of a basis that are far larger than that of the fully lit pattern, as no object's can be."""
+    basis, sizes = fit.run.basis, fit.cleaned.abs() * fit.used
+    if basis is None or basis.kind == "raster":
+        return sizes < 0
+    mean = (sizes * torch.from_numpy(basis.index == 0)[fit.source]).max()
+    is_sound = mean > LEAST_SPIKE * robust_deviation(sizes) and (sizes > 1.2 * mean).sum() <= LEAST_TIES
+    return (sizes > 2 * mean) & is_sound
 
 
 def _end_of_tail(sizes: Tensor) -> float:
@@ -180,7 +194,9 @@ def _dark_spans(fit: BenchFit, light: GroupLight) -> Iterator[tuple[int, int]]:
         noise = robust_deviation(means.diff()) * float(sizes.double().mean().sqrt()) if len(means) > 2 else 0
         apart = abs(quantiles(readings[outside], 0.5)[0] - float(inside.median()))
         is_flat = within <= noise * (1.2 + 3 / math.sqrt(len(inside))) + fit.least_noise
-        if is_flat and apart > max(4 * within, 0.25 * (high - low)):
+        # A small object leaves many masks dark in a row, but then their inverses elsewhere make up for it.
+        is_contradicted = light.structure.is_adjacent or robust_deviation(fit.residual[start:stop]) > 0.1 * apart
+        if is_flat and is_contradicted and apart > max(4 * within, 0.25 * (high - low)):
             # Its edges may cut through a group, and a reading without partners could not be checked.
             touched = light.structure.neighbours.group
             rows = ((touched >= touched[start]) & (touched <= touched[stop - 1])).nonzero()

@@ -10,7 +10,7 @@ from labgi_models.ghost.priors import Prior
 from labgi_models.ghost.systems import Channels, Fit, Fitter, HeldOut, Step, band_sums, best_gain, per_mode
 
 MAX_ITERATIONS = 60
-TOLERANCE = 1e-4  # of the residual's energy; each round of a method takes up what the last one left
+TOLERANCE = 3e-3  # of the residual's energy; each round of a method takes up what the last one left
 
 
 class BasisSystem(Channels):

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from labgi_models.ghost.likelihood import DECISIVE, Spectrum
 from labgi_models.ghost.measurement import DenseMeasurement
-from labgi_models.ghost.priors import Prior, stationary_prior
+from labgi_models.ghost.priors import Prior
 from labgi_models.ghost.survey import Survey, coarse_modes
 
 # (shots, modes): a faint image shows only in many shots, and there its coarse modes are enough.
@@ -18,16 +18,14 @@ MEMORY = 5  # the order of the noise's autoregression
 HEAVY_KURTOSIS = 10.0  # exponential speckle has 9, and a basis about as much as it has patterns
 
 
-def is_heavy_tailed(measurement: DenseMeasurement) -> bool:
+def is_heavy_tailed(measurement: DenseMeasurement, survey: Survey) -> bool:
     """Whether dense patterns are some basis or scan, of whose buckets a few are rightly huge."""
-    sample = measurement.spread(48).within(128**2)
-    pixels = sample.gather()
-    prior = stationary_prior(sample.shape).to(pixels.device)
-    for values in (pixels.flatten(1)[:, :: max(1, sample.pixels // 251)], prior.analyse(pixels)[:, 1:252]):
+    pixels = measurement.spread(48).gather(lambda each: each.flatten(1)[:, :: max(1, measurement.pixels // 251)])
+    for values in (pixels, survey.modes[:, 1:32]):
         power = (values - values.mean(0)).square()
         mean = power.mean(0)
         seen = mean > 1e-9 * mean.max() if mean.numel() else mean > 0
-        if not seen.any() or (power.square().mean(0) / mean**2)[seen].median() > HEAVY_KURTOSIS:
+        if not seen.any() or (power / mean).square().mean(0)[seen].median() > HEAVY_KURTOSIS:
             return True
     return False
 

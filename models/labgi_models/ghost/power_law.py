@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Self
 
 import torch
@@ -15,7 +14,8 @@ SLOPES = torch.cat([torch.zeros(1), torch.linspace(0.5, 2, 13)]).double()
 FLOORS = torch.cat([torch.zeros(1), torch.logspace(-1.5, 6, 31)]).double()  # over the finest signal
 BIN_GROWTH = 1.4
 ROUGHNESS = 0.15  # how far a real image's spectrum strays from a power law, as a share
-PEAK = 12.0  # times a bin's median, beyond which a coefficient is a grating's line and is cut down
+SAMPLE = 1024  # values of a bin
+PEAK = 24.0  # times a bin's median, beyond which a coefficient is a grating's line and is cut down
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,16 +45,18 @@ class PowerLaw:
         first = min(1, count - 1)  # the image's mean follows no law
         growing = (round(4 * BIN_GROWTH**step) for step in range(math.ceil(math.log(count, BIN_GROWTH))))
         edges = [first, *(edge for edge in growing if edge < 0.8 * count), count]
-        bins = [slice(*pair) for pair in pairwise(edges)]
-        squares = values.double().square()
-        power = torch.stack([_robust_mean(squares[:, each]) for each in bins], 1)
-        power = power.clamp_min(1e-14 * squares.amax(1, keepdim=True) + 1e-200)
-        sizes = torch.tensor([each.stop - each.start for each in bins], dtype=torch.float64)
-        prior = torch.stack([prior_variances[each].mean() for each in bins]).double()
+        starts, sizes = torch.tensor(edges[:-1]), torch.tensor(edges).diff()
+        # Even samples of the large bins keep the cost down; the small ones repeat their values.
+        picked = starts[:, None] + torch.arange(SAMPLE) * sizes[:, None] // SAMPLE
+        squares = values[:, picked].double().square()
+        typical = squares[..., :: SAMPLE // 32].median(2, keepdim=True).values.maximum(squares.mean(2, keepdim=True) / 100)
+        power = squares.minimum(PEAK * typical).mean(2)
+        power = power.clamp_min(1e-14 * values[:, :1].double().square().maximum(power.amax(1, keepdim=True)) + 1e-200)
+        prior = prior_variances[picked].mean(1).double()
         signal = (prior / prior[-1]) ** SLOPES[:, None, None]
         shapes = signal + FLOORS[:, None]  # (slope, floor, bin)
         # However many values a bin has, it is no surer than the law is true.
-        weights = 1 / (1 / sizes + ROUGHNESS**2 / 2)
+        weights = 1 / (1 / sizes.double() + ROUGHNESS**2 / 2)
         scales = (1 / shapes) @ (weights * power).T / weights.sum()
         scores = -0.5 * (weights.sum() * scales.log() + (shapes.log() @ weights)[..., None])
         laws = []
@@ -69,9 +71,3 @@ class PowerLaw:
             level = scale / float(prior[-1]) ** power_of
             laws.append(cls(level, power_of, scale * float(FLOORS[floor]), *odds, float(power[channel, -1])))
         return laws
-
-
-def _robust_mean(squares: Tensor) -> Tensor:
-    sample = squares[:, :: 1 + squares.shape[1] // 4096]
-    typical = sample.median(1, keepdim=True).values.maximum(sample.mean(1, keepdim=True) / 100)
-    return sample.minimum(2 * PEAK * typical).mean(1)

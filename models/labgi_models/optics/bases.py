@@ -60,16 +60,21 @@ class BasisPatterns:
         return full
 
     @property
-    def half_periods(self) -> NDArray[np.float64]:
-        """(N,): how fine each pattern is, in half-periods across the field. A raster's are all alike."""
+    def half_periods(self) -> NDArray[np.int64]:
+        """(2, N): how fine each pattern is down and across, in half-periods over the field. A raster has 0."""
         (rows, columns), (u, v) = self.image_shape, np.divmod(self.index, self.image_shape[1])
         if self.kind == "hadamard":
             down, across = (np.argsort(row_with_sign_changes(np.arange(n), n)) for n in (rows, columns))
-            return np.hypot(down[u], across[v])
-        result: NDArray[np.float64] = (
-            np.hypot(np.minimum(u, rows - u), np.minimum(v, columns - v)) * 2 * (self.kind == "fourier")
-        )
-        return result
+            return np.stack([down[u], across[v]])
+        return np.stack([np.minimum(u, rows - u), np.minimum(v, columns - v)]) * 2 * (self.kind == "fourier")
+
+    @property
+    def fineness(self) -> NDArray[np.float64]:
+        """(N,): a logarithm that rises as an image's coefficients are expected to fall."""
+        down, across = self.half_periods.astype(np.float32)
+        # Walsh functions along one axis catch the edges that cross it, so they are stronger than the others.
+        oblique = (1 + down) * (1 + across) if self.kind == "hadamard" else 1
+        return np.asarray(np.log((1 + np.hypot(down, across)) * oblique), np.float64)
 
     def __len__(self) -> int:
         return len(self.index)

@@ -33,15 +33,17 @@ def recognise_basis(stack: Any) -> BasisPatterns | None:
     low, high = float(sample.min()), float(sample.max())
     if not 0 < high - low < math.inf:
         return None
-    middle = float(np.median(sample.mean((1, 2))))
-    candidates: list[tuple[BasisKind, Reader, float]] = [
-        ("raster", _read_raster, float(np.median(sample[-1, :4]))),
-        ("hadamard", _read_hadamard, (low + high) / 2),
-        ("fourier", _read_fourier, middle),
-    ]
+    middle = float(np.median(sample.mean((1, 2))))  # that of fringes, which the fully lit pattern does not have
+    candidates: list[tuple[BasisKind, Reader, float]] = []
+    if ((sample == high).sum((1, 2)) == 1).all() and (sample > low).sum() == len(rows):
+        candidates.append(("raster", _read_raster, low))
+    first_rows = sample[:, 0]
+    spectra = np.square(np.abs(np.fft.rfft(first_rows - middle)))
+    if (height * width).bit_count() == 1 and np.isin(first_rows, (low, high)).all():
+        candidates.append(("hadamard", _read_hadamard, (low + high) / 2))
+    if (spectra.sum(1) - spectra.max(1) <= (TOLERANCE["fourier"] * (high - low) * width) ** 2).all():
+        candidates.append(("fourier", _read_fourier, middle))
     for kind, read, offset in candidates:
-        if kind == "hadamard" and (height & (height - 1) or width & (width - 1)):
-            continue
         if _confirmed(sample, kind, read, offset, high - low):
             return _confirmed(stack, kind, read, offset, high - low)
     return None
