@@ -178,7 +178,11 @@ class Estimator:
         wanted = max(density[1], density[0] * len(data))
         if isinstance(data, DenseMeasurement):
             return grid_within(data.shape, min(wanted, max(DIRECT_LIMIT, MAX_VALUES // len(data))))
-        finest = math.inf if data.basis.kind == "raster" else 1.5 * float((data.basis.half_periods.max(1) / data.shape).max())
+        finest = (
+            math.inf
+            if data.basis.kind == "raster"
+            else 1.5 * float((data.basis.half_periods.max(1) / data.shape).max())
+        )
         wanted = int(min(data.pixels, max(wanted, data.pixels * finest**2)))
         return data.shape if 2 * wanted > data.pixels else grid_within(data.shape, wanted)
 

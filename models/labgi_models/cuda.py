@@ -15,7 +15,7 @@ _one_graph_at_a_time = threading.Lock()
 
 def staging(shape: tuple[int, ...], device: torch.device) -> Tensor:
     """Empty float32 on the CPU, to be filled and `uploaded`. For a GPU it is pinned."""
-    return torch.empty(shape, pin_memory=device.type == "cuda")
+    return torch.empty(shape, dtype=torch.float32, pin_memory=device.type == "cuda")
 
 
 def uploaded(block: Tensor, device: torch.device) -> Tensor:

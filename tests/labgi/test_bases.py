@@ -132,7 +132,7 @@ def test_repeats_only_help_and_count_as_repeats():
     once, truth = pairs(walsh(200)), scene()
     results = []
     for patterns in (once, np.tile(once, (5, 1, 1))):
-        results.append(labgi.reconstruct(patterns, noisy(light_of(patterns, truth), 0)))
+        results.append(labgi.reconstruct(patterns, noisy(light_of(patterns, truth), 0, spread=2)))
     assert fitted_db(results[1].values, truth) > fitted_db(results[0].values, truth) + 1
     assert [result.trust.independent_shots for result in results] == [400, 400]
     assert results[1].trust.split_half > results[0].trust.split_half > 0.5

@@ -1,6 +1,13 @@
+import pickle
+import subprocess
+import sys
+from io import BytesIO
+from pathlib import Path
+
 import numpy as np
 import pytest
-from scipy import io, linalg, ndimage
+import torch
+from scipy import io, linalg
 from skimage import io as pictures
 
 import labgi
@@ -9,7 +16,10 @@ from labgi.ghost.options import Options
 from labgi.ghost.streaming import StreamingReconstructor
 from labgi_models.scoring import score
 from labgi_models.training.images import read_images, resized
+from support.benches import codes, fitted_db, light_of, noisy, scene, speckle
 from support.ghost import letter_f, measurement, similarity
+
+BASELINES = ("unet", "dncnn")
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -18,8 +28,10 @@ def test_every_method_finds_the_object_and_leaves_clean_data_alone(method, shots
     patterns, buckets, truth = measurement(shots, shape)
     before = patterns.copy(), buckets.copy()
     result = labgi.reconstruct(patterns, buckets, method)
+    textbook = similarity(np.tensordot(buckets - buckets.mean(), patterns, 1), truth)
+    is_linear = method in ("gi", "dgi", "ngi", "lsq")
     assert similarity(result.values, truth) > (
-        0.9 if method in ("auto", "tv", "bayes", "unrolled", "gfnn") else 0.45
+        0.45 if is_linear else max(textbook + 0.1, 0.9 * (method not in BASELINES))
     )
     assert (result.values.dtype, result.image.shape, result.image.min(), result.image.max()) == (
         np.float32,
@@ -163,10 +175,13 @@ def test_the_digit_networks_beat_the_paper(shared_data, method, least_db):
 @pytest.mark.parametrize("prior", PRIORS)
 @pytest.mark.parametrize("method", [name for name, method in METHODS.items() if method.takes_prior])
 def test_every_prior_is_shipped_for_every_method_that_takes_one(method, prior):
-    patterns, buckets, truth = measurement(200)
+    patterns, buckets, truth = measurement(200, (64, 64))
     result = labgi.reconstruct(patterns, buckets, method, prior)
     assert result.prior == prior
-    assert similarity(result.values, truth) > 0.3
+    assert (
+        similarity(result.values, truth)
+        > similarity(labgi.reconstruct(patterns, buckets, "dgi").values, truth) + 0.25
+    )
 
 
 def test_the_measured_car(shared_data):
@@ -206,6 +221,13 @@ PATTERNS, BUCKETS, _ = measurement(40, (8, 8))
         (PATTERNS, BUCKETS, {"method": "dgi", "prior": "digits"}, "takes no prior"),
         (PATTERNS, BUCKETS, {"prior": "digit"}, "digits"),
         (PATTERNS, BUCKETS, {"prior": __file__}, "not a weights file"),
+        (PATTERNS, np.ones((3, 40)), {}, "use buckets.T"),
+        (PATTERNS, None, {}, "buckets are missing"),
+        (PATTERNS, BUCKETS, {"monitor": BUCKETS[1:]}, "monitor must be 40"),
+        (PATTERNS, BUCKETS, {"tv_weight": 0}, "above 0"),
+        (PATTERNS, BUCKETS, {"method": "os:getcwd"}, "no method"),
+        (PATTERNS, BUCKETS, {"method": lambda p, b: b}, "returned the shape"),
+        (PATTERNS, BUCKETS, {"method": lambda p, b: 1 / 0}, "failed: ZeroDivisionError"),
         (PATTERNS, BUCKETS, {"lag": 1.5}, "whole number"),
         (PATTERNS, BUCKETS, {"lag": 40}, "no pairs"),
         (PATTERNS, BUCKETS, {"motion": "spin"}, "rotation"),
@@ -254,10 +276,127 @@ def test_auto_takes_tv_only_where_it_is_better():
     assert (exact.method, score(exact.image, box).psnr > 40) == ("tv", True)
 
 
-def test_auto_holds_no_contest_where_noise_or_full_sampling_decides(monkeypatch):
-    assert labgi.reconstruct(*measurement(400, (20, 20), noise=0)[:2]).method == "tv"
-    patterns, _, truth = measurement(600, (48, 48))
-    patterns = ndimage.gaussian_filter(patterns, 1.5, axes=(1, 2))
-    light = (patterns * truth).sum((1, 2))
-    buckets = np.random.default_rng(0).normal(light, 0.1 * light.std())
-    assert labgi.reconstruct(patterns, buckets).method == "unrolled"
+def test_auto_keeps_up_with_the_best_linear_image_from_no_noise_to_a_long_faint_run():
+    truth = scene(20)
+    patterns = np.random.default_rng(0).integers(0, 2, (6000, 20, 20), np.uint8)
+    for shots, snr_db in (150, 20), (900, 200), (900, 30), (6000, -15):
+        buckets = noisy(light_of(patterns[:shots], truth), snr_db)
+        auto, bayes, tv = (
+            labgi.reconstruct(patterns[:shots], buckets, m).values for m in ("auto", "bayes", "tv")
+        )
+        assert min(fitted_db(auto, truth), fitted_db(tv, truth) + 0.5) > fitted_db(bayes, truth) - 1
+
+
+def test_a_larger_weight_makes_tv_flatter():
+    patterns, buckets, _ = measurement(noise=0.2)
+    light, heavy = (labgi.reconstruct(patterns, buckets, "tv", tv_weight=w).values for w in (0.1, 30))
+    assert np.abs(np.diff(heavy)).sum() < 0.7 * np.abs(np.diff(light)).sum()
+
+
+def test_an_image_that_predicts_worse_than_the_textbook_does_not_fit():
+    patterns = speckle(700, 24)
+    buckets = noisy(light_of(patterns, scene(24)), 10)
+    assert labgi.reconstruct(patterns, buckets).fits
+    for method in ("lsq", lambda patterns, _: patterns[0]):
+        result = labgi.reconstruct(patterns, buckets, method)
+        assert (result.fits, codes(result)) == (False, {"worse_than_textbook"})
+
+
+def test_auto_gives_an_object_with_negative_parts():
+    truth = scene() - 0.3
+    patterns = np.random.default_rng(0).normal(size=(380, 32, 32))
+    result = labgi.reconstruct(patterns, noisy(light_of(patterns, truth)), flaws={"inverted": False})
+    assert similarity(result.values, truth) > 0.93
+
+
+@pytest.mark.parametrize("patterns", [speckle(200), measurement(200)[0]], ids=["speckle", "uniform"])
+def test_an_evenly_bright_object_is_an_image_on_the_usual_scale(patterns):
+    result = labgi.reconstruct(patterns, noisy(0.5 * light_of(patterns, np.ones((32, 32)))) + 3)
+    assert (result.fits, result.notices) == (True, ())
+    assert result.values.mean() == pytest.approx(0.5, rel=0.02)
+    assert result.values.std() < 0.03
+
+
+def test_the_measured_band_needs_no_help(shared_data):
+    lines = (shared_data / "ghost" / "dmd_buckets.txt").read_text().split()
+    buckets = np.array([float(line.removeprefix("np.float64(").rstrip(")")) for line in lines])
+    patterns = np.load(shared_data / "ghost" / "dmd_patterns.npy")
+    rows = np.c_[patterns[:-1].reshape(3999, -1), np.ones(3999)]
+    result = labgi.reconstruct(patterns, buckets)
+    assert (result.lag, result.inverted, result.fits) == (1, True, True)
+    assert similarity(result.values, -np.linalg.lstsq(rows, buckets[1:])[0][:-1]) > 0.95
+
+
+class Correlator(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.gain = torch.nn.Parameter(torch.ones(()))
+
+    def forward(self, patterns, buckets):
+        return self.gain * torch.tensordot(buckets - buckets.mean(), patterns, 1)
+
+
+def test_the_users_own_method_gets_the_corrected_shots_in_the_users_units():
+    patterns, buckets, truth = measurement(400, (16, 16))
+    calls = []
+
+    def least_squares(patterns, buckets):
+        calls.append((patterns, buckets))
+        rows = np.c_[patterns.reshape(len(buckets), -1), np.ones(len(buckets))]
+        return np.linalg.lstsq(rows, buckets)[0][:-1].reshape(patterns.shape[1:])
+
+    clean = labgi.reconstruct(patterns, buckets, least_squares)
+    assert (clean.method, len(calls), clean.fits) == ("least_squares", 1, True)
+    assert np.array_equal(calls[0][0], patterns)
+    assert np.allclose(calls[0][1], buckets)
+    spoilt = np.roll(buckets, 2) + np.linspace(0, 9, 400)
+    assert np.allclose(labgi.reconstruct(patterns, -spoilt, least_squares).values, 0.3 * truth, atol=0.03)
+    by_module = labgi.reconstruct(patterns, buckets, Correlator())
+    assert np.allclose(by_module.values / 400, labgi.reconstruct(patterns, buckets, "gi").values, atol=1e-4)
+
+
+def test_a_result_is_small_and_can_be_pickled_and_shown():
+    result = labgi.reconstruct(*measurement(400)[:2], "dgi")
+    stored = pickle.dumps(result)
+    assert len(stored) < 3 * result.values.nbytes
+    assert pickle.loads(stored).trust == result.trust
+    assert repr(result) == "Reconstruction(32×32 by dgi from 400 shots; fits)"
+    assert formatted_png(result).shape == (256, 256)
+
+
+def formatted_png(result):
+    return pictures.imread(BytesIO(result._repr_png_()))
+
+
+def test_a_coarser_grid_is_never_silent():
+    patterns, buckets, _ = measurement(700, (96, 96))
+    result = labgi.reconstruct(patterns, buckets, "unet")
+    assert (result.grid, "coarse_grid" in codes(result)) == ((64, 64), True)
+
+
+HOSTED = """
+import numpy as np, torch, labgi
+from support.ghost import measurement, similarity
+methods = ("auto", "gfnn", "bayes")
+torch.set_num_threads(1)
+torch.set_default_dtype(torch.float64)
+patterns, buckets, truth = measurement(200, degrees=lambda n: 0.5 * n)
+still, basis = measurement(200)[1], labgi.fourier((32, 32), count=200)
+with torch.autocast("cpu", torch.bfloat16):
+    results = [labgi.reconstruct(patterns, still, m, p) for m in methods for p in ("general", "digits")]
+    results += [labgi.reconstruct(patterns, still, m, lag=np.int64(0)) for m in ("tv", "unet")]
+    results += [labgi.reconstruct(patterns, np.roll(still, 1) + np.sin(np.arange(200)))]
+    results += [labgi.reconstruct(patterns, buckets, motion="rotation")]
+    results += [labgi.reconstruct(patterns, measurement(200, velocity=(0.01, 0.02))[1], motion="translation")]
+    results += [labgi.reconstruct(basis, np.roll(basis.forward(truth), 1))]
+    assert labgi.acquire("simulated", shots=20).patterns.shape[0] == 20
+assert torch.get_num_threads() == 1 and torch.get_default_dtype() == torch.float64
+print(min(similarity(result.values, truth) for result in results))
+"""
+
+
+def test_a_host_programs_torch_settings_neither_break_labgi_nor_change():
+    tests = Path(__file__).parents[1]
+    run = subprocess.run([sys.executable, "-c", HOSTED], capture_output=True, text=True, cwd=tests)
+    assert run.stderr == ""
+    assert float(run.stdout) > 0.7

@@ -82,7 +82,9 @@ def propose_hum(fit: BenchFit) -> Iterator[Proposal]:
     if run.flaws.hum is not None or fit.freedom < 32:
         return
     needed = NEEDED + math.log(len(run))
-    for hum, (cos, sin, ramp_cos, ramp_sin) in zip(hums, fit.sizes_of("hum").view(-1, 4).tolist(), strict=True):
+    for hum, (cos, sin, ramp_cos, ramp_sin) in zip(
+        hums, fit.sizes_of("hum").view(-1, 4).tolist(), strict=True
+    ):
         without = fit.changed(hums=tuple(each for each in hums if each != hum))
         # The ramps show how far the phase runs ahead by the end of the run.
         ahead = (complex(ramp_cos, -ramp_sin) / (complex(cos, -sin) + 1e-30)).imag
@@ -141,9 +143,10 @@ def propose_gamma(fit: BenchFit) -> Iterator[Proposal]:
     if not wanted and fit.predicts and 3 * len(fit.coefficients) > 1.9 * fit.run.distinct_shots:
         return  # with three steps the harmonic falls on the coefficient itself, where nothing shows it
     (u, v), (rows, columns) = np.divmod(basis.index, basis.shape[2]), basis.image_shape
-    doubled = replace(
-        basis, index=2 * u % rows * columns + 2 * v % columns, weight=basis.weight**2, offset=0.0
-    )
+    # A wave that is its own negative keeps only cos φ of its phase, and cos 2φ = 2 cos² φ − 1.
+    is_real, squares = basis.energy == rows * columns, basis.weight**2
+    weight = np.where(is_real, 2 * squares - np.abs(squares).max(), squares)
+    doubled = replace(basis, index=2 * u % rows * columns + 2 * v % columns, weight=weight, offset=0.0)
     image = fit.coefficients.plain_inverse[0].numpy()
     harmonic = torch.from_numpy(doubled.forward(image))[fit.source] * fit.is_paired
     gain = math.inf if wanted else float(fit.gains(fit.filtered("gamma", harmonic[:, None]))[0])

@@ -88,14 +88,17 @@ class BasisPairing:
             not present.spoilt and spare @ residual.square() < 0.1 * present.readings.square().sum() + noise
         )
         squares = present.coefficients.values[0].square()
-        is_bright = squares[present.coefficients.basis.index == 0].sum() > 0.75 * squares.sum()  # too much to be any other
+        is_bright = (
+            squares[present.coefficients.basis.index == 0].sum() > 0.75 * squares.sum()
+        )  # too much to be any other
         if agrees and (is_bright or plausibility(present.coefficients, with_edges=False).mean_fits):
             return []
         shifts = set(range(-near, near + 1))
-        lit = np.flatnonzero((self._basis.index == 0) & (self._basis.weight.real > 0))[:1]
-        for row in lit:  # the fully lit pattern gives an extreme reading, however late that comes
+        lit = self._run.triggers[(self._basis.index == 0) & (self._basis.weight.real > 0)]
+        if len(lit):  # the fully lit pattern gives an extreme reading, however late that comes
             for extreme in (self._readings * self._usable).argmax(), (self._readings * self._usable).argmin():
-                shifts.add(int(self._run.triggers[extreme] - self._run.triggers[row] - lags[extreme]))
+                late = self._run.triggers[extreme] - lit
+                shifts.add(int(late[late.abs().argmin()] - lags[extreme]))
         folded = {shift: each for shift in shifts if (each := self._folded(lags + shift))}
         agreements = {shift: self._agreement(each) for shift, each in folded.items()}
         # Partners fix the lag up to a whole number of groups.

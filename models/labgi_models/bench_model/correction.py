@@ -136,7 +136,9 @@ def with_plausible_mean(found: Coefficients, noise: float) -> tuple[Coefficients
     lead = found.values.mean(0)
     if found.basis.kind == "raster" or len(found) < 4:
         return found, True
-    if is_mean.any() and lead[is_mean].abs()[0] >= 0.5 * lead.abs().max() - min(3 * math.sqrt(noise), 0.4 * float(lead.abs().max())):
+    if is_mean.any() and lead[is_mean].abs()[0] >= 0.5 * lead.abs().max() - min(
+        3 * math.sqrt(noise), 0.4 * float(lead.abs().max())
+    ):
         return found, True
     detail = found.take((~is_mean).nonzero()[:, 0])
     lowest = [quantiles(image.flatten(), 0.02)[0] for image in detail.plain_inverse]

@@ -43,10 +43,13 @@ def propose_gain(fit: BenchFit) -> Iterator[Proposal]:
     """A gain in step with a part of the background, as a laser gives; or one that drifts by itself."""
     bench, wanted = fit.bench, fit.run.flaws.gain
     # Partners show a gain only if they come back later in the run.
-    if wanted is False or not fit.predicts or (fit.run.is_grouped and not fit.run.has_repeats):
+    if wanted is False or not fit.predicts or (fit.run.is_adjacent and not fit.run.has_repeats):
         return
     for name in ("drift", "steps", "hum", "monitor", "time"):
-        if name not in bench.gain_follows and (name == "time" or name in fit.parts):
+        is_possible = name in fit.parts or (
+            name == "time" and (fit.run.has_repeats or not fit.run.is_grouped)
+        )
+        if is_possible and name not in bench.gain_follows:
             columns = _gain_columns(fit, _gain_shapes(fit, name))
             surplus = float(fit.gains(columns)[-1]) - NEEDED - columns.shape[1] + 1
             if surplus > 0 or (wanted and name == "time"):

@@ -91,7 +91,9 @@ class BenchFit:
         self.freedom = max(1, self.light.freedom - self.columns.shape[1])
         self.least_noise = SMALLEST_FLAW * float(self.cleaned[self.used].square().mean().sqrt()) + 1e-30
         if run.basis is not None and run.basis.kind == "fourier":
-            self.least_noise = max(self.least_noise, GREY_ROUNDING * float(self.cleaned[self.used].abs().max()))
+            self.least_noise = max(
+                self.least_noise, GREY_ROUNDING * float(self.cleaned[self.used].abs().max())
+            )
         self.misfit = float(self.whitened.square().sum()) + self.freedom * self.least_noise**2
 
     def changed(self, bench: Bench | None = None, **changes: Any) -> "BenchFit":
@@ -123,7 +125,11 @@ class BenchFit:
         rows, bench = torch.arange(len(self.run))[:, None], self.bench
         yield "start", torch.cat([rows >= 0, rows == 0], 1).double()
         # Groups undo the filter, which brings each gap back to its own shots.
-        gaps = [] if self.run.is_grouped else spans(bench.blocked) + [(row, row + 1) for row in bench.spikes.nonzero()[:, 0].tolist()]
+        gaps = (
+            []
+            if self.run.is_grouped
+            else spans(bench.blocked) + [(row, row + 1) for row in bench.spikes.nonzero()[:, 0].tolist()]
+        )
         if gaps:
             starts, stops = torch.tensor(gaps[:MOST_GAPS]).T
             yield "echoes", ((rows >= starts) & (rows < stops)).double()
@@ -163,7 +169,9 @@ class BenchFit:
     def evidence(self) -> float:
         """The log marginal likelihood, less a cost for each part. It compares fits of the same readings."""
         bench, dimensions = self.bench, self.light.freedom
-        parts = len(bench.steps + bench.hums + bench.gain_follows) + sum(map(bool, bench.response.shares.values()))
+        parts = len(bench.steps + bench.hums + bench.gain_follows) + sum(
+            map(bool, bench.response.shares.values())
+        )
         parts += bool(bench.drift) + bench.monitor + (bench.gamma is not None)
         cost = DECISIVE * parts + self.columns.shape[1] / 2 + bench.drift / 2
         return -0.5 * (dimensions * math.log(self.misfit) + self.light.log_determinant) - cost
@@ -171,7 +179,9 @@ class BenchFit:
     @property
     def noise(self) -> float:
         """The deviation of a reading from what the others predict for it."""
-        return float(self.left_out_residual[self.used & (self.light.leverage < 1 - 1e-6)].square().mean().sqrt())
+        return float(
+            self.left_out_residual[self.used & (self.light.leverage < 1 - 1e-6)].square().mean().sqrt()
+        )
 
     @property
     def is_plain(self) -> bool:

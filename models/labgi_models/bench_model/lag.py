@@ -35,14 +35,11 @@ def propose_lag(fit: BenchFit) -> Iterator[Proposal]:
         return
     judge, lags = _Judge(fit), fit.bench.lags
     whole = [(lags + shift, _cost(fit, int(lags[-1]) + shift)) for shift in judge.shifts()]
-    for candidates in (whole, _slips(fit)):
-        scored = [(judge.evidence(each) - cost, each) for each, cost in candidates]
-        if scored and (best := max(scored, key=lambda pair: pair[0]))[0] > judge.evidence(lags):
-            # What was found under the wrong lag has to be found again.
-            none = torch.zeros_like(fit.bench.spikes)
-            fresh = replace(fit.bench, lags=best[1], spikes=none, response=fit.run.fixed_response, gamma=None)
-            yield Proposal(math.inf, replace(fresh, gain=None, gain_follows=()))
-            return
+    scored = [(judge.evidence(each) - cost, each) for each, cost in (*whole, *_slips(fit))]
+    if scored and (best := max(scored, key=lambda pair: pair[0]))[0] > judge.evidence(lags):
+        # What was found under the wrong lag has to be found again.
+        fresh = replace(fit.bench, lags=best[1], spikes=torch.zeros_like(fit.bench.spikes), gamma=None)
+        yield Proposal(math.inf, replace(fresh, response=fit.run.fixed_response, gain=None, gain_follows=()))
 
 
 def pairing_evidence(fit: BenchFit) -> float:
@@ -125,21 +122,29 @@ class _Judge:
         return agreement + float(Spectrum.of(between[:, 1:]).log_bayes_factors(between[:, :1].T).max())
 
 
-def _slips(fit: BenchFit) -> list[tuple[Tensor, float]]:
+def _slips(fit: BenchFit) -> Iterator[tuple[Tensor, float]]:
     """Pairings in which one span has another lag, each with the cost of its new edges."""
-    run, lags = fit.run, fit.bench.lags
-    usable = fit.is_paired & run.readable & ~fit.bench.blocked
-    is_adjacent = run.is_grouped and run.structure is not None and run.structure.is_adjacent
+    run, usable = fit.run, fit.is_paired & fit.run.readable & ~fit.bench.blocked
     if not fit.predicts or (_is_even(fit) if run.is_grouped else len(run) > SCAN_SHOTS and _is_followed(fit)):
-        return []
-    shifts = [
-        shift for shift in range(-NEAR_LAG, NEAR_LAG + 1) if shift and (abs(shift) <= 3 or not is_adjacent)
-    ]
-    residuals = _disagreements(fit, [0, *shifts]) if is_adjacent else _mispredictions(fit, [0, *shifts])
-    scale = quantiles(residuals[:, usable].abs().amin(0), 0.5)[0] if is_adjacent else 0
-    scale = (2 * scale or robust_deviation(residuals[0, usable])) + fit.least_noise
-    costs, edge = student_cost(residuals, scale, 2 if is_adjacent else 4), math.log(2 * NEAR_LAG * len(run))
-    gains = (costs[0] - costs[1:]) * usable
+        return
+    if run.is_adjacent:
+        shifts = [0, -1, 1, -2, 2, -3, 3]
+        residuals = _disagreements(fit, shifts)
+        scale = 2 * quantiles(residuals[:, usable].abs().amin(0), 0.5)[0] + fit.least_noise
+        yield from _best_spans(fit, shifts[1:], student_cost(residuals, scale, 2) * usable, FEWEST_PAIRS)
+    if run.has_repeats or not run.is_adjacent:
+        shifts = sorted(range(-NEAR_LAG, NEAR_LAG + 1), key=abs)
+        residuals = _mispredictions(fit, shifts)
+        scale = robust_deviation(residuals[0, usable]) + fit.least_noise
+        # Among repeats of an object that changed, some short span always fits better elsewhere.
+        shortest = max(FEWEST_PAIRS, run.distinct_shots // 4 * run.is_grouped)
+        yield from _best_spans(fit, shifts[1:], student_cost(residuals, scale) * usable, shortest)
+
+
+def _best_spans(fit: BenchFit, shifts: list[int], costs: Tensor, shortest: int) -> list[tuple[Tensor, float]]:
+    """From the cost of each reading (1 + L, N) under the present lag, and then under each shift."""
+    run, lags, edge = fit.run, fit.bench.lags, math.log(2 * NEAR_LAG * len(fit.run))
+    gains = costs[0] - costs[1:]
     # No span can gain more than the running total ever rises.
     totals = gains.cumsum(1)
     hopeful = ((totals - totals.cummin(1).values).amax(1) > NEEDED).nonzero()[:, 0].tolist()
@@ -149,7 +154,7 @@ def _slips(fit: BenchFit) -> list[tuple[Tensor, float]]:
         # A span that begins or ends where the lag already changes adds no edge there.
         for first, last in zip([0, *starts], [*starts, len(run)], strict=True):
             gain, start, stop = best_span(gains[row, first:last], edge)
-            if gain > NEEDED and stop - start >= FEWEST_PAIRS:
+            if gain > NEEDED and stop - start >= shortest:
                 changed = lags.clone()
                 changed[first + start : first + stop] += shifts[row]
                 found.append((gain, changed))

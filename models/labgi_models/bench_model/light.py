@@ -103,7 +103,10 @@ class LowRankLight:
     def mean_in_deviations(self, readings: Tensor) -> float:
         """The posterior of the image's mean, over its standard deviation, for readings (N, 1)."""
         centred, vectors = self._centred(readings)[0], self.spectrum.vectors
-        along, of_mean = (centred @ vectors).double(), (self._seen[:, 0] @ vectors).double() * self._scale**0.5
+        along, of_mean = (
+            (centred @ vectors).double(),
+            (self._seen[:, 0] @ vectors).double() * self._scale**0.5,
+        )
         inverse, outside = 1 / (self.spectrum.values + self._ratio), centred - vectors @ along.float()
         scale = (inverse @ along.square() + outside.square().sum() / self._ratio) / self.spectrum.freedom
         unknown = (1 - inverse @ of_mean.square()).clamp_min(1e-6)
@@ -138,7 +141,9 @@ class GroupLight:
         self._run, self._source, self._response = run, source, response
         self._root, self.structure = weights.sqrt()[:, None], run.structure[source]
         self.groups = Groups(Structure(self.structure.group, self.structure.weight * gain), weights)
-        self.uses_prior = run.basis is not None and run.basis.kind != "raster" and not run.structure.is_adjacent
+        self.uses_prior = (
+            run.basis is not None and run.basis.kind != "raster" and not run.structure.is_adjacent
+        )
         self.freedom = int(weights.count_nonzero()) if self.uses_prior else self.groups.spare
         self.passes = 3 if self.uses_prior else 1
         self._kept: Tensor | None = None  # (S,): the share of each unknown that stays in the whitened series

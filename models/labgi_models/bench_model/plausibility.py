@@ -22,7 +22,9 @@ from labgi_models.optics.bases import BasisPatterns, Order, hadamard
 
 COARSE_SHOTS = 4096  # the coarsest, which hold nearly all of the evidence
 GRID_PIXELS = 32 * 32
-CONTROLS = 32  # copies of the coefficients with random signs
+CONTROLS = 24  # copies of the coefficients with random signs
+SURE_EDGES = 150.0  # a log Bayes factor that no wrong order reaches
+ORDER_VALUES = 64  # from which one order can be told from another
 MOST_NEGATIVE = 0.02  # of an image's energy, which ringing and noise may put below zero
 STANDS_OUT = 7.0  # robust deviations, which no noise reaches
 
@@ -88,45 +90,35 @@ def looks_like_an_image(found: Coefficients) -> bool:
     return max(judged.image_odds, judged.edges / 2) > DECISIVE
 
 
-def better_order(found: Coefficients, shown_basis: BasisPatterns) -> str | None:
+def better_order(found: Coefficients, shown: BasisPatterns) -> str | None:
     """A Hadamard order that suits these values decisively better; "" if no known order makes an image."""
-    if found.basis.kind == "raster" or len(found) < 64:
+    if found.basis.kind == "raster":
         return None
-    given, sizes = coarsest(found), found.values.mean(0).abs()
     # The place of each value's function in the run, not counting its inverses and repeats.
-    functions, first = np.unique(shown_basis.index[: 4 * COARSE_SHOTS], return_index=True)
+    functions, first = np.unique(shown.index[: 4 * COARSE_SHOTS], return_index=True)
     place_of = np.full(found.pixels, COARSE_SHOTS)
     place_of[functions] = first.argsort().argsort()
-    shown = torch.from_numpy(np.flatnonzero(place_of[found.basis.index] < COARSE_SHOTS))
-    logs = (sizes[shown] + 1e-6 * sizes.max() + 1e-300).log().numpy()
-
-    def falls(basis: BasisPatterns) -> float:
-        fineness = basis.fineness
-        return -float(np.mean((logs - logs.mean()) * (fineness - fineness.mean())) / (fineness.std() + 1e-9))
-
-    if found.basis.kind == "hadamard" and len(shown) >= 64:
-        part, places = (
-            replace(found, values=found.values.mean(0, keepdim=True)).take(shown),
-            place_of[found.basis.index[shown]],
+    rows = np.flatnonzero(place_of[found.basis.index] < COARSE_SHOTS)
+    if len(rows) < ORDER_VALUES:
+        return None
+    rows = rows[place_of[found.basis.index[rows]].argsort(kind="stable")]
+    part = replace(found, values=found.values.mean(0, keepdim=True)).take(torch.from_numpy(rows))
+    edges = plausibility(coarsest(found)).edges
+    if edges > SURE_EDGES:
+        return None
+    if found.basis.kind == "hadamard":
+        places = place_of[part.basis.index]
+        rivals = {name: hadamard(found.shape, name).index[places] for name in get_args(Order)}
+        best, name = max(
+            (plausibility(replace(part, basis=replace(part.basis, index=index))).edges, name)
+            for name, index in rivals.items()
+            if (index != part.basis.index).any()
         )
-        rivals = {
-            name: replace(part.basis, index=hadamard(found.shape, name).index[places])
-            for name in get_args(Order)
-        }
-        name = max(rivals, key=lambda name: falls(rivals[name]))
-        if falls(rivals[name]) > falls(part.basis) + logs.std() / math.sqrt(len(logs)):
-            ours, theirs = (plausibility(replace(part, basis=each)) for each in (part.basis, rivals[name]))
-            if (
-                theirs.log_density + theirs.edges > ours.log_density + ours.edges + 3 * DECISIVE
-                and theirs.edges > ours.edges + DECISIVE
-            ):
-                return str(name)
+        if best > 2 * (edges + 2 * DECISIVE):
+            return str(name)
     # Scrambled, an image's values still span decades, but their sizes and signs no longer make sense.
-    values = given.values[0]
-    spans_decades = (values.abs() > STANDS_OUT * robust_deviation(values)).sum() > 2 + 0.01 * len(values)
-    is_falling = falls(found.basis.take(shown.numpy())) > DECISIVE * logs.std() / math.sqrt(len(logs))
-    if spans_decades and not is_falling and robust_deviation(values) > 1e-5 * float(sizes.max()):
-        judged = plausibility(given, with_edges=False)
-        if judged.image_odds < DECISIVE and plausibility(given).edges < 2 * DECISIVE:
-            return ""
-    return None
+    sizes = part.values[0].abs()
+    typical, logs = robust_deviation(sizes), (sizes + 1e-6 * sizes.max() + 1e-300).log().numpy()
+    spans_decades = typical > 1e-5 * sizes.max() and (sizes > STANDS_OUT * typical).sum() > 2 + 0.01 * len(sizes)
+    falls = -np.mean((logs - logs.mean()) * part.basis.fineness) / (logs.std() * part.basis.fineness.std() + 1e-9)
+    return "" if spans_decades and edges < 2 * DECISIVE and falls * math.sqrt(len(logs)) < STANDS_OUT / 2 else None

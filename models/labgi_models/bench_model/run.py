@@ -57,12 +57,15 @@ class Run:
         """Whether more than a few patterns are shown again."""
         return self.distinct_shots < 0.9 * len(self)
 
+    @property
+    def is_adjacent(self) -> bool:
+        """Whether most shots have a partner beside them."""
+        return self.structure is not None and self.structure.is_adjacent
+
     @cached_property
     def is_grouped(self) -> bool:
         """Whether the light is known through groups of shots, and not through a coarse image."""
-        if self.basis is not None or self.structure is None:
-            return self.basis is not None
-        return self.structure.is_adjacent or 2 * self.distinct_shots <= len(self)
+        return self.basis is not None or self.is_adjacent or 2 * self.distinct_shots <= len(self)
 
 
 def paired(triggers: Tensor, lags: Tensor) -> tuple[Tensor, Tensor]:

@@ -36,7 +36,7 @@ SMOOTHER = 0.9  # of its roughness, under which an image must fall where only th
 Proposer = Callable[[BenchFit], Iterator[Proposal]]
 
 # A later rank is tried only when no earlier one has anything to propose, and within a rank the greatest gain
-# wins. A wrong lag or a blocked beam would pass for almost any other flaw, and a gain hides a blocked beam.
+# wins. A wrong lag or a blocked beam would pass for almost any other flaw.
 RANKS: tuple[tuple[Proposer, ...], ...] = (
     (propose_blocked,),
     (propose_clipping,),
@@ -49,8 +49,9 @@ RANKS: tuple[tuple[Proposer, ...], ...] = (
         propose_hum,
         propose_drift,
         propose_response,
+        propose_gain,
     ),
-    (propose_gain, propose_photon_noise),
+    (propose_photon_noise,),
 )
 # These change which readings are fitted, or their weights, and so bring their own evidence.
 _OF_READINGS = (propose_blocked, propose_clipping, propose_lag, propose_spikes, propose_photon_noise)
@@ -109,7 +110,9 @@ def _outline(bench: Bench) -> int:
     masks = (each.numpy().tobytes() for each in (bench.lags, bench.spikes, bench.clipped, bench.blocked))
     shares = (round(share, 3) for share in bench.response.shares.values())
     switches = bench.keeps_clipped, bench.monitor, bench.gamma is None, bench.variance is None
-    return hash((*masks, *shares, *switches, bench.drift, frozenset(bench.steps), bench.hums, bench.gain_follows))
+    return hash(
+        (*masks, *shares, *switches, bench.drift, frozenset(bench.steps), bench.hums, bench.gain_follows)
+    )
 
 
 def _proposals(fit: BenchFit, finds_lag: bool) -> Iterator[tuple[Proposer, Proposal]]:
@@ -118,7 +121,12 @@ def _proposals(fit: BenchFit, finds_lag: bool) -> Iterator[tuple[Proposer, Propo
     # Without partners, nothing can tell a flaw from the image of a scan or of an unknown basis.
     is_blind = fit.freedom < FEWEST_SHOTS / 2 or (fit.run.is_heavy_tailed and not fit.run.is_grouped)
     for rank in RANKS[: 3 if is_blind else None]:
-        found = [(each, proposal) for each in rank if finds_lag or each is not propose_lag for proposal in each(fit)]
+        found = [
+            (each, proposal)
+            for each in rank
+            if finds_lag or each is not propose_lag
+            for proposal in each(fit)
+        ]
         yield from sorted(found, key=lambda pair: -pair[1].surplus)
 
 

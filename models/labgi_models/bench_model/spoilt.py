@@ -48,7 +48,7 @@ def propose_spikes(fit: BenchFit) -> Iterator[Proposal]:
 
 
 def _beyond_the_mean(fit: BenchFit) -> Tensor:
-    """A few readings of a basis that are far larger than that of the fully lit pattern, as no object's can be."""
+    """A few readings of a basis far larger than the fully lit pattern's, as no object can give."""
     basis, sizes = fit.run.basis, fit.cleaned.abs() * fit.used
     if basis is None or basis.kind == "raster":
         return sizes < 0
@@ -195,7 +195,9 @@ def _dark_spans(fit: BenchFit, light: GroupLight) -> Iterator[tuple[int, int]]:
         apart = abs(quantiles(readings[outside], 0.5)[0] - float(inside.median()))
         is_flat = within <= noise * (1.2 + 3 / math.sqrt(len(inside))) + fit.least_noise
         # A small object leaves many masks dark in a row, but then their inverses elsewhere make up for it.
-        is_contradicted = light.structure.is_adjacent or robust_deviation(fit.residual[start:stop]) > 0.1 * apart
+        is_contradicted = (
+            light.structure.is_adjacent or robust_deviation(fit.residual[start:stop]) > 0.1 * apart
+        )
         if is_flat and is_contradicted and apart > max(4 * within, 0.25 * (high - low)):
             # Its edges may cut through a group, and a reading without partners could not be checked.
             touched = light.structure.neighbours.group

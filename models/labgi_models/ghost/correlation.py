@@ -36,7 +36,9 @@ class CorrelationSums:
         flat, signal = patterns.flatten(1).float(), torch.atleast_2d(buckets).double()
         # Products in float32 would cancel unless both factors are centred, so restore the means in float64.
         low, high = flat[0].aminmax()
-        middle = flat[0].double() * (max(low, -high) > high - low)  # patterns that reach zero are centred enough
+        middle = flat[0].double() * (
+            max(low, -high) > high - low
+        )  # patterns that reach zero are centred enough
         flat = flat - flat[0] if middle.any() else flat
         total = flat.sum(1).double() + middle.sum()
         weights = _shot_weights(total, signal, for_ngi)

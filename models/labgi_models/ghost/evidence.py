@@ -20,7 +20,9 @@ HEAVY_KURTOSIS = 10.0  # exponential speckle has 9, and a basis about as much as
 
 def is_heavy_tailed(measurement: DenseMeasurement, survey: Survey) -> bool:
     """Whether dense patterns are some basis or scan, of whose buckets a few are rightly huge."""
-    pixels = measurement.spread(48).gather(lambda each: each.flatten(1)[:, :: max(1, measurement.pixels // 251)])
+    pixels = measurement.spread(48).gather(
+        lambda each: each.flatten(1)[:, :: max(1, measurement.pixels // 251)]
+    )
     for values in (pixels, survey.modes[:, 1:32]):
         power = (values - values.mean(0)).square()
         mean = power.mean(0)

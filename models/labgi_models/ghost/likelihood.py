@@ -6,7 +6,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from labgi_models.ghost.linear_algebra import gram_matrix
+from labgi_models.ghost.linear_algebra import eigenvectors, gram_matrix
 
 DECISIVE = 6.0  # the log Bayes factor that any one claim needs: odds of 400 to 1
 # Noise variance over signal variance in one bucket.
@@ -27,14 +27,14 @@ class Spectrum:
         count, modes = scaled.shape
         if count <= modes:
             return cls.of_gram(gram_matrix(scaled), projected_out)
-        values, turn = torch.linalg.eigh(gram_matrix(scaled.T))
+        values, turn = eigenvectors(gram_matrix(scaled.T))
         vectors = scaled @ (turn * torch.where(values > 1e-6 * values[-1], values.rsqrt(), 0))
         return cls._scaled(values, vectors, projected_out)
 
     @classmethod
     def of_gram(cls, gram: Tensor, projected_out: int = 1) -> Self:
         """From ΦKΦᵀ (N, N)."""
-        values, vectors = torch.linalg.eigh(gram)
+        values, vectors = eigenvectors(gram)
         return cls._scaled(values, vectors, projected_out)
 
     @classmethod

@@ -24,6 +24,15 @@ def gram_matrix(rows: Tensor) -> Tensor:
     return result
 
 
+def eigenvectors(matrix: Tensor) -> tuple[Tensor, Tensor]:
+    """The rising eigenvalues of a symmetric matrix, and its eigenvectors as columns."""
+    try:
+        values, vectors = torch.linalg.eigh(matrix)
+    except torch.linalg.LinAlgError:  # in float32, LAPACK can fail to converge on many equal eigenvalues
+        values, vectors = torch.linalg.eigh(matrix.double())
+    return values.to(matrix.dtype), vectors.to(matrix.dtype)
+
+
 def cholesky_factor(matrix: Tensor, ridge: float) -> Tensor:
     """The float64 Cholesky factor of matrix + ridge. The ridge grows until it covers float32's rounding."""
     for power in range(12):

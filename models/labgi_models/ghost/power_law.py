@@ -49,9 +49,15 @@ class PowerLaw:
         # Even samples of the large bins keep the cost down; the small ones repeat their values.
         picked = starts[:, None] + torch.arange(SAMPLE) * sizes[:, None] // SAMPLE
         squares = values[:, picked].double().square()
-        typical = squares[..., :: SAMPLE // 32].median(2, keepdim=True).values.maximum(squares.mean(2, keepdim=True) / 100)
+        typical = (
+            squares[..., :: SAMPLE // 32]
+            .median(2, keepdim=True)
+            .values.maximum(squares.mean(2, keepdim=True) / 100)
+        )
         power = squares.minimum(PEAK * typical).mean(2)
-        power = power.clamp_min(1e-14 * values[:, :1].double().square().maximum(power.amax(1, keepdim=True)) + 1e-200)
+        power = power.clamp_min(
+            1e-14 * values[:, :1].double().square().maximum(power.amax(1, keepdim=True)) + 1e-200
+        )
         prior = prior_variances[picked].mean(1).double()
         signal = (prior / prior[-1]) ** SLOPES[:, None, None]
         shapes = signal + FLOORS[:, None]  # (slope, floor, bin)

@@ -23,8 +23,8 @@ def _rings(images: Tensor, centre: tuple[float, float]) -> Tensor:
     prior = stationary_prior((height, width)).to(images.device)
     fineness = prior.frequencies.norm(dim=1) * max(height, width) / torch.pi
     smooth = prior.synthesise(prior.analyse(images) * torch.exp(-((fineness / FINENESS) ** 2)))
-    radii = torch.linspace(0, min(height, width) / 2 - 1, 17, device=images.device)[1:, None]
-    angles = torch.arange(ANGLES, device=images.device) * (2 * torch.pi / ANGLES)
+    radii = torch.linspace(0, min(height, width) / 2 - 1, 17).to(images)[1:, None]
+    angles = torch.arange(ANGLES).to(images) * (2 * torch.pi / ANGLES)
     x, y = centre[1] + radii * angles.cos(), centre[0] - radii * angles.sin()
     grid = torch.stack([(2 * x + 1) / width - 1, (2 * y + 1) / height - 1], -1)
     rings = functional.grid_sample(smooth[None], grid[None], align_corners=False)[0]

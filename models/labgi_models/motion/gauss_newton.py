@@ -92,7 +92,7 @@ def _slopes(image: Tensor, merged: Tensor, shape: tuple[int, int], shots: Tensor
     if not isinstance(motion, Rotation):
         return (torch.stack([down, across]).flatten(1) @ merged.flatten(1).T) * shots
     rows, columns = (
-        (torch.arange(count, device=image.device) + 0.5) * cell - 0.5 - middle
+        (torch.arange(count, device=image.device).float() + 0.5) * cell - 0.5 - middle
         for count, cell, middle in zip(image.shape, cells, motion.centre or image_centre(shape), strict=True)
     )
     turn = (across * rows[:, None] - down * columns) * (torch.pi / 180)

@@ -61,7 +61,7 @@ def _bessel_modes() -> tuple[Tensor, Tensor, Tensor]:
 
 def _axes(grid: torch.Size, shape: tuple[int, int]) -> list[Tensor]:
     """Where the cells of a working grid lie, in the pixels of the full patterns."""
-    return [(torch.arange(cells) + 0.5) * size / cells - 0.5 for cells, size in zip(grid, shape, strict=True)]
+    return [(torch.arange(cells).float() + 0.5) * size / cells - 0.5 for cells, size in zip(grid, shape, strict=True)]
 
 
 def circular(
@@ -86,7 +86,7 @@ def plane(patterns: Tensor, shape: tuple[int, int], half_periods: float) -> Harm
     steps = [2 * math.pi / (PERIOD * size) for size in shape]
     reach = int(half_periods * PERIOD / 2)
     waves = torch.cartesian_prod(torch.arange(reach + 1), torch.arange(-reach, reach + 1))
-    waves = waves[(waves[:, 0] > 0) | (waves[:, 1] >= 0)] * torch.tensor(steps)
+    waves = waves[(waves[:, 0] > 0) | (waves[:, 1] >= 0)] * torch.tensor(steps).float()
     fineness, order = (waves.norm(dim=1) * max(shape) / math.pi).sort(stable=True)
     waves, fineness = waves[order][fineness < half_periods], fineness[fineness < half_periods]
     angles = torch.cartesian_prod(*_axes(patterns.shape[1:], shape)) @ -waves.T

@@ -61,7 +61,7 @@ class BasisPatterns:
 
     @property
     def half_periods(self) -> NDArray[np.int64]:
-        """(2, N): how fine each pattern is down and across, in half-periods over the field. A raster has 0."""
+        """(2, N): how fine each pattern is down and across, in half-periods. A raster has 0."""
         (rows, columns), (u, v) = self.image_shape, np.divmod(self.index, self.image_shape[1])
         if self.kind == "hadamard":
             down, across = (np.argsort(row_with_sign_changes(np.arange(n), n)) for n in (rows, columns))

@@ -13,9 +13,10 @@ from labgi_models.compute import stop_if_cancelled
 from labgi_models.optics.bases import BasisKind, BasisPatterns, Index, waves
 
 SAMPLE_SHOTS = 6  # that are tried first, so that any other patterns cost almost nothing
+PROBES = 3  # random images, on which every pattern must give what its description gives
 BLOCK_BYTES = 1 << 23
 # The error allowed in a pattern, over its contrast. Fringes may have been rounded to 8 bits.
-TOLERANCE: dict[BasisKind, float] = {"hadamard": 1e-4, "raster": 1e-4, "fourier": 0.02}
+TOLERANCE: dict[BasisKind, float] = {"hadamard": 1e-4, "raster": 1e-4, "fourier": 0.012}
 
 Reader = Callable[[NDArray[Any], float], tuple[Index, NDArray[Any]]]
 
@@ -23,7 +24,7 @@ Reader = Callable[[NDArray[Any], float], tuple[Index, NDArray[Any]]]
 def recognise_basis(stack: Any) -> BasisPatterns | None:
     """The basis that an array or a lazy stack (N, H, W) holds, in any order and at any two levels.
 
-    A few pixels name each pattern. One random projection of all its pixels then confirms it.
+    A few pixels name each pattern. Random projections of all its pixels then confirm it.
     """
     count, height, width = stack.shape
     if min(height, width) < 2:
@@ -33,7 +34,9 @@ def recognise_basis(stack: Any) -> BasisPatterns | None:
     low, high = float(sample.min()), float(sample.max())
     if not 0 < high - low < math.inf:
         return None
-    middle = float(np.median(sample.mean((1, 2))))  # that of fringes, which the fully lit pattern does not have
+    middle = float(
+        np.median(sample.mean((1, 2)))
+    )  # that of fringes, which the fully lit pattern does not have
     candidates: list[tuple[BasisKind, Reader, float]] = []
     if ((sample == high).sum((1, 2)) == 1).all() and (sample > low).sum() == len(rows):
         candidates.append(("raster", _read_raster, low))
@@ -51,10 +54,10 @@ def recognise_basis(stack: Any) -> BasisPatterns | None:
 
 def _confirmed(stack: Any, kind: BasisKind, read: Reader, offset: float, span: float) -> BasisPatterns | None:
     count, height, width = stack.shape
-    probe = np.random.default_rng(0).choice([-1.0, 1.0], height * width) * np.linspace(0.5, 1, height * width)
-    probe -= probe.mean()
+    probe = np.random.default_rng(0).uniform(-1, 1, (PROBES, height * width))
+    probe -= probe.mean(1, keepdims=True)
     size = max(1, BLOCK_BYTES // (height * width * 4))
-    floats, against = np.empty((min(size, count), height, width), np.float32), torch.tensor(probe).float()
+    floats, against = np.empty((min(size, count), height, width), np.float32), torch.tensor(probe.T).float()
     parts = []
     for start in range(0, count, size):
         stop_if_cancelled()
@@ -66,7 +69,7 @@ def _confirmed(stack: Any, kind: BasisKind, read: Reader, offset: float, span: f
         parts.append((*read(block, offset), projected.numpy()))
     index, weight, measured = (np.concatenate(each) for each in zip(*parts, strict=True))
     basis = BasisPatterns(kind, (height, width), index, weight)
-    error = np.abs(basis.forward(probe.reshape(height, width)) - measured)
+    error = np.abs(basis.forward(probe.reshape(-1, height, width)) - measured)
     contrast = span * (1 if kind == "raster" else math.sqrt(height * width) / 2)
     return replace(basis, offset=offset) if error.max() <= TOLERANCE[kind] * contrast else None
 
