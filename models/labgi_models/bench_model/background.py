@@ -62,9 +62,9 @@ def propose_steps(fit: BenchFit) -> Iterator[Proposal]:
         rows = torch.stack([faint.argmax() + 1, jump.argmax() + 2]).clamp(STEP_MARGIN, count - STEP_MARGIN)
         if fit.gains(_step_columns(fit, rows), nested=False).max() > needed / 2:
             rows = _near(rows, count)
-            gain, best = fit.gains(_step_columns(fit, rows), nested=False).max(0)
-            if gain > needed:
-                yield Proposal(float(gain) - needed, replace(fit.bench, steps=(*steps, int(rows[best]))))
+            most, best = fit.gains(_step_columns(fit, rows), nested=False).max(0)
+            if most > needed:
+                yield Proposal(float(most) - needed, replace(fit.bench, steps=(*steps, int(rows[best]))))
 
 
 def _step_columns(fit: BenchFit, rows: Tensor) -> Tensor:

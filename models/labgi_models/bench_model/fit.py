@@ -141,7 +141,8 @@ class BenchFit:
     def sizes_of(self, name: str) -> Tensor:
         """Those of one part's columns; none if it was not admitted."""
         sizes = self.sizes[:, 0].split([part.shape[1] for part in self.parts.values()])
-        return dict(zip(self.parts, sizes, strict=True)).get(name, self.sizes[:0, 0])
+        result: Tensor = dict(zip(self.parts, sizes, strict=True)).get(name, self.sizes[:0, 0])
+        return result
 
     def curve(self, name: str) -> Tensor:
         """(N,): one part of the background, before the detector."""

@@ -18,12 +18,12 @@ from labgi_models.ghost.measurement import grid_within
 from labgi_models.ghost.power_law import PowerLaw
 from labgi_models.ghost.priors import stationary_prior
 from labgi_models.ghost.tv import gradient
-from labgi_models.optics.bases import BasisPatterns, Order, hadamard
+from labgi_models.optics import transforms
+from labgi_models.optics.bases import BasisPatterns, Order, hadamard, row_with_sign_changes
 
 COARSE_SHOTS = 4096  # the coarsest, which hold nearly all of the evidence
-GRID_PIXELS = 32 * 32
+GRID_SIDE = 32  # of the coarse image that is judged
 CONTROLS = 24  # copies of the coefficients with random signs
-SURE_EDGES = 150.0  # a log Bayes factor that no wrong order reaches
 ORDER_VALUES = 64  # from which one order can be told from another
 MOST_NEGATIVE = 0.02  # of an image's energy, which ringing and noise may put below zero
 STANDS_OUT = 7.0  # robust deviations, which no noise reaches
@@ -47,12 +47,14 @@ def plausibility(found: Coefficients, with_edges: bool = True) -> Plausibility:
     log_density = -float(student_cost(values, (0.5 * expected).sqrt(), 3)[~is_mean].sum())
     detail = (values * (1 - law.floor / expected) * ~is_mean).float()
     signs = torch.randint(2, (CONTROLS * with_edges, len(found)), generator=torch.Generator().manual_seed(0))
-    prior = stationary_prior(grid_within(found.shape, GRID_PIXELS))
-    rows = torch.cat([(values * is_mean)[None].float(), detail[None], detail * (2 * signs - 1)])
+    prior = stationary_prior(grid_within(found.shape, GRID_SIDE**2))
+    # A taper keeps the ringing of a part of the basis from going below zero.
+    tapered = detail * (-2.5 * order.argsort() / len(order)).exp().float() + (values * is_mean).float()
+    rows = torch.cat([tapered[None], detail[None], detail * (2 * signs - 1)])
     images = prior.rows.T @ SeparableProjection(found.basis, prior).adjoint(rows) @ prior.columns
     mean_fits, edges = None, 0.0
     if is_mean.any():
-        image = (images[0] + images[1]) * values[is_mean][0].sign()
+        image = images[0] * values[is_mean][0].sign()
         is_largest = values[is_mean].abs()[0] >= 0.65 * values.abs().max()  # a fringe's norm is smaller by √2
         mean_fits = bool(
             is_largest and image.clamp_max(0).square().sum() <= MOST_NEGATIVE * image.square().sum()
@@ -103,22 +105,43 @@ def better_order(found: Coefficients, shown: BasisPatterns) -> str | None:
         return None
     rows = rows[place_of[found.basis.index[rows]].argsort(kind="stable")]
     part = replace(found, values=found.values.mean(0, keepdim=True)).take(torch.from_numpy(rows))
-    edges = plausibility(coarsest(found)).edges
-    if edges > SURE_EDGES:
-        return None
     if found.basis.kind == "hadamard":
         places = place_of[part.basis.index]
-        rivals = {name: hadamard(found.shape, name).index[places] for name in get_args(Order)}
-        best, name = max(
-            (plausibility(replace(part, basis=replace(part.basis, index=index))).edges, name)
-            for name, index in rivals.items()
-            if (index != part.basis.index).any()
-        )
-        if best > 2 * (edges + 2 * DECISIVE):
-            return str(name)
+        rivals = {
+            name: replace(part.basis, index=hadamard(found.shape, name).index[places])
+            for name in get_args(Order)
+        }
+        given, *others = (_spread_of_edges(each, part.values[0]) for each in (part.basis, *rivals.values()))
+        hopeful = [name for name, other in zip(rivals, others, strict=True) if other < given]
+        if hopeful:
+            best, name = max(
+                (plausibility(replace(part, basis=rivals[name])).edges, name) for name in hopeful
+            )
+            if best > 1.5 * plausibility(coarsest(found)).edges + 3 * DECISIVE:
+                return str(name)
     # Scrambled, an image's values still span decades, but their sizes and signs no longer make sense.
     sizes = part.values[0].abs()
     typical, logs = robust_deviation(sizes), (sizes + 1e-6 * sizes.max() + 1e-300).log().numpy()
-    spans_decades = typical > 1e-5 * sizes.max() and (sizes > STANDS_OUT * typical).sum() > 2 + 0.01 * len(sizes)
-    falls = -np.mean((logs - logs.mean()) * part.basis.fineness) / (logs.std() * part.basis.fineness.std() + 1e-9)
-    return "" if spans_decades and edges < 2 * DECISIVE and falls * math.sqrt(len(logs)) < STANDS_OUT / 2 else None
+    spans_decades = typical > 1e-5 * sizes.max() and (sizes > STANDS_OUT * typical).sum() > 2 + 0.01 * len(
+        sizes
+    )
+    falls = -np.mean((logs - logs.mean()) * part.basis.fineness) / (
+        logs.std() * part.basis.fineness.std() + 1e-9
+    )
+    is_scrambled = spans_decades and falls * math.sqrt(len(logs)) < STANDS_OUT / 2
+    return "" if is_scrambled and plausibility(coarsest(found)).edges < 2 * DECISIVE else None
+
+
+def _spread_of_edges(basis: BasisPatterns, values: Tensor) -> float:
+    """How evenly the gradient of a coarse Hadamard image is spread. An object's lies along a few edges."""
+    shape = min(basis.shape[1], GRID_SIDE), min(basis.shape[2], GRID_SIDE)
+    down, across = basis.half_periods
+    kept = (down < shape[0]) & (across < shape[1])
+    index = row_with_sign_changes(down[kept], shape[0]) * shape[1] + row_with_sign_changes(
+        across[kept], shape[1]
+    )
+    image = transforms.adjoint(
+        BasisPatterns("hadamard", shape, index, np.sign(basis.weight[kept])), values[kept]
+    )
+    slopes = torch.hypot(*gradient(image[None])) + 1e-100
+    return float(slopes.sqrt().mean() / slopes.square().mean() ** 0.25)

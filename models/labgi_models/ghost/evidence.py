@@ -73,6 +73,12 @@ def _filtered(series: Tensor, taps: list[float]) -> Tensor:
 
 def has_signal(survey: Survey, buckets: Tensor, heavy_tailed: bool) -> bool:
     """Look for an image in ever more shots: the newest, or the first of a basis, where its energy lies."""
+    total = survey.features[:, 0].square()
+    if heavy_tailed and (is_lit := total > 0.2 * total.sum()).any() and len(buckets) > FEWEST_SHOTS:
+        # The fully lit pattern's bucket would swamp the controls. That it is the largest is evidence too.
+        sizes = (buckets - buckets.median()).abs()
+        if sizes[is_lit].max() > 2 * sizes[~is_lit].max():
+            return True
     for shots, count in STAGES if len(buckets) >= FEWEST_SHOTS else ():
         part = slice(shots) if heavy_tailed else slice(-shots, None)
         modes, amplitudes = survey.modes[part, :count], survey.amplitudes[:count]
@@ -100,7 +106,7 @@ def _is_evenly_bright(total: Tensor, quadrants: Tensor, rows: Tensor) -> bool:
     """
     buckets = rows[0] - rows[0].mean()
     unexplained = total[:, 0] - buckets * (total[:, 0] @ buckets) / (buckets @ buckets + 1e-30)
-    margin = 0.8 * math.exp(-8 / math.sqrt(len(buckets)))  # five standard errors of the variances' ratio
+    margin = 0.95 * math.exp(-6.5 / math.sqrt(len(buckets)))  # four standard errors of the variances' ratio
     is_followed = unexplained.var() < margin * quadrants.var(0).mean().minimum(total.var())
     return bool(is_followed) and _beats_controls(total, rows, None, DECISIVE)
 

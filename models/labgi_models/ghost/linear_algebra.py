@@ -28,7 +28,7 @@ def eigenvectors(matrix: Tensor) -> tuple[Tensor, Tensor]:
     """The rising eigenvalues of a symmetric matrix, and its eigenvectors as columns."""
     try:
         values, vectors = torch.linalg.eigh(matrix)
-    except torch.linalg.LinAlgError:  # in float32, LAPACK can fail to converge on many equal eigenvalues
+    except RuntimeError:  # in float32, LAPACK can fail to converge on many equal eigenvalues
         values, vectors = torch.linalg.eigh(matrix.double())
     return values.to(matrix.dtype), vectors.to(matrix.dtype)
 

@@ -61,7 +61,10 @@ def _bessel_modes() -> tuple[Tensor, Tensor, Tensor]:
 
 def _axes(grid: torch.Size, shape: tuple[int, int]) -> list[Tensor]:
     """Where the cells of a working grid lie, in the pixels of the full patterns."""
-    return [(torch.arange(cells).float() + 0.5) * size / cells - 0.5 for cells, size in zip(grid, shape, strict=True)]
+    return [
+        (torch.arange(cells).float() + 0.5) * size / cells - 0.5
+        for cells, size in zip(grid, shape, strict=True)
+    ]
 
 
 def circular(

@@ -66,7 +66,10 @@ class BasisPatterns:
         if self.kind == "hadamard":
             down, across = (np.argsort(row_with_sign_changes(np.arange(n), n)) for n in (rows, columns))
             return np.stack([down[u], across[v]])
-        return np.stack([np.minimum(u, rows - u), np.minimum(v, columns - v)]) * 2 * (self.kind == "fourier")
+        result: NDArray[np.int64] = (
+            np.stack([np.minimum(u, rows - u), np.minimum(v, columns - v)]) * 2 * (self.kind == "fourier")
+        )
+        return result
 
     @property
     def fineness(self) -> NDArray[np.float64]:
