@@ -1,6 +1,6 @@
 """The speed of ghost imaging through the API and the command line.
 
-python -m benchmarks.ghost [peers | batches | sizes | motion]...
+python -m benchmarks.ghost [peers | batches | correlation | sizes | motion]...
 
 `peers` needs LABGI_PEERS_PYTHON, the interpreter of an environment with spyrit and deepinv.
 """
@@ -10,39 +10,21 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-import torch
 
 import labgi
 from benchmarks.measure import command, peak_memory_mb, seconds, table
 from benchmarks.protocols import Array, Case, bench_objects, cases, detect, make_patterns, test_images
-from labgi.ghost.estimating import estimate, weights_for
 from labgi.ghost.options import Options
 from labgi.ghost.streaming import StreamingReconstructor
-from labgi_models.compute import find_device
-from labgi_models.ghost import projection
-from labgi_models.ghost.measurement import DenseMeasurement
 from labgi_models.scoring import fitted, score
 from labgi_models.training.images import data_set, resized
 
 SIZES = ((32, 64), (64, 128), (64, 1280), (128, 1000), (512, 500), (32, 100_000), (128, 10_000))
-
-
-def _estimator(method: str, prior: str, patterns: Array, buckets: Array) -> Array:
-    """The method alone, without the checks of lag, sign, outliers, signal and prior."""
-    device = find_device()
-    frame = DenseMeasurement.of(torch.from_numpy(patterns).to(device), torch.from_numpy(buckets).to(device))
-    with torch.no_grad():
-        return estimate(frame, method, weights_for(method, prior, device)).cpu().numpy()
-
-
-def _afresh(work: Callable[[], object], budget_s: float) -> float:
-    """The time of `work` on patterns that it has not seen before."""
-    return seconds(lambda: (projection.RECENT.clear(), work()), budget_s)
 
 
 def peers() -> None:
@@ -57,14 +39,10 @@ def peers() -> None:
 
     def rows() -> Iterator[tuple[object, ...]]:
         for method in ("unrolled", "gfnn", "bayes"):
-            for name, run in (
-                ("`labgi.reconstruct`", lambda p, b, m=method: labgi.reconstruct(p, b, m, "digits").values),
-                ("the method alone", lambda p, b, m=method: _estimator(m, "digits", p, b)[0]),
-            ):
-                calls = [partial(run, *case[:2]) for case in test_set]
-                yield row(
-                    f"`{method}`, {name}", [call() for call in calls], [_afresh(call, 1e-9) for call in calls]
-                )
+            calls = [partial(labgi.reconstruct, *case[:2], method, "digits") for case in test_set]
+            yield row(
+                f"`{method}`", [call().values for call in calls], [seconds(call, 1e-9) for call in calls]
+            )
         if python := os.environ.get("LABGI_PEERS_PYTHON"):
             with tempfile.TemporaryDirectory() as folder:
                 given, results = Path(folder, "given.npz"), Path(folder, "results.npz")
@@ -82,23 +60,47 @@ def peers() -> None:
 
 
 def batches() -> None:
-    """A batch group frame of 128 images that share their patterns, against one image at a time."""
-    patterns = np.random.default_rng(0).random((128, 64, 64), np.float32)
-    buckets = np.reshape(test_images("digits", 128), (128, -1)) @ patterns.reshape(128, -1).T
+    """128 channels that share their patterns, as one batch group frame, against a call for each."""
 
     def rows() -> Iterator[tuple[object, ...]]:
-        for method, prior in (
-            ("gi", "general"),
-            ("bayes", "digits"),
-            ("gfnn", "digits"),
-            ("unrolled", "digits"),
+        for shots, method, prior in (
+            (128, "gi", "general"),
+            (128, "bayes", "digits"),
+            (128, "gfnn", "digits"),
+            (128, "auto", "general"),
+            (512, "auto", "general"),
         ):
+            random = np.random.default_rng(0)
+            patterns = make_patterns("speckle", shots, 64, random)
+            light = patterns.reshape(shots, -1) @ np.reshape(test_images("digits", 128), (128, -1)).T
+            buckets = random.normal(light, 0.05 * light.std(0))
             serial, batched = (
-                _afresh(partial(_estimator, method, prior, patterns, b), 0.6) for b in (buckets[0], buckets)
+                seconds(partial(labgi.reconstruct, patterns, b, method, prior), 0.6)
+                for b in (buckets[:, 0], buckets)
             )
-            yield method, 1e3 * serial, 1e3 * batched / 128, 128 * serial / batched
+            yield shots, method, 1e3 * serial, 1e3 * batched / 128, 128 * serial / batched
 
-    table("Serial against batched imaging, ms an image", ("method", "serial", "batched", "gain"), rows())
+    table(
+        "Serial against batched imaging at 64×64, ms an image",
+        ("shots", "method", "serial", "batched", "gain"),
+        rows(),
+    )
+
+
+def correlation() -> None:
+    """`gi` with every check, against the bare product."""
+
+    def rows() -> Iterator[tuple[object, ...]]:
+        for side in (64, 128):
+            counts, buckets, _ = _measurement(side, 20_000, "uniform")
+            for patterns in (counts, counts.astype(np.float32)):
+                runs = (
+                    partial(labgi.reconstruct, patterns, buckets, "gi"),
+                    partial(np.tensordot, buckets, patterns, 1),
+                )
+                yield f"{side}², {patterns.dtype}", *(1e3 * seconds(run, 1.5) for run in runs)
+
+    table("20,000 dense patterns, ms", ("patterns", "`gi`", "`np.tensordot`"), rows())
 
 
 def _numpy_dgi(patterns: Array, buckets: Array) -> Array:
@@ -126,9 +128,8 @@ def sizes() -> None:
             patterns, buckets, _ = _measurement(side, shots, kind)
             with peak_memory_mb() as peak:
                 times = [
-                    1e3 * _afresh(partial(labgi.reconstruct, patterns, buckets, m), 0.2) for m in methods
+                    1e3 * seconds(partial(labgi.reconstruct, patterns, buckets, m), 0.2) for m in methods
                 ]
-                times.append(1e3 * seconds(partial(labgi.reconstruct, patterns, -buckets), 0.2))
             with tempfile.TemporaryDirectory() as folder:
                 np.savez(Path(folder, "run.npz"), patterns=patterns, buckets=buckets)
                 shell = command("reconstruct", Path(folder, "run.npz"), "-o", Path(folder, "image.png"))
@@ -140,7 +141,7 @@ def sizes() -> None:
 
     table(
         "ms for one image",
-        ("size, shots", "NumPy DGI", *methods, "again", "peak MB", "command", "its MB"),
+        ("size, shots", "NumPy DGI", *methods, "peak MB", "command", "its MB"),
         rows(),
     )
 
@@ -157,7 +158,11 @@ def motion() -> None:
                 np.arange(min(shots, 500)),
             )
             tracking = seconds(
-                partial(reconstructor.update, case.patterns[newest], case.buckets[newest], newest), 1.2
+                partial(
+                    reconstructor.update,
+                    labgi.Measurement(case.patterns[newest], case.buckets[newest], newest),
+                ),
+                1.2,
             )
             yield f"{side}², {shots}", 1e3 * blind, len(newest) / tracking
 
@@ -170,7 +175,7 @@ def motion() -> None:
 
 def main(names: Sequence[str] = ()) -> None:
     """Print the chosen tables."""
-    parts = {part.__name__: part for part in (peers, batches, sizes, motion)}
+    parts = {part.__name__: part for part in (peers, batches, correlation, sizes, motion)}
     for name in names or parts:
         parts[name]()
 

@@ -23,7 +23,6 @@ from labgi.fringes.methods import METHODS as FRINGE_METHODS
 from labgi.ghost.methods import METHODS
 from labgi.rig import load_rig
 from labgi_models.fringe.noise_models import bench_frames, bench_fringes, examples
-from labgi_models.ghost import projection
 
 Row = tuple[object, ...]
 HEADER = ("Input", "Method", "API, ms", "Window, ms", "Command, ms", "Its peak MB")
@@ -34,7 +33,6 @@ def _ms(work: Callable[[], object]) -> int:
     """The faster of two runs, or one slow run. Neither has seen its patterns before."""
     times: list[float] = []
     while len(times) < 2 and sum(times) < 1.5:
-        projection.RECENT.clear()
         start = time.perf_counter()
         work()
         times.append(time.perf_counter() - start)

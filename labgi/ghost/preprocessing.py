@@ -45,6 +45,8 @@ from labgi_models.optics.bases import BasisPatterns
 FIRST_LOOK, CLOSE_LOOK = (2**26, 256), (2**29, 448)
 FEWEST_MODES = 24
 SIGN_DEVIATIONS = 3.0  # by which the image's mean must lie below zero
+PROVING_SHOTS = 100  # fewer may hold a coarse image that they cannot prove
+LIKELY = 2.0  # a log Bayes factor that is worth drawing, though it proves nothing
 PREDICTED_SHOTS = 96  # for the held-out residual
 
 
@@ -69,13 +71,18 @@ class Preprocessed:
     sums: Callable[[], CorrelationSums]  # of `shots`
     sign: int  # the factor that all these buckets and sums still need
     has_signal: bool
-    is_consistent: bool  # one object, under the patterns as they were given
+    may_have_signal: bool  # an image is likelier than none, or the shots are too few to tell
     trust: Trust
     fit: BenchFit
-    findings: tuple[notices.Finding, ...]
-    lag: int  # of the newest shots
-    outliers: tuple[int, ...]
+    findings: tuple[notices.Finding, ...] = ()
+    lag: int = 0  # of the newest shots
+    outliers: tuple[int, ...] = ()
     motion: Motion | None = None
+
+    @property
+    def is_consistent(self) -> bool:
+        """Whether there was one object, under the patterns as they were given."""
+        return not any(each.notice.code in ("order", "changed") for each in self.findings)
 
 
 def preprocess(inputs: Inputs, options: Options, start: WarmStart, object_frames: Any = None) -> Preprocessed:
@@ -131,24 +138,41 @@ def _motion(
 
 
 def _of_still_object(inputs: Inputs, options: Options, start: WarmStart) -> Preprocessed:
-    finds_lag = options.lag == "auto"
+    found = _corrected(inputs, options, start)
+    fit, inverted = found.fit, options.flaws.inverted
+    if inverted is None:
+        inverted = found.sign < 0 if found.has_signal else start.inverted
+    change = find_change(fit) if found.has_signal else None
+    findings = (
+        *(notices.of_lag(fit) if options.lag == "auto" else ()),
+        *notices.of_bench(fit, inputs.bucket_unit),
+        *[notices.INVERTED] * inverted,
+        *found.findings,
+        *([] if change is None else [notices.of_change(change)]),
+    )
+    outliers = tuple((fit.bench.spikes & fit.is_paired).nonzero()[:, 0].tolist())
+    return replace(
+        found, sign=-1 if inverted else 1, findings=findings, lag=int(fit.bench.lags[-1]), outliers=outliers
+    )
+
+
+def _corrected(inputs: Inputs, options: Options, start: WarmStart) -> Preprocessed:
     fit, surveyed = _first_fit(inputs, options, start, FIRST_LOOK)
     if surveyed is None:
-        finish: Callable[[BenchFit], Preprocessed] = partial(_of_basis, inputs, options, start)
-        found = finish(find_bench(fit, finds_lag))
+        found = _of_basis(inputs, options, find_bench(fit, options.lag == "auto"))
     else:
-        finish = partial(_of_dense, inputs, options, start, surveyed)
-        first = None if is_flawed(fit, finds_lag) else finish(fit)
+        first = None if is_flawed(fit, options.lag == "auto") else _of_dense(inputs, options, fit, surveyed)
         if first and (first.has_signal or len(fit.run) <= FIRST_LOOK[1]):
             return first
         # A flaw needs a finer image to be told from the object, and so may a faint object from noise.
-        closer, surveyed = _fitted(inputs, options, start, CLOSE_LOOK)
-        assert surveyed is not None
-        found = _of_dense(inputs, options, start, surveyed, closer)
+        closer, finer = _fitted(inputs, options, start, CLOSE_LOOK)
+        assert finer is not None
+        found = _of_dense(inputs, options, closer, finer)
+    if found.has_signal or torch.equal(found.fit.bench.lags, fit.bench.lags):
+        return found
     # With no image, nothing was learnt of the pairing.
-    if not found.has_signal and not torch.equal(found.fit.bench.lags, fit.bench.lags):
-        return replace(finish(fit), has_signal=False)
-    return found
+    found = _of_basis(inputs, options, fit) if surveyed is None else _of_dense(inputs, options, fit, surveyed)
+    return replace(found, has_signal=False)
 
 
 def _fitted(
@@ -194,124 +218,70 @@ def _with_survey(run: Run, surveyed: Survey, dense: DenseMeasurement) -> Run:
     )
 
 
-def _of_dense(
-    inputs: Inputs, options: Options, start: WarmStart, surveyed: Survey, fit: BenchFit
-) -> Preprocessed:
-    run, modes, for_ngi = fit.run, surveyed.modes.shape[1], options.method == "ngi"
+def _of_dense(inputs: Inputs, options: Options, fit: BenchFit, surveyed: Survey) -> Preprocessed:
+    run, for_ngi = fit.run, options.method == "ngi"
     shots = combined = correction.corrected_measurement(fit, inputs.dense)
-    is_untouched = fit.is_plain and bool(fit.used.all()) and not fit.bench.lags.any()
     structure = (
         run.structure[fit.source[fit.used]] if run.structure and (run.is_grouped or fit.is_plain) else None
     )
     if structure is not None and len(structure.group.unique()) >= 2:
         combined = folded(shots, structure)
-    coarse, checked = fit, surveyed
-    if not is_untouched or combined is not shots or run.is_grouped:
-        checked = survey(combined, modes, for_ngi)
-        count, lead = len(combined), combined.buckets.mean(0).cpu()
-        ideal = Run(
-            lead,
-            torch.arange(count),
-            torch.ones(count, dtype=torch.bool),
-            0,
-            Flaws(),
-            features=checked.features,
+    is_untouched = (
+        fit.is_plain and bool(fit.used.all()) and not fit.bench.lags.any() and run.structure is None
+    )
+    coarse = fit
+    if not is_untouched:
+        surveyed, count = survey(combined, surveyed.modes.shape[1], for_ngi), len(combined)
+        lead, readable = combined.buckets.mean(0).cpu(), torch.ones(count, dtype=torch.bool)
+        coarse = first_fit(
+            Run(lead, torch.arange(count), readable, 0, Flaws(), features=surveyed.features), 0
         )
-        coarse = first_fit(ideal, 0)
-    assert isinstance(coarse.light, LowRankLight)
-    lead = coarse.run.buckets if run.is_heavy_tailed else winsorised(coarse.run.buckets)
-    is_image = fit.partners_agree or has_signal(checked, lead, run.is_heavy_tailed)
-    is_negative = coarse.light.mean_in_deviations(coarse.cleaned[:, None]) < -SIGN_DEVIATIONS
+    light, readings = coarse.light, coarse.cleaned[:, None]
+    assert isinstance(light, LowRankLight)
+    lead = coarse.cleaned if run.is_heavy_tailed else winsorised(coarse.cleaned)
     predicted = max(1, min(len(combined) // 5, PREDICTED_SHOTS))
-    errors = coarse.light.held_out_errors(coarse.residual, predicted)
-    residual = float(errors.norm() / coarse.cleaned[-predicted:].norm().clamp_min(1e-30))
-    trust = dense_trust(checked, residual, structure.distinct_shots if structure else int(fit.used.sum()))
-
-    def sums() -> CorrelationSums:
-        return (checked if combined is shots else survey(shots, 1, for_ngi)).sums
-
-    return _concluded(
-        inputs, options, start, fit, shots, None, combined, checked, sums, is_image, is_negative, trust, ()
+    errors = light.held_out_errors(coarse.residual, predicted)
+    residual = float(errors.norm() / readings[-predicted:].norm().clamp_min(1e-30))
+    return Preprocessed(
+        shots,
+        None,
+        combined,
+        surveyed,
+        sums=lambda: (surveyed if combined is shots else survey(shots, 1, for_ngi)).sums,
+        sign=-1 if light.mean_in_deviations(readings) < -SIGN_DEVIATIONS else 1,
+        has_signal=fit.partners_agree or has_signal(surveyed, lead, run.is_heavy_tailed),
+        may_have_signal=len(shots) < PROVING_SHOTS or light.image_odds(readings) > LIKELY,
+        trust=dense_trust(surveyed, residual, structure.distinct_shots if structure else int(fit.used.sum())),
+        fit=fit,
     )
 
 
-def _of_basis(inputs: Inputs, options: Options, start: WarmStart, fit: BenchFit) -> Preprocessed:
+def _of_basis(inputs: Inputs, options: Options, fit: BenchFit) -> Preprocessed:
     assert inputs.basis is not None and fit.run.structure is not None
     shots, numbers = correction.corrected_measurement(fit, inputs.dense), fit.source[fit.used]
     basis, structure = inputs.basis.take(numbers.numpy()), fit.run.structure[numbers]
-    found, noise = correction.coefficients_of(fit, inputs.dense.buckets.cpu())
-    is_image = fit.partners_agree or plausibility.looks_like_an_image(found)
-    findings: list[notices.Finding] = []
-    if (order := plausibility.better_order(found, inputs.basis)) is not None:
-        findings.append(notices.of_order(order))
-    lead, is_mean = found.values.mean(0), torch.from_numpy(found.basis.index == 0)
-    found, has_mean = correction.with_plausible_mean(found, noise)
-    if has_mean is False and is_image and order is None:
-        findings.append(notices.LOST_MEAN)
-    is_negative = bool(has_mean and (lead.mean() if basis.kind == "raster" else lead[is_mean].sum()) < 0)
-    trust = basis_trust(found, noise, structure.distinct_shots)
-    sums = partial(CorrelationSums.of_basis, basis, shots.buckets, options.method == "ngi")
-    combined = found.to(shots.buckets.device)
-    return _concluded(
-        inputs,
-        options,
-        start,
-        fit,
-        shots,
-        basis,
-        combined,
-        None,
-        sums,
-        is_image,
-        is_negative,
-        trust,
-        tuple(findings),
+    read, noise = correction.coefficients_of(fit, inputs.dense.buckets.cpu())
+    is_image = fit.partners_agree or plausibility.looks_like_an_image(read)
+    order, (found, has_mean) = (
+        plausibility.better_order(read, inputs.basis),
+        correction.with_plausible_mean(read, noise),
     )
-
-
-def _concluded(
-    inputs: Inputs,
-    options: Options,
-    start: WarmStart,
-    fit: BenchFit,
-    shots: DenseMeasurement,
-    basis: BasisPatterns | None,
-    combined: DenseMeasurement | Coefficients,
-    surveyed: Survey | None,
-    sums: Callable[[], CorrelationSums],
-    is_image: bool,
-    is_negative: bool,
-    trust: Trust,
-    findings: tuple[notices.Finding, ...],
-) -> Preprocessed:
-    inverted = options.flaws.inverted
-    if inverted is None:
-        inverted = is_negative if is_image else start.inverted
-    change = find_change(fit) if is_image else None
     findings = (
-        *(notices.of_lag(fit) if options.lag == "auto" else ()),
-        *notices.of_bench(fit, inputs.bucket_unit),
-        *[notices.INVERTED] * inverted,
-        *findings,
-        *([] if change is None else [notices.of_change(change)]),
+        [notices.LOST_MEAN] * (has_mean is False and is_image) if order is None else [notices.of_order(order)]
     )
-    is_consistent = not any(each.notice.code in ("order", "changed") for each in findings)
-    outliers = tuple((fit.bench.spikes & fit.is_paired).nonzero()[:, 0].tolist())
-    lag, sign = int(fit.bench.lags[-1]), -1 if inverted else 1
+    mean = found.values[:, (found.basis.index == 0) | (basis.kind == "raster")].sum()
     return Preprocessed(
         shots,
         basis,
-        combined,
-        surveyed,
-        sums,
-        sign,
-        is_image,
-        is_consistent,
-        trust,
-        fit,
-        findings,
-        lag,
-        outliers,
+        found.to(shots.buckets.device),
+        None,
+        sums=partial(CorrelationSums.of_basis, basis, shots.buckets, options.method == "ngi"),
+        sign=-1 if has_mean and mean < 0 else 1,
+        has_signal=is_image,
+        may_have_signal=is_image,
+        trust=basis_trust(found, noise, structure.distinct_shots),
+        fit=fit,
+        findings=tuple(findings),
     )
 
 

@@ -24,8 +24,6 @@ from labgi_models.compute import find_device, inference
 from labgi_models.ghost.evidence import prior_fits
 from labgi_models.motion.kinds import Motion
 
-PROVING_SHOTS = 100  # fewer may hold a coarse image that they cannot prove
-
 _NO_SIGNAL = Notice(
     "no_signal",
     "The buckets hold no image for these patterns. Check the alignment, and that these are the patterns that "
@@ -162,7 +160,7 @@ def _estimated(
         notices.append(_NO_SIGNAL)
         if asked.kind == "auto":
             general = Estimator(preprocessed, replace(options, prior="general"))
-            return general.run("bayes" if len(preprocessed.shots) < PROVING_SHOTS else textbook), True
+            return general.run("bayes" if preprocessed.may_have_signal else textbook), True
         if not asked.load and weights_for(asked.name, options.prior, inputs.dense.buckets.device):
             text = f"A trained prior would draw something anyway, so this is the {textbook} image."
             notices.append(Notice("prior_not_run", text))

@@ -176,9 +176,8 @@ def test_channels_share_one_scale_and_sign_and_keep_their_own_noise(patterns):
 
 def test_the_measured_blocks_make_one_mosaic(shared_data):
     folder = shared_data / "ghost"
-    buckets = [v for v in io.loadmat(folder / "cameraman_cs_meas_0_10.mat").values() if np.size(v) > 1000][0]
-    rows = [v for v in io.loadmat(folder / "phi_0_10_1089.mat").values() if np.size(v) > 1000][0]
-    buckets = buckets if len(buckets) == 109 else buckets.T
+    buckets = io.loadmat(folder / "cameraman_cs_meas_0_10.mat")["cs_meas_0_10"].T
+    rows = io.loadmat(folder / "phi_0_10_1089.mat")["phi"]
     patterns = rows.reshape(109, 33, 33).swapaxes(1, 2)
     blocks = labgi.reconstruct(patterns, buckets[:, ::6]).values
     totals = patterns.sum((1, 2)) - patterns.sum((1, 2)).mean()

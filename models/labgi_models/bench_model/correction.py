@@ -8,6 +8,7 @@ from torch import Tensor
 
 from labgi_models.bench_model.detector import derivatives
 from labgi_models.bench_model.fit import BenchFit
+from labgi_models.bench_model.plausibility import LEAST_MEAN
 from labgi_models.bench_model.series import quantiles
 from labgi_models.bench_model.structure import Groups
 from labgi_models.ghost.coefficients import Coefficients
@@ -136,8 +137,9 @@ def with_plausible_mean(found: Coefficients, noise: float) -> tuple[Coefficients
     lead = found.values.mean(0)
     if found.basis.kind == "raster" or len(found) < 4:
         return found, True
-    if is_mean.any() and lead[is_mean].abs()[0] >= 0.5 * lead.abs().max() - min(
-        3 * math.sqrt(noise), 0.4 * float(lead.abs().max())
+    largest = float(lead.abs().max())
+    if is_mean.any() and lead[is_mean].abs()[0] >= max(
+        LEAST_MEAN * largest - 3 * math.sqrt(noise), largest / 10
     ):
         return found, True
     detail = found.take((~is_mean).nonzero()[:, 0])

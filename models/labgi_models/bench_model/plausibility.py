@@ -10,6 +10,7 @@ from typing import NamedTuple, get_args
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from labgi_models.bench_model.series import robust_deviation, student_cost
 from labgi_models.ghost.coefficients import Coefficients, SeparableProjection
@@ -26,6 +27,7 @@ GRID_SIDE = 32  # of the coarse image that is judged
 CONTROLS = 24  # copies of the coefficients with random signs
 ORDER_VALUES = 64  # from which one order can be told from another
 MOST_NEGATIVE = 0.02  # of an image's energy, which ringing and noise may put below zero
+LEAST_MEAN = 0.5  # of the largest coefficient. It is 1 for Hadamard and 0.71 for Fourier, less the noise
 STANDS_OUT = 7.0  # robust deviations, which no noise reaches
 
 
@@ -55,7 +57,7 @@ def plausibility(found: Coefficients, with_edges: bool = True) -> Plausibility:
     mean_fits, edges = None, 0.0
     if is_mean.any():
         image = images[0] * values[is_mean][0].sign()
-        is_largest = values[is_mean].abs()[0] >= 0.65 * values.abs().max()  # a fringe's norm is smaller by √2
+        is_largest = values[is_mean].abs()[0] >= LEAST_MEAN * values.abs().max()
         mean_fits = bool(
             is_largest and image.clamp_max(0).square().sum() <= MOST_NEGATIVE * image.square().sum()
         )
