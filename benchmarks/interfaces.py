@@ -30,7 +30,7 @@ _numbers = count()
 
 
 def _ms(work: Callable[[], object]) -> int:
-    """The faster of two runs, or one slow run. Neither has seen its patterns before."""
+    """The faster of two runs, or one slow run."""
     times: list[float] = []
     while len(times) < 2 and sum(times) < 1.5:
         start = time.perf_counter()
