@@ -10,7 +10,9 @@ import h5py
 import numpy as np
 import pandas as pd
 import tifffile
+from scipy import ndimage
 
+import labgi
 from benchmarks.measure import command, seconds, table
 from labgi import LabgiError
 from labgi.files.formats import open_arrays
@@ -29,6 +31,19 @@ def tables(folder: Path) -> Iterator[Row]:
         for name, file, options in (("1.5,2.5", path, {}), ("1,5;2,5", german, {"sep": ";", "decimal": ","})):
             readers = (partial(open_arrays, file), partial(pd.read_csv, file, **options))
             yield f"{rows:,} rows like {name}", *(1e3 * seconds(reader, 0.3) for reader in readers)
+
+
+def layouts(folder: Path) -> Iterator[Row]:
+    """Pairs in two columns beside an index, with neither the pairs nor the shape named."""
+    for side in (16, 128, 1024):
+        scene = ndimage.gaussian_filter(RNG.random((side, side)), side / 16)
+        pairs = labgi.hadamard((side, side), "natural", pairs=True).forward(scene).reshape(-1, 2)
+        path, rows = folder / "pairs.csv", np.column_stack([np.arange(len(pairs)), pairs])
+        np.savetxt(path, rows, "%.9g", ",", header="index,on,off", comments="")
+        found = load_measurement(path, "hadamard:natural")
+        assert found.origin["layout"]["pair_order"] == "columns"
+        readers = (partial(load_measurement, path, "hadamard:natural"), partial(open_arrays, path))
+        yield f"{side}×{side}", *(1e3 * seconds(reader, 0.3) for reader in readers)
 
 
 def stacks(folder: Path) -> Iterator[Row]:
@@ -83,6 +98,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         table("Tables", ["File", "labgi (ms)", "pandas, told the layout (ms)"], tables(folder))
+        table("Finding a layout", ["Basis", "In all (ms)", "Reading the file (ms)"], layouts(folder))
         header = ["Stack of 128×128", "labgi (ms)", "Its library, whole (ms)", "Command, dgi (s)", "Peak MB"]
         table("Stacks", header, stacks(folder))
         table("Refusal", ["File", "ms"], absurd(folder))

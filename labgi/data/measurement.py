@@ -24,7 +24,8 @@ class Measurement:
     Attributes:
         patterns: (N, H, W). Those of a file or an SLM are read or computed only where they are sliced, and
             `patterns[:]` gives them all as an array.
-        buckets: (N,) in the detector's unit, or (N, C) from a detector with several channels.
+        buckets: (N,) in the detector's unit, or (N, C) from a detector with several channels. NaN is a
+            missing reading.
         triggers: (N,), the shots' increasing trigger numbers, with a jump where shots were lost.
         notices: What was inferred or is in doubt, each with a `code` and a `text`.
         origin: Where the shots came from, to be saved with each result.

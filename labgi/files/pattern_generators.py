@@ -106,7 +106,7 @@ def _shaped(recipe: str, found: Readings, options: ImportOptions, loops: list[in
                 patterns=_basis(recipe, each, by_columns)
                 if recipe in BASES
                 else _seeded(recipe, each, by_columns, count),
-                may_stop_early=options.shape is not None,
+                may_stop_early=options.shape is not None and not is_guess,
                 is_endless=recipe not in BASES,
                 is_ordered=recipe not in ("hadamard:natural", "raster"),
             ).assuming(

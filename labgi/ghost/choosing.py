@@ -54,18 +54,19 @@ def choose(offers: Sequence[Interpretation], where: str) -> Interpretation:
     # Each unusual assumption costs more than the margin, so the usual wins where the data cannot tell.
     scores = {offer: each.total - 1.5 * margin * offer.surprise for offer, each in judged.items()}
     best = max(scores, key=scores.__getitem__)
-    # Four loops of a basis read as one of twice the side, on an object in one strip. Neither is the usual.
-    if smaller := [
-        o for o in judged if _is_smaller(o, best) and judged[o].total > 0.9 * judged[best].total > 0
-    ]:
-        rival = max(smaller, key=scores.__getitem__)
-        if judged[rival].total < judged[best].total + margin / 2:
-            raise ChoiceNeededError(
-                f"{where} {_QUESTIONS['shape']}.",
-                "shape",
-                (as_text("shape", o.choices["shape"]) for o in (rival, best)),
-            )
+    if rivals := [offer for offer in judged if _repeats_more(offer, best, judged)]:
+        rival = max(rivals, key=lambda offer: (_showings(offer), scores[offer]))
+        # Four loops of a basis also read as one of twice the side, on an object in one strip.
+        if (
+            rival.patterns.shape != best.patterns.shape
+            and judged[rival].total < judged[best].total + margin / 2
+        ):
+            raise _question([rival, best], where, "shape") or LabgiError()
         return rival
+    # Either folding of a basis holds the same pixels, and a simple object can look better in the wrong one.
+    is_refolded = isinstance(best.patterns, BasisPatterns) and best.choices["column_major"]
+    if is_refolded and (question := _question([best, *offers], where, "column_major")):
+        raise question
     if question := _question([offer for offer in scores if scores[offer] > scores[best] - margin], where):
         raise question
     if doubt := _question(
@@ -97,7 +98,7 @@ def with_order_checked(found: Interpretation) -> Interpretation:
     }
     gains = {recipe: evidence(offer, (0,)).image for recipe, offer in orders.items()}
     best = max(gains, key=gains.__getitem__)
-    bar = gains[best] * (1 - MODEL_ERROR) - 2 * DECISIVE
+    bar = 0.85 * gains[best] - 2 * DECISIVE  # some orders are so alike that chance favours the wrong one
     if bar < max(0, gains[named]) or bar < evidence(orders[named]).image:  # a lag may be all that is wrong
         return found
     text = f"The buckets fit the order {best} far better than {named}, so this image is probably wrong."
@@ -132,9 +133,22 @@ def _of_one_signal(judged: Judged, where: str) -> Judged:
     return {offer: each for offer, each in judged.items() if _source(offer) in sources}
 
 
-def _is_smaller(one: Interpretation, other: Interpretation) -> bool:
-    is_basis = isinstance(one.patterns, BasisPatterns) and _source(one) == _source(other)
-    return is_basis and one.patterns.shape[1] < other.patterns.shape[1]
+def _repeats_more(one: Interpretation, other: Interpretation, judged: Judged) -> bool:
+    """Whether it does as well with more loops or with halves. Without them, the image would be a comb."""
+    if not isinstance(one.patterns, BasisPatterns) or _source(one) != _source(other):
+        return False
+    if any(one.choices.get(option) != other.choices.get(option) for option in ("numbers", "gaps")):
+        return False
+    ours, theirs = judged[one], judged[other]
+    added = (ours.total - ours.image) - (theirs.total - theirs.image)  # by the agreement of the repeats
+    is_alike = one.choices.get("pair_order") in ("halves", other.choices.get("pair_order"))
+    is_as_good = ours.image > DECISIVE and ours.total > 0.9 * theirs.total and added > 0.3 * theirs.image
+    return is_alike and is_as_good and _showings(one) > _showings(other)
+
+
+def _showings(offer: Interpretation) -> int:
+    """Of each pattern, counting its inverse."""
+    return int(offer.choices.get("loops", 1)) * (1 + (offer.is_inverse is not None))
 
 
 def _source(offer: Interpretation) -> tuple[tuple[str, ...], bool]:
@@ -152,9 +166,10 @@ def _is_copy(one: Series, other: Series) -> bool:
     )
 
 
-def _question(tied: Sequence[Interpretation], where: str) -> ChoiceNeededError | None:
-    for option, problem in _QUESTIONS.items():
+def _question(tied: Sequence[Interpretation], where: str, only: str = "") -> ChoiceNeededError | None:
+    """About the first option in which they differ."""
+    for option in [only] if only else _QUESTIONS:
         values = dict.fromkeys(as_text(option, offer.choices.get(option, "none")) for offer in tied)
         if len(values) > 1:
-            return ChoiceNeededError(f"{where} {problem}.", option, values)
+            return ChoiceNeededError(f"{where} {_QUESTIONS[option]}.", option, values)
     return None

@@ -27,6 +27,7 @@ DECISIVE = 6.0  # a log Bayes factor: odds of 400 to 1
 JUDGED_SHOTS = 4096
 
 _LAGS = (0, 1, -1, 2, -2, 3)
+_LAG_SHOTS = 512
 _DENSE_VALUES, _DENSE_MODES = 2**24, 256
 _RESOLUTION = 0.03  # of the readings' mean deviation. Without such a limit, exact zeros would rule.
 _KNOT_COST = 3.0  # of each point of a trend
@@ -58,11 +59,19 @@ def evidence(offer: Interpretation, lags: Sequence[int] = _LAGS) -> Evidence:
 
 
 def _of_one_channel(offer: Interpretation, lags: Sequence[int]) -> Evidence:
+    rows = _judged_rows(offer, JUDGED_SHOTS)
+    if len(lags) > 1 and len(rows) > 2 * _LAG_SHOTS and isinstance(offer.patterns, BasisPatterns):
+        few = rows[_judged_rows(replace(offer.rows(rows), patterns=offer.patterns.take(rows)), _LAG_SHOTS)]
+        by_lag = _under_lags(offer, few, lags)  # the coarsest patterns are enough to show it
+        lags = [max(by_lag, key=by_lag.__getitem__, default=0)]
+    return max(_under_lags(offer, rows, lags).values(), default=Evidence())
+
+
+def _under_lags(offer: Interpretation, rows: Index, lags: Sequence[int]) -> dict[int, Evidence]:
     assert offer.numbers is not None
     count, in_columns = len(offer.values), offer.choices.get("pair_order") == "columns"
     values = offer.values[:, None] if offer.samples is None else offer.samples
     values = values[:, np.linspace(0, values.shape[1] - 1, min(values.shape[1], 4)).round().astype(int)]
-    rows = _judged_rows(offer)
     shots = rows.repeat(values.shape[1])
     shown: Any = taken(offer.patterns, shots)
     if not isinstance(shown, BasisPatterns):
@@ -79,7 +88,7 @@ def _of_one_channel(offer: Interpretation, lags: Sequence[int]) -> Evidence:
 
     known = values[np.isfinite(values)]
     level = np.median(known) if len(known) else 0.0
-    floor, found = _RESOLUTION * float(abs(known - level).sum()) / max(1, len(known)), [Evidence()]
+    floor, found = _RESOLUTION * float(abs(known - level).sum()) / max(1, len(known)), {}
     for lag in lags:
         readings = values[(rows + lag * (1 + in_columns)) % count].ravel()
         if (read := np.isfinite(readings)).sum() < 8 or not np.ptp(readings[read]):
@@ -94,23 +103,24 @@ def _of_one_channel(offer: Interpretation, lags: Sequence[int]) -> Evidence:
         if in_columns and judge(groups, weights * (1 - 2 * (shots % 2)), model) > as_read:
             continue
         total = as_read.total
-        if half and _are_pairs(half) and not _are_pairs(shown) and abs(level) * _RESOLUTION > floor:
+        is_masks = abs(level) * _RESOLUTION > floor and offer.is_inverse is None  # unpaired, of 0 and 1
+        if half and is_masks and _are_pairs(half) and not _are_pairs(shown):
             # In Walsh order, masks on an object in the lower half read just as pairs do, which are likelier.
             total = judge(groups, weights, partial(_of_coefficients, shown, by_edges=False)).total
         elif half:
             total = max(
                 total, judge(half.index, half.weight, partial(_of_coefficients, half)).total - DECISIVE
             )
-        found.append(as_read._replace(total=total))
-    return max(found)
+        found[lag] = as_read._replace(total=total)
+    return found
 
 
-def _judged_rows(offer: Interpretation) -> Index:
+def _judged_rows(offer: Interpretation, shots: int) -> Index:
     """Each pattern comes with its inverse and its repeats."""
     patterns, ranks = offer.patterns, np.asarray(offer.numbers)
-    most = min(JUDGED_SHOTS, max(512, _DENSE_VALUES // math.prod(patterns.shape[1:])))
+    most = min(shots, max(512, _DENSE_VALUES // math.prod(patterns.shape[1:])))
     if isinstance(patterns, BasisPatterns):
-        most = JUDGED_SHOTS
+        most = shots
         if patterns.kind == "raster":  # a band across the middle
             ranks, most = abs(ranks - np.median(ranks)), 4 * most
         else:
@@ -168,10 +178,12 @@ def _of_coefficients(
 def _of_spectrum(down: Index, across: Index, values: Series, floor: float) -> float:
     """A power law over a floor of noise: of the frequency, or along each axis."""
     fineness = np.log([np.hypot(down, across).clip(1), ((1 + down) * (1 + across) / 2).clip(1) ** 0.75])
-    spectra = np.exp(-_SLOPES[:, None, None] * fineness).reshape(-1, 1, len(values))
-    scales = np.hypot(spectra, _FLOORS[:, None]).reshape(-1, len(values))
+    powers = np.exp(-2 * _SLOPES[:, None, None] * fineness, dtype=np.float32).reshape(-1, 1, len(values))
+    scales = np.sqrt(powers + np.square(_FLOORS[:, None], dtype=np.float32)).reshape(-1, len(values))
     scales[:, down + across == 0] = 10  # an image's mean outweighs all its detail
-    return float(_cost(values, floor) - _cost(values, floor, scales=scales).min()) - math.log(len(scales))
+    # In units of the floor, so that single precision holds any detector's numbers.
+    relative = (values / floor).astype(np.float32)
+    return float(_cost(relative, 1) - _cost(relative, 1, scales=scales).min()) - math.log(len(scales))
 
 
 def _of_scan(scan: BasisPatterns, values: Series, shots: Index, floor: float) -> float:
@@ -267,7 +279,7 @@ def _detrended(values: Series, floor: float, shares: Series | None = None) -> tu
     )
 
 
-def _cost(values: Series, floor: float, shares: Series | None = None, scales: Series | float = 1.0) -> Series:
+def _cost(values: NDArray[Any], floor: float, shares: Series | None = None, scales: Any = 1.0) -> Series:
     """The negative log density under Student's law of two degrees, for each row of relative `scales`."""
     sizes = np.hypot(values, floor) / scales
     level = np.exp(np.average(np.log(sizes), -1, shares, keepdims=True) + 0.35)  # that law's mean logarithm
