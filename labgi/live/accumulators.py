@@ -14,7 +14,7 @@ from labgi_models.optics.bases import BasisPatterns
 
 
 @dataclass(frozen=True, slots=True)
-class _Block:
+class Block:
     patterns: NDArray[Any]
     buckets: NDArray[np.float64]
     triggers: NDArray[np.int64]
@@ -22,8 +22,8 @@ class _Block:
     def __len__(self) -> int:
         return len(self.triggers)
 
-    def __getitem__(self, rows: slice) -> "_Block":
-        return _Block(self.patterns[rows], self.buckets[rows], self.triggers[rows])
+    def __getitem__(self, rows: slice) -> "Block":
+        return Block(self.patterns[rows], self.buckets[rows], self.triggers[rows])
 
 
 class SummedShots(NamedTuple):
@@ -32,20 +32,20 @@ class SummedShots(NamedTuple):
     shots: int
 
 
-class _Pairing:
+class Pairing:
     """A pattern meets the bucket that is `lag` triggers later, whichever blocks the two arrive in."""
 
     def __init__(self, lag: int) -> None:
         self._lag = lag
-        self._tail: _Block | None = None  # the last shots, whose partners may be yet to come
+        self._tail: Block | None = None  # the last shots, whose partners may be yet to come
 
-    def pairs(self, block: _Block) -> _Block:
+    def pairs(self, block: Block) -> Block:
         if not self._lag:
             return block
         old = 0
         if self._tail is not None:
             old = len(self._tail)
-            block = _Block(
+            block = Block(
                 np.concatenate([self._tail.patterns, block.patterns]),
                 np.concatenate([self._tail.buckets, block.buckets]),
                 np.concatenate([self._tail.triggers, block.triggers]),
@@ -55,21 +55,21 @@ class _Pairing:
         pattern_rows, bucket_rows = source[found].numpy(), np.flatnonzero(found.numpy())
         new = np.maximum(pattern_rows, bucket_rows) >= old
         pattern_rows, bucket_rows = pattern_rows[new], bucket_rows[new]
-        return _Block(block.patterns[pattern_rows], block.buckets[bucket_rows], block.triggers[pattern_rows])
+        return Block(block.patterns[pattern_rows], block.buckets[bucket_rows], block.triggers[pattern_rows])
 
 
 class BasisAccumulator:
     """The mean reading of each pattern in a cycle, or else its newest one."""
 
     def __init__(self, cycle: BasisPatterns, lag: int, keeps_newest: bool) -> None:
-        self._cycle, self._pairing, self._keeps_newest = cycle, _Pairing(lag), keeps_newest
+        self._cycle, self._pairing, self._keeps_newest = cycle, Pairing(lag), keeps_newest
         self._sums: NDArray[np.float64] | None = None
         self._counts, self._oldest = np.zeros(len(cycle), np.int64), np.zeros(len(cycle), np.int64)
         self.span: SummedShots | None = None
 
     def add(self, places: NDArray[Any], buckets: NDArray[np.float64], triggers: NDArray[np.int64]) -> None:
         """`places` (N,) in the cycle stand for the patterns. The buckets are (N,) or (N, C)."""
-        block = self._pairing.pairs(_Block(places, buckets, triggers))
+        block = self._pairing.pairs(Block(places, buckets, triggers))
         if not len(block):
             return
         if self._sums is None:
@@ -103,8 +103,8 @@ class DenseAccumulator:
     """The correlation sums of all the shots, or of exactly the newest `window`."""
 
     def __init__(self, lag: int, window: int | None) -> None:
-        self._pairing, self._window = _Pairing(lag), window
-        self._inside: deque[_Block] = deque()  # the window's pairs, to be taken off again
+        self._pairing, self._window = Pairing(lag), window
+        self._inside: deque[Block] = deque()  # the window's pairs, to be taken off again
         self._fresh: CorrelationSums | None = None
         self._fresh_blocks = 0
         self._floats: NDArray[np.float32] = np.empty(0, np.float32)
@@ -112,7 +112,7 @@ class DenseAccumulator:
         self.first = self.last = 0  # triggers of the patterns
 
     def add(self, patterns: NDArray[Any], buckets: NDArray[np.float64], triggers: NDArray[np.int64]) -> None:
-        block = self._pairing.pairs(_Block(patterns, buckets, triggers))
+        block = self._pairing.pairs(Block(patterns, buckets, triggers))
         if self._window is not None:
             block = block[-self._window :]
         if not len(block):
@@ -134,7 +134,7 @@ class DenseAccumulator:
         assert self.sums is not None
         return self.sums.image("dgi").numpy()
 
-    def _sums_of(self, block: _Block) -> CorrelationSums:
+    def _sums_of(self, block: Block) -> CorrelationSums:
         # New memory for each block would cost more in page faults than the sums do.
         if len(self._floats) < len(block):
             self._floats = np.empty(block.patterns.shape, np.float32)
@@ -142,7 +142,7 @@ class DenseAccumulator:
         floats[:] = block.patterns
         return CorrelationSums.of(torch.from_numpy(floats), torch.tensor(block.buckets.T), for_ngi=False)
 
-    def _slide(self, block: _Block, part: CorrelationSums, sums: CorrelationSums, window: int) -> None:
+    def _slide(self, block: Block, part: CorrelationSums, sums: CorrelationSums, window: int) -> None:
         self._inside.append(block)
         # Subtraction leaves rounding behind. Sums that were only added to take over when they fill a window.
         self._fresh = part if self._fresh is None else self._fresh + part

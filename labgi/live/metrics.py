@@ -5,10 +5,10 @@ from collections import deque
 from dataclasses import dataclass
 
 from labgi.acquisition.source import Source
+from labgi.live.preview import Previewer
 from labgi.live.results import LiveImage
 from labgi.live.running_sums import RunningSums
 from labgi.live.stage import Stage
-from labgi.live.worker import Worker
 from labgi_models.scoring import Score, fitted, mean_score, score
 
 _PERIOD_S = 0.25
@@ -44,8 +44,8 @@ class Metrics:
 
 
 class Meter:
-    def __init__(self, source: Source, sums: RunningSums, worker: Worker) -> None:
-        self._source, self._ring, self._sums, self._worker = source, source.ring, sums, worker
+    def __init__(self, source: Source, sums: RunningSums, previewer: Previewer) -> None:
+        self._source, self._ring, self._sums, self._previewer = source, source.ring, sums, previewer
         self._began = time.monotonic()
         self._counts = deque([(0.0, self._ring.written, 0)], maxlen=_RATE_SAMPLES)
         self._scored: tuple[LiveImage | None, Score | None] = (None, None)
@@ -58,14 +58,16 @@ class Meter:
         now, ring = time.monotonic() - self._began, self._ring
         then, shots, images = self._counts[0]
         span_s = max(now - then, _PERIOD_S)
-        status, correlation, image = self._source.status, self._sums.newest, self._worker.newest
+        status, correlation, image = self._source.status, self._sums.newest, self._previewer.newest
         scores = self._score(image)
         slow = image is not None and image.latency_s > 0.5 and not ring.closed  # too few images to count
         return Metrics(
             time_s=now,
             shots=ring.written,
             shots_per_s=(ring.written - shots) / span_s,
-            images_per_s=1 / image.latency_s if image and slow else (self._worker.images - images) / span_s,
+            images_per_s=1 / image.latency_s
+            if image and slow
+            else (self._previewer.images - images) / span_s,
             correlation_latency_ms=None if correlation is None else 1e3 * correlation.latency_s,
             image_latency_ms=None if image is None else 1e3 * image.latency_s,
             ring_fill=ring.fill,
@@ -80,7 +82,7 @@ class Meter:
 
     def _step(self) -> float:
         self.newest = metrics = self.measure()
-        self._counts.append((metrics.time_s, metrics.shots, self._worker.images))
+        self._counts.append((metrics.time_s, metrics.shots, self._previewer.images))
         if not self.history or (
             metrics.time_s >= self.history[-1].time_s + 1
             and (not self._ring.closed or metrics.shots != self.history[-1].shots)

@@ -5,6 +5,7 @@ from typing import Self
 
 from labgi.acquisition.source import Source
 from labgi.live.metrics import Meter
+from labgi.live.preview import Previewer
 from labgi.live.results import Correlation, LiveImage
 from labgi.live.running_sums import RunningSums
 from labgi.live.settings import LiveSettings
@@ -29,8 +30,9 @@ class Pipeline:
         self._state = LiveState(source, settings or LiveSettings())
         self._relay, self.notices = self._state.relay, self._state.notices
         self._sums, self._worker = RunningSums(self._state), Worker(self._state)
-        self.meter = Meter(source, self._sums, self._worker)
-        parts = (self.meter, self._worker, self._sums, self._relay)
+        self._previewer = Previewer(self._state, self._worker)
+        self.meter = Meter(source, self._sums, self._previewer)
+        parts = (self.meter, self._previewer, self._worker, self._sums, self._relay)
         self._stages = [part.stage for part in parts if part is not None]
         for stage in self._stages:
             stage.start()
@@ -43,7 +45,7 @@ class Pipeline:
     @property
     def image(self) -> LiveImage | None:
         """The newest `reconstruction`, with the `span` of its shots. None at first."""
-        return self._worker.newest
+        return self._previewer.newest
 
     @property
     def problem(self) -> str:
@@ -58,7 +60,8 @@ class Pipeline:
     @property
     def settled(self) -> bool:
         """Whether the results answer the current settings and the newest shots."""
-        return (self._relay is None or self._relay.is_level) and self._worker.idle and self._sums.idle
+        is_level = self._relay is None or self._relay.is_level
+        return is_level and self._worker.idle and self._previewer.idle and self._sums.idle
 
     def wait_until_settled(self, timeout_s: float) -> bool:
         """For a run that has ended or paused."""

@@ -45,3 +45,4 @@ class LiveImage:
     rate_hz: float  # triggers a second, by the shots' own times
     uncompensated: Reconstruction | None = None
     grain_px: float | None = None  # measured only where a motion was found
+    is_streamed: bool = False  # carried forward from an earlier image, whose verdict and notices it bears

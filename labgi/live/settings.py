@@ -17,12 +17,14 @@ class LiveSettings:
         accumulate: Keep adding shots to the image. Otherwise it follows the newest `shots_per_image`.
         shots_per_image: The length of that sliding window, in shots.
         uncompensated: Also reconstruct a moving object as if it were still.
+        clears_on_change: While accumulating, begin again by itself when the scene changes.
     """
 
     options: Options = field(default_factory=Options)
     accumulate: bool = True
     shots_per_image: int = 512
     uncompensated: bool = False
+    clears_on_change: bool = False
 
     def __post_init__(self) -> None:
         shots = whole_number("shots_per_image", self.shots_per_image, least=SHORTEST_WINDOW)

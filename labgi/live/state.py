@@ -40,12 +40,6 @@ class Request:
     start: int  # the place in the ring before which no shot is used
     ended: bool
 
-    @property
-    def options(self) -> Options:
-        """With the calibrated lag, unless the user has set one."""
-        options, lag = self.settings.options, self.calibration.lag
-        return replace(options, lag=lag) if options.lag == "auto" and lag is not None else options
-
 
 @dataclass(frozen=True, slots=True)
 class Answered:
@@ -68,6 +62,8 @@ class LiveState:
         self.notices: deque[Notice] = deque(maxlen=20)
         self.slipped_at = 0  # the place in the ring from which the present lag is known to hold
         self._start = 0
+        self._changed: Request | None = None  # under which a change of scene was last told
+        self._is_gpu_broken = False
         self._sure_lag: int | None = None
         self._told: Notice | None = None
 
@@ -83,6 +79,13 @@ class LiveState:
     @property
     def sign(self) -> int:
         return -1 if self.reconstructor.warm_start.inverted else 1
+
+    def options(self, request: Request) -> Options:
+        """With the calibrated lag unless the user has set one, and on the CPU if the GPU has failed."""
+        options, lag = request.settings.options, request.calibration.lag
+        if options.device == "auto" and self._is_gpu_broken:
+            options = replace(options, device="cpu")
+        return replace(options, lag=lag) if options.lag == "auto" and lag is not None else options
 
     def lag(self, request: Request) -> int:
         """The user's, or else the calibrated one, or else the last that was found."""
@@ -103,6 +106,27 @@ class LiveState:
 
     def clear(self) -> None:
         self._start = self.ring.written
+
+    def give_up_gpu(self, reason: str) -> None:
+        self._is_gpu_broken = True
+        self.notices.append(
+            Notice("cpu_fallback", f"The GPU failed, so the images are made on the CPU: {reason}")
+        )
+
+    def scene_changed(self, trigger: int) -> None:
+        """Begin again, or else tell the user once how to."""
+        request = self.request
+        if request.ended or not request.settings.accumulate or request == self._changed:
+            return
+        self._changed = request
+        if request.settings.clears_on_change:
+            self.clear()
+            return
+        text = (
+            f"The scene changed before shot {trigger:,}. Clear the images, or tick “Clear when the scene "
+            "changes” under Reconstruction."
+        )
+        self.notices.append(Notice("changed", text))
 
     def watch_found_lag(self, result: Reconstruction) -> None:
         """Tell the user when a lag that was sure has changed in mid-run."""

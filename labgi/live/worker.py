@@ -5,8 +5,11 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 
+import torch
+
 from labgi.data.errors import LabgiError
 from labgi.data.shots import Shots
+from labgi.ghost.methods import find_method
 from labgi.ghost.options import Options
 from labgi.ghost.reconstruction import reconstruct_with
 from labgi.ghost.result import Reconstruction
@@ -15,14 +18,20 @@ from labgi.live.batch import LONGEST_PART_SHOTS, Limits, newest_of_each, newest_
 from labgi.live.results import LiveImage, Span
 from labgi.live.stage import Stage
 from labgi.live.state import Answered, LiveState, Request
+from labgi.live.streams import BasisStream, DenseStream
 from labgi.rig.tables import SHORTEST_WINDOW
-from labgi_models.compute import CancelledError, cancellable, spare_a_core
+from labgi_models.compute import CancelledError, cancellable, inference, spare_a_core
 from labgi_models.optics.speckle_statistics import grain_px
 
 _PERIOD_S = 1 / 30  # the window shows no more images than this
 _LAG_SEARCH_EVERY_S = 2.0  # beside a fixed lag, to notice a slip
 _LAST_IMAGE_DELAY_S = 0.25  # a restart closes the pipeline in this time, and has no use for a last image
 _GRAIN_SHOTS = 32  # enough to measure the grain within a few percent
+_RESTS = 2.0  # times as long as its last image took, while previews need the processor
+_LONGEST_REST_S = 1.0  # so that the verdict stays fresh
+_STREAMED_METHODS = ("auto", "unrolled")  # of dense patterns; any other is shown only as itself
+_SEED_SHOTS = 256  # the fewest from which a stream of dense patterns starts
+_SECOND_SEED = (1536, 2**25)  # the shots from which it starts once more, and the most values in them
 _MID_BASIS = (
     "These shots begin in the middle of the basis, and hold only fine detail. An image needs the start of "
     "the patterns, or a whole cycle of them."
@@ -34,11 +43,14 @@ class Worker:
         self._state, self._ring = state, state.ring
         self._following: Request | None = None  # what the reconstructor was started for, but never as ended
         self._open_from = 0  # the place in the ring before which shots have been retired
-        self._searched_s = -math.inf
+        self._searched_s = self._rests_until_s = -math.inf
         self._attempt: Answered | None = None
         self._done: Answered | None = None
         self.newest: LiveImage | None = None
-        self.images = 0
+        self.stream: DenseStream | BasisStream | None = None  # for the previews, which may drop it
+        self.may_stream = True
+        self.scene_from = 0  # the place in the ring before which no stream may start
+        self.is_last = False  # `newest` is the whole run's, and no preview can better it
         self.problem = ""
         self.stage = Stage("worker", self._step, self._failed)
 
@@ -54,40 +66,74 @@ class Worker:
 
     def _step(self) -> float:
         goal, began, before = self._state.goal, time.perf_counter(), self._attempt
-        if goal == self._done:
+        stream = self.stream
+        is_previewed = stream is not None and not (stream.is_doubted or stream.is_surprised or self.outdated)
+        is_resting = is_previewed and began < self._rests_until_s
+        if goal == self._done or is_resting:
             return _PERIOD_S
         self._attempt, request = goal, goal.request
         if request.ended and before is not None and not before.request.ended and self.newest:
             return _LAST_IMAGE_DELAY_S
         spare_a_core(not request.ended)
         try:
-            with cancellable(lambda: self._is_unwanted(request)):
-                image = self._image(goal, began)
+            with cancellable(lambda: self._is_unwanted(request)), inference():
+                self._work(goal, began)
         except CancelledError:
             return 0
-        if not self._is_unwanted(request):
-            self.newest, self.problem, self._done = image, "", goal
-            self.images += image is not None
+        except (LabgiError, RuntimeError) as error:
+            if not self._has_lost_gpu(request, error):
+                raise
+            return 0
         return max(0.002, _PERIOD_S - (time.perf_counter() - began))
+
+    def _has_lost_gpu(self, request: Request, error: Exception) -> bool:
+        """`auto` gives up a card that torch cannot run, or that has run out of memory."""
+        cause = error.__cause__ or error
+        is_gpus = isinstance(cause, torch.OutOfMemoryError | torch.AcceleratorError) or "CUDA" in str(cause)
+        if is_lost := is_gpus and self._state.options(request).device == "auto":
+            self._state.give_up_gpu(str(cause).partition("\n")[0])
+            self._following = None
+        return is_lost
+
+    def _work(self, goal: Answered, began: float) -> None:
+        request, limits = goal.request, Limits.of(self._state, goal.request)
+        self._follow(request, limits)
+        is_last = self._is_last(goal, limits)
+        image = self._image(goal, limits, is_last, began)
+        if self._is_unwanted(request):
+            return
+        self.newest, self.problem = image, ""
+        self.is_last = is_last or (request.ended and not isinstance(self.stream, DenseStream))
+        if image is not None and not request.ended:
+            self._start_stream(request, limits, image)
+        self._done = goal
+        self._rests_until_s = time.perf_counter() + min(
+            _RESTS * (image.latency_s if image else 0), _LONGEST_REST_S
+        )
 
     def _is_unwanted(self, request: Request) -> bool:
         return self.stage.closing.is_set() or request != self._state.request
 
-    def _image(self, goal: Answered, began: float) -> LiveImage | None:
-        state, request, reconstructor = self._state, goal.request, self._state.reconstructor
-        limits, options = Limits.of(state, request), request.options
+    def _follow(self, request: Request, limits: Limits) -> None:
         if replace(request, ended=False) != self._following:
             # Only an open-ended image gives up shots to keep time.
-            is_whole = limits.window or limits.part or state.period
-            reconstructor.restart(options, None if is_whole else BUDGET_S)
+            is_whole = limits.window or limits.part or self._state.period
+            self._state.reconstructor.restart(self._state.options(request), None if is_whole else BUDGET_S)
             self._following, self._searched_s = replace(request, ended=False), -math.inf
-            self._open_from = request.start
-        since_clear = goal.written - request.start
-        has_all = request.start >= self._ring.oldest and since_clear <= limits.most
-        is_last = request.ended and (has_all or not limits.part)
-        shots = self._shots(goal, limits, is_last)
+            self._open_from, self.stream = request.start, None
+
+    def _is_last(self, goal: Answered, limits: Limits) -> bool:
+        """After the run's end the ring's shots make the image, unless sums hold more than the ring does."""
+        start, stream = goal.request.start, self.stream
+        has_all = start >= self._ring.oldest and goal.written - start <= limits.most
+        has_sums = limits.part or (isinstance(stream, DenseStream) and stream.is_whole)
+        return goal.request.ended and (has_all or not has_sums)
+
+    def _image(self, goal: Answered, limits: Limits, is_last: bool, began: float) -> LiveImage | None:
+        state, request, reconstructor = self._state, goal.request, self._state.reconstructor
+        shots, options = self._shots(goal, limits, is_last), state.options(request)
         if len(shots) < (1 if request.ended else SHORTEST_WINDOW):
-            if since_clear >= SHORTEST_WINDOW and not len(shots):
+            if goal.written - request.start >= SHORTEST_WINDOW and not len(shots):
                 raise LabgiError(_MID_BASIS)
             return None
         if options.lag != "auto":
@@ -96,6 +142,8 @@ class Worker:
         result = (reconstructor.finish if is_last else reconstructor.update)(measurement)
         if options.lag == "auto" and not self._is_unwanted(request):
             state.watch_found_lag(result)
+        if limits.part and any(notice.code == "changed" for notice in result.notices):
+            state.scene_changed(result.last_trigger)
         is_moving, duration_s = result.motion is not None, float(shots.time_s[-1] - shots.time_s[0])
         triggers = int(shots.trigger[-1] - shots.trigger[0])
         wants_both = is_moving and request.settings.uncompensated
@@ -108,6 +156,48 @@ class Worker:
             latency_s=time.perf_counter() - began,
             rate_hz=triggers / duration_s if duration_s > 0 else state.source.info.rate_hz,
         )
+
+    def _start_stream(self, request: Request, limits: Limits, image: LiveImage) -> None:
+        """For the previews, where there is none, or where this image gives a better start."""
+        state, ring, result, stream = self._state, self._ring, image.reconstruction, self.stream
+        options = image.options
+        if stream and result.has_signal and (stream.lag, stream.inverted) != (result.lag, result.inverted):
+            stream = self.stream = None
+        if not self.may_stream or options.motion != "none":
+            return
+        if state.period:
+            is_image = find_method(options.method).kind in ("auto", "solver", "network")
+            if stream is None and is_image and limits.is_operator and BasisStream.bears(result):
+                first = ring.written - 2 * state.period if limits.window else 0
+                self.stream = BasisStream(state, request, result, max(first, request.start, ring.oldest))
+            return
+        if limits.window or options.method not in _STREAMED_METHODS or not DenseStream.bears(result):
+            return
+        # A stream takes in every shot that the ring still has, but none from before a change of scene.
+        first = max(
+            request.start,
+            state.slipped_at,
+            self.scene_from,
+            ring.oldest + ring.capacity // 4 * bool(ring.oldest),
+        )
+        count = min(ring.written - first, LEAST_BUDGETED_SHOTS)
+        if isinstance(stream, DenseStream):
+            first, count = (
+                stream.first_position,
+                min(_SECOND_SEED[0], _SECOND_SEED[1] // state.pixels(request)),
+            )
+            if count < 2 * stream.seed_shots or not ring.oldest <= first <= ring.written - count:
+                return
+            stream.seed_shots = count  # it is tried once
+        if count >= _SEED_SHOTS:
+            shots = ring.get(first, first + count)
+            seed = reconstruct_with(
+                replace(options, lag=result.lag), state.shown.measurement(shots, request.calibration)
+            )
+            if DenseStream.bears(seed) and "blocked" not in seed.flaws:
+                self.stream = DenseStream(state, request, seed, shots, first + count)
+            elif stream is None:
+                self.scene_from = first + count
 
     def _shots(self, goal: Answered, limits: Limits, is_last: bool) -> Shots:
         state, request = self._state, goal.request
@@ -137,7 +227,7 @@ class Worker:
             self._open_from = stop
 
     def _as_if_still(self, shots: Shots, request: Request, result: Reconstruction) -> Reconstruction:
-        options = request.options
+        options = self._state.options(request)
         unmoved = replace(
             options,
             method=result.method if options.method == "auto" else options.method,
@@ -157,7 +247,7 @@ class Worker:
         shots = newest_shots(state, request, max(LEAST_BUDGETED_SHOTS, state.period or 0))
         measurement = state.shown.measurement(shots, request.calibration)
         with suppress(LabgiError):  # these few shots may be unusable where the whole is not
-            search = Options("dgi", device=request.options.device)
+            search = Options("dgi", device=state.options(request).device)
             state.watch_fixed_lag(fixed, reconstruct_with(search, measurement))
 
     def _failed(self, problem: str) -> None:

@@ -1,5 +1,7 @@
 """A basis in the live pipeline: whole cycles, whatever the ring holds."""
 
+import threading
+import time
 from types import SimpleNamespace
 
 import numpy as np
@@ -11,6 +13,7 @@ from labgi.data.calibration import Calibration, Region
 from labgi.data.runs import Status
 from labgi.data.shots import Shots
 from labgi.ghost.options import Options
+from labgi.ghost.streaming import StreamingReconstructor
 from labgi.live.pipeline import Pipeline
 from labgi.live.settings import LiveSettings
 from labgi_drivers.channels import Channel
@@ -130,3 +133,22 @@ def test_each_channel_has_its_own_image(sequence):
         source.feed(10 * CYCLE, scene)
         assert similarity(settle(pipeline).reconstruction.values, scene) > 0.99
         assert similarity(pipeline.correlation.values, scene) > 0.75
+
+
+def test_previews_follow_the_scene_while_the_worker_is_busy(monkeypatch):
+    source, release = Modulator(), threading.Event()
+    with Pipeline(source, LiveSettings(accumulate=False)) as pipeline:
+        source.feed(CYCLE, noise=0.5)
+        still = settle(pipeline)
+        offline = labgi.reconstruct(source.sequence.basis(range(CYCLE)), source.buckets[0])
+        assert still.is_streamed and error(still.reconstruction.values) < 1.1 * error(offline.values)
+        update = StreamingReconstructor.update
+        monkeypatch.setattr(
+            StreamingReconstructor, "update", lambda *given: release.wait(PATIENCE_S) and update(*given)
+        )
+        source.feed(CYCLE + 10, OBJECT.T, noise=0.5)
+        deadline = time.monotonic() + PATIENCE_S
+        while pipeline.image.span.last < source.next - 1 and time.monotonic() < deadline:
+            time.sleep(0.01)
+        release.set()
+        assert similarity(pipeline.image.reconstruction.values, OBJECT.T) > 0.98

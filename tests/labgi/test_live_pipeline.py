@@ -321,3 +321,54 @@ def test_a_limit_on_torch_holds_for_one_thread_only():
         thread.start()
         thread.join()
     assert counts[1] == 5 != counts[2]
+
+
+def test_accumulating_sharpens_with_every_shot_whatever_the_ring_holds():
+    source = HandFed(capacity=1000)
+    source.signal += np.random.default_rng(0).normal(0, 8, 4000)
+    source.signal[2500] += 1e4
+    offline = labgi.reconstruct(source.patterns, 7 + source.signal, "unrolled").values
+    with Pipeline(source) as pipeline:
+        source.feed(600)
+        early = settle(pipeline).reconstruction.values
+        for _ in range(4):
+            source.feed(850)
+            settle(pipeline)
+        source.ring.close()
+        image = settle(pipeline)
+    assert (image.span.first, image.span.last, image.span.count) == (0, 3999, 3999)
+    errors = [1 - similarity(each, OBJECT) ** 2 for each in (early, image.reconstruction.values, offline)]
+    assert image.reconstruction.fits and errors[1] < min(errors[0] / 1.8, 1.8 * errors[2])
+
+
+@pytest.mark.parametrize("clears", [False, True])
+def test_a_change_of_scene_is_told_or_clears_the_images(clears):
+    source = HandFed()
+    source.signal[800:] = np.tensordot(source.patterns[800:], OBJECT[::-1], 2)
+    source.signal += np.random.default_rng(0).normal(0, 0.5, 4000)
+    with Pipeline(source, LiveSettings(clears_on_change=clears)) as pipeline:
+        source.feed(800)
+        assert settle(pipeline).is_streamed and pipeline.image.reconstruction.fits
+        source.feed(100)
+        assert not settle(pipeline).reconstruction.fits
+        source.feed(1500)
+        settle(pipeline)
+        source.feed(1000)
+        assert similarity(settle(pipeline).reconstruction.values, OBJECT[::-1]) > 0.95
+        assert [notice.code for notice in pipeline.notices] == ([] if clears else ["changed"])
+        assert (pipeline.correlation.span.first > 800) == clears
+
+
+def test_auto_gives_up_a_gpu_that_fails():
+    failures = [torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2 GiB")]
+
+    def fails_once(patterns, buckets):
+        if failures:
+            raise failures.pop()
+        return np.tensordot(buckets - buckets.mean(), patterns, 1)
+
+    source = HandFed()
+    source.feed(300)
+    with Pipeline(source, LiveSettings(Options(fails_once))) as pipeline:
+        assert settle(pipeline).options.device == "cpu"
+        assert [notice.code for notice in pipeline.notices] == ["cpu_fallback"]

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import torch
 from PyQt6.QtCore import QSignalBlocker, Qt
 from PyQt6.QtWidgets import QCheckBox, QFileDialog, QHBoxLayout, QToolButton
 
@@ -40,6 +41,10 @@ class ReconstructionPanel(Panel):
             "The length of the sliding window, in shots. A basis takes one cycle.", SHORTEST_WINDOW, 100_000
         )
         self.shots.setSingleStep(64)
+        self.clears = QCheckBox("Clear when the scene changes")
+        self.clears.setToolTip("Begin the images again by themselves, as Clear does.")
+        devices = ["auto", "cpu", *(f"cuda:{number}" for number in range(torch.cuda.device_count()))]
+        self.device = narrow_combo("Where the images are computed. auto takes a GPU that works.", devices)
         self.find_lag = QCheckBox("auto")
         self.find_lag.setToolTip("Use the calibrated lag, or else search for it.")
         self.lag = number_box("How many shots late the bucket is.", -1000, 1000)
@@ -56,9 +61,14 @@ class ReconstructionPanel(Panel):
         form.addRow("tv weight", self.tv_weight)
         form.addRow("Images", self.mode)
         form.addRow("Shots each", self.shots)
+        form.addRow(self.clears)
         form.addRow("Lag", lags)
         form.addRow("Motion", self.motion)
+        form.addRow("Device", self.device)
+        form.setRowVisible(self.device, torch.cuda.device_count() > 0)
         self._show_settings()
+        self.clears.toggled.connect(lambda on: context.change_settings(clears_on_change=on))
+        self.device.textActivated.connect(lambda name: context.change_options(device=name))
         self.method.currentIndexChanged.connect(self._set_method)
         self.prior.currentIndexChanged.connect(self._set_method)
         self.mode.currentIndexChanged.connect(lambda index: context.change_settings(accumulate=index == 0))
@@ -139,7 +149,10 @@ class ReconstructionPanel(Panel):
             self.prior.setCurrentIndex(self.prior.findData(str(options.prior)))
         self.mode.setCurrentIndex(0 if settings.accumulate else 1)
         self.shots.setValue(settings.shots_per_image)
-        self.shots.setEnabled(not settings.accumulate)
+        self._form.setRowVisible(self.shots, not settings.accumulate)
+        self._form.setRowVisible(self.clears, settings.accumulate)
+        self.clears.setChecked(settings.clears_on_change)
+        self.device.setCurrentText(options.device)
         self.find_lag.setChecked(options.lag == "auto")
         self.lag.setEnabled(options.lag != "auto")
         if options.lag != "auto":
