@@ -73,6 +73,13 @@ def memory_mb() -> float:
     return psutil.Process().memory_info().rss / 1e6
 
 
+def begin(window: MainWindow, source: Acquisition, settings: LiveSettings) -> None:
+    context = window.context
+    context.configure(settings)
+    context.use(source, "benchmark", start=True)
+    run_until(lambda: context.source is source and context.pipeline and context.pipeline.image)
+
+
 def simulated(name: str, **changes: object) -> Acquisition:
     return Acquisition(load_rig(name).changed({k.replace("__", "."): v for k, v in changes.items()}))
 

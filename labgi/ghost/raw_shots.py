@@ -19,7 +19,7 @@ from labgi_models.optics.recognition import recognise_basis
 
 LATE_START = 8  # shots that may be lost at the start of a basis, which then still counts as begun
 _SAMPLED_FRAMES = 32  # in which a dark spell is looked for; a shorter one costs under 3 % of the shots
-_DARK_SPREAD = 0.1  # of the greatest among them; speckle or a pattern never leaves a frame so flat
+DARK_SPREAD = 0.1  # of the greatest among them; speckle or a pattern never leaves a frame so flat
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,11 +91,16 @@ class ShownPatterns:
         )
 
 
+def frame_spreads(frames: NDArray[Any]) -> NDArray[np.float32]:
+    """(N,): the deviation across each frame, from at most about 32 × 32 of its pixels."""
+    step = max(1, min(frames.shape[1:]) // 32)
+    return np.asarray(frames[:, ::step, ::step].std((1, 2), dtype=np.float32))
+
+
 def _dark_reference(frames: NDArray[Any]) -> tuple[Notice, ...]:
     """With the laser blocked, dark frames explain dark buckets, so the bench model sees no flaw."""
-    sample = frames[np.linspace(0, len(frames) - 1, _SAMPLED_FRAMES).astype(int), ::2, ::2]
-    spreads = sample.std((1, 2), dtype=np.float32)
-    if (is_dark := spreads < _DARK_SPREAD * spreads.max()).sum() < 2 and not is_dark[-1]:
+    spreads = frame_spreads(frames[np.linspace(0, len(frames) - 1, _SAMPLED_FRAMES).astype(int)])
+    if (is_dark := spreads < DARK_SPREAD * spreads.max()).sum() < 2 and not is_dark[-1]:
         return ()
     text = "Some reference frames are dark, and add nothing. Look for a blocked laser or a closed shutter."
     return (Notice("blocked", text),)

@@ -71,11 +71,22 @@ class Pipeline:
         return self.settled
 
     def configure(self, settings: LiveSettings) -> None:
-        self._state.settings = settings
+        self._state.settings, self._worker.given_up = settings, None
 
     def clear(self) -> None:
         """Begin the images again from the next shot."""
         self._state.clear()
+
+    @property
+    def is_finishing(self) -> bool:
+        """Whether the run has ended, and its last image is still being made."""
+        request = self._state.request
+        return request.ended and self._worker.outdated and self._worker.given_up != request
+
+    def cancel(self) -> None:
+        """Give up that last image. `image` stays `outdated`, and new settings begin the work again."""
+        if self.is_finishing:
+            self._worker.given_up = self._state.request
 
     def abandon(self) -> None:
         """Begin no more work. Returns at once, unlike `close`."""

@@ -17,7 +17,7 @@ _CATCHING_UP_S = 0.1  # after which a stream that is behind shows what it has
 _LEAST_REST_S = 0.004  # which lets the other threads have the interpreter
 _SURPRISE = notices.Notice(
     "changed",
-    "The newest shots do not fit it, and are left out. The beam is blocked, or the scene has changed.",
+    "The newest shots do not fit it. The beam is blocked, or the scene has changed.",
 )
 
 

@@ -3,6 +3,7 @@
 The worker starts a stream from one of its images. From then on only the preview's thread touches it.
 """
 
+import math
 import time
 from dataclasses import replace
 
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 
 from labgi.data.shots import Shots
 from labgi.ghost.inputs import dense_measurement
+from labgi.ghost.raw_shots import DARK_SPREAD, frame_spreads
 from labgi.ghost.result import Reconstruction
 from labgi.live.accumulators import BasisAccumulator, Block, Pairing, SummedShots
 from labgi.live.results import LiveImage
@@ -90,6 +92,7 @@ class DenseStream(_Stream):
         self._pairing = Pairing(result.lag)
         block = self._paired(shots[~np.isin(np.arange(len(shots)), result.outliers)])
         images = torch.from_numpy(result.values.reshape(-1, *result.values.shape[-2:])).to(self._device)
+        self._dark_spread = DARK_SPREAD * float(frame_spreads(block.patterns).max())
         self._filter = ModeFilter(self._measurement(block), images)
         self._shape, self._strange, self._fewest = result.values.shape, 0, FIRST_BLOCK_SHOTS
         self.span: SummedShots | None = SummedShots(
@@ -103,7 +106,9 @@ class DenseStream(_Stream):
         if stop - self._position < self._fewest or self.span is None:
             return False
         if len(block := self._paired(self._next(stop, BLOCK_SHOTS[1]))):
-            if used := self._filter.add(self._measurement(block)):
+            # Dark frames predict dark buckets well, but say nothing of the scene.
+            is_lit = frame_spreads(block.patterns).min() > self._dark_spread
+            if used := is_lit and self._filter.add(self._measurement(block)):
                 self.span = SummedShots(self.span.first, int(block.triggers[-1]), self.span.shots + used)
                 self._strange, self._fewest = 0, BLOCK_SHOTS[0]
             else:
@@ -147,7 +152,9 @@ class BasisStream(_Stream):
         assert state.shown.cycle is not None
         self._accumulator = BasisAccumulator(state.shown.cycle, result.lag, not request.settings.accumulate)
         self._update, self._period = BasisUpdate(state.shown.cycle, self._device), len(state.shown.cycle)
+        self._mean_level = state.shown.cycle.offset  # of the patterns; 0 where signed, or for a raster
         self._started_from: LiveImage | None = None
+        self._newest, self._dark_level = np.zeros(0), -math.inf
 
     @property
     def span(self) -> SummedShots | None:
@@ -158,8 +165,15 @@ class BasisStream(_Stream):
         if stop <= self._position:
             return False
         shots = self._next(stop, _BLOCK_READINGS)
-        self._accumulator.add(self._shown.places(shots), self._buckets(shots), shots.trigger)
+        buckets = self._buckets(shots)
+        self._accumulator.add(self._shown.places(shots), buckets, shots.trigger)
+        self._newest = np.concatenate([self._newest, buckets.reshape(len(shots), -1).mean(1)])[-_STRANGE_SHOTS:]
         return True
+
+    @property
+    def is_surprised(self) -> bool:
+        """The scene may move, but half its light does not vanish."""
+        return bool(len(self._newest) and self._newest.mean() < self._dark_level)
 
     def has_lost_scene(self, checked: LiveImage) -> bool:
         """Never: the worker's own sums notice that."""
@@ -175,5 +189,7 @@ class BasisStream(_Stream):
         if checked is not self._started_from:
             self._started_from, images = checked, result.values.reshape(-1, *result.values.shape[-2:])
             self._update.start_from(torch.from_numpy(images).to(self._device))
+            light = self._mean_level * float(images.sum()) / len(images)
+            self._dark_level = float(readings.mean()) - light / 2 if light > 0 else -math.inf
         updated = self._update.images(torch.from_numpy(np.atleast_2d(readings.T)))
         return updated.float().cpu().numpy().reshape(result.values.shape)

@@ -48,6 +48,7 @@ class Worker:
         self._done: Answered | None = None
         self.newest: LiveImage | None = None
         self.stream: DenseStream | BasisStream | None = None  # for the previews, which may drop it
+        self.given_up: Request | None = None  # whose last image the user would not wait for
         self.may_stream = True
         self.scene_from = 0  # the place in the ring before which no stream may start
         self.is_last = False  # `newest` is the whole run's, and no preview can better it
@@ -57,7 +58,8 @@ class Worker:
     @property
     def idle(self) -> bool:
         """Whether `newest`, or `problem`, answers the present request and the newest shots."""
-        return self._done == self._state.goal
+        goal = self._state.goal
+        return self._done == goal or self.given_up == goal.request
 
     @property
     def outdated(self) -> bool:
@@ -69,7 +71,7 @@ class Worker:
         stream = self.stream
         is_previewed = stream is not None and not (stream.is_doubted or stream.is_surprised or self.outdated)
         is_resting = is_previewed and began < self._rests_until_s
-        if goal == self._done or is_resting:
+        if goal == self._done or is_resting or goal.request == self.given_up:
             return _PERIOD_S
         self._attempt, request = goal, goal.request
         if request.ended and before is not None and not before.request.ended and self.newest:
@@ -112,7 +114,7 @@ class Worker:
         )
 
     def _is_unwanted(self, request: Request) -> bool:
-        return self.stage.closing.is_set() or request != self._state.request
+        return self.stage.closing.is_set() or request != self._state.request or request == self.given_up
 
     def _follow(self, request: Request, limits: Limits) -> None:
         if replace(request, ended=False) != self._following:

@@ -150,5 +150,11 @@ def test_previews_follow_the_scene_while_the_worker_is_busy(monkeypatch):
         deadline = time.monotonic() + PATIENCE_S
         while pipeline.image.span.last < source.next - 1 and time.monotonic() < deadline:
             time.sleep(0.01)
+        moved = pipeline.image.reconstruction
+        source.feed(100, 0 * OBJECT, noise=0.5)
+        while pipeline.image.span.last < source.next - 1 and time.monotonic() < deadline:
+            time.sleep(0.01)
+        blocked = pipeline.image.reconstruction
         release.set()
-        assert similarity(pipeline.image.reconstruction.values, OBJECT.T) > 0.98
+    assert moved.fits and similarity(moved.values, OBJECT.T) > 0.98
+    assert not blocked.fits

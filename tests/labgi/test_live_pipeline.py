@@ -275,7 +275,7 @@ def test_an_ordered_basis_is_imaged_whole_and_shows_no_false_slip():
         assert similarity(image.reconstruction.values, source.truth(0)) > 0.9
 
 
-def test_a_long_last_image_is_given_up_for_new_settings():
+def test_a_long_last_image_is_given_up_on_request_or_for_new_settings():
     began = threading.Event()
 
     def endless(patterns, buckets):
@@ -289,7 +289,9 @@ def test_a_long_last_image_is_given_up_for_new_settings():
     source.ring.close()
     with Pipeline(source, LiveSettings(Options(endless))) as pipeline:
         assert began.wait(PATIENCE_S)
-        assert pipeline.outdated
+        assert pipeline.outdated and pipeline.is_finishing
+        pipeline.cancel()
+        assert settle(pipeline) is None and pipeline.outdated and not pipeline.is_finishing
         pipeline.configure(DGI)
         assert settle(pipeline).reconstruction.method == "dgi"
         assert not pipeline.outdated

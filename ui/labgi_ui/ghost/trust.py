@@ -50,4 +50,5 @@ class TrustPanel(Panel):
             ("Independent shots", trust.independent_shots, 0),
         ):
             self.readings[name].say(f"{value:,.{digits}f}" if math.isfinite(value) else "–")
-        self.notes.say("\n".join(result.warnings), "warning")
+        scope = ["These figures are of the newest shots that were checked."] * image.is_streamed
+        self.notes.say("\n".join([*result.warnings, *scope]), "warning" if result.warnings else "plain")

@@ -3,8 +3,9 @@
 import time
 
 import numpy as np
-from PyQt6.QtWidgets import QGridLayout
+from PyQt6.QtWidgets import QGridLayout, QHBoxLayout, QProgressBar, QPushButton, QWidget
 
+from labgi.live.pipeline import Pipeline
 from labgi.live.results import Correlation, LiveImage
 from labgi.live.running_sums import TRACE_SHOTS
 from labgi_ui.context import Context
@@ -32,10 +33,23 @@ class GhostView(Panel):
         self.shown_correlation: Correlation | None = None
         self._shown_raw: Correlation | None = None
         self._raw_at = 0.0
+        self._working, progress, self.cancel = QWidget(), QProgressBar(), QPushButton("Cancel")
+        progress.setRange(0, 0)
+        progress.setFixedWidth(80)
+        self.cancel.setToolTip("Give up the last image, and keep the preview on the screen.")
+        self.cancel.clicked.connect(lambda: context.pipeline and context.pipeline.cancel())
+        row = QHBoxLayout(self._working)
+        row.setContentsMargins(0, 0, 0, 0)
+        row.addWidget(progress)
+        row.addWidget(self.cancel)
+        self._working.hide()
         grid = QGridLayout(self)
         grid.setContentsMargins(4, 4, 4, 0)
         grid.setSpacing(2)
-        grid.addWidget(self.verdict, 0, 0, 1, 2)
+        top = QHBoxLayout()
+        top.addWidget(self.verdict, stretch=1)
+        top.addWidget(self._working)
+        grid.addLayout(top, 0, 0, 1, 2)
         for place, widget in enumerate((self.reconstruction, self.correlation, self.reference, self.trace)):
             grid.addWidget(widget, 1 + place // 2, place % 2)
         for row, stretch in ((1, 5), (2, 3)):
@@ -47,7 +61,8 @@ class GhostView(Panel):
         pipeline = self.context.pipeline
         self.verdict.say(*verdict(self.context))
         image, correlation = (pipeline.image, pipeline.correlation) if pipeline else (None, None)
-        self.reconstruction.title.say(_title(image, working=pipeline is not None and pipeline.outdated))
+        self._working.setVisible(pipeline is not None and pipeline.is_finishing)
+        self.reconstruction.title.say(_title(pipeline, image))
         if image is not self.shown_image:
             self.shown_image = image
             self._show_image(image)
@@ -88,8 +103,10 @@ class GhostView(Panel):
             self.reference.title.say("Reference frame" if "frame" in info.channels else "Pattern")
 
 
-def _title(image: LiveImage | None, working: bool) -> str:
-    if image is None:
+def _title(pipeline: Pipeline | None, image: LiveImage | None) -> str:
+    if pipeline is None or image is None:
         return "Reconstruction"
-    merged = "" if image.reconstruction.motion is None else ", merged"
-    return f"{'Working… Last image' if working else 'Reconstruction'} ({image.reconstruction.method}{merged})"
+    name = "Preview" if pipeline.settled else "Working… Preview"
+    result = image.reconstruction
+    how = ", merged" if result.motion is not None else ", streamed" if image.is_streamed else ""
+    return f"{name if pipeline.outdated else 'Reconstruction'} ({result.method}{how})"
