@@ -34,7 +34,7 @@ _WARM_UP_S = 4.0  # in which a stream of dense patterns gets its second start
 
 
 class Probe(QObject):
-    """Watches the window from inside: its pauses, each new reconstruction that it paints, and that one's age."""
+    """Watches the window from inside: its pauses, each new image that it paints, and that one's age."""
 
     def __init__(self, window: MainWindow) -> None:
         super().__init__(window)
@@ -87,11 +87,19 @@ def simulated(name: str, **changes: object) -> Acquisition:
 DMD = partial(simulated, "simulated-dmd")
 ACCUMULATE, SLIDE = LiveSettings(), LiveSettings(accumulate=False)
 ROWS = (
-    ("Speckle, 64×64", partial(simulated, "simulated", timing__rate_hz=1000, timing__exposure_us=800), ACCUMULATE),
+    (
+        "Speckle, 64×64",
+        partial(simulated, "simulated", timing__rate_hz=1000, timing__exposure_us=800),
+        ACCUMULATE,
+    ),
     ("Speckle, 128×128", partial(looping_source, (128, 128), 2500), ACCUMULATE),
     ("1,024 Hadamard of 128×128", DMD, ACCUMULATE),
     ("The same, sliding", DMD, SLIDE),
-    ("2,000 Hadamard of 256×256, sliding", partial(DMD, patterns__shape=[256, 256], patterns__set_size=4000), SLIDE),
+    (
+        "2,000 Hadamard of 256×256, sliding",
+        partial(DMD, patterns__shape=[256, 256], patterns__set_size=4000),
+        SLIDE,
+    ),
     ("Speckle, 512×512", partial(looping_source, (512, 512), 150, 128), ACCUMULATE),
     ("Speckle, 1280×1024", partial(looping_source, (1024, 1280), 30, 64), ACCUMULATE),
 )
@@ -142,7 +150,9 @@ def window_row(window: MainWindow, probe: Probe, row: int, duration_s: float, fo
     pipeline.abandon()
     context.stop()
     run_until(lambda: recorder.wait(0))
-    loss = "–" if is_looped else under_offline_db(early if is_speckle else last, recorder.path, source.truth(0))
+    loss = (
+        "–" if is_looped else under_offline_db(early if is_speckle else last, recorder.path, source.truth(0))
+    )
     return [name, *figures, last.span.count, loss]
 
 

@@ -167,7 +167,9 @@ class BasisStream(_Stream):
         shots = self._next(stop, _BLOCK_READINGS)
         buckets = self._buckets(shots)
         self._accumulator.add(self._shown.places(shots), buckets, shots.trigger)
-        self._newest = np.concatenate([self._newest, buckets.reshape(len(shots), -1).mean(1)])[-_STRANGE_SHOTS:]
+        self._newest = np.concatenate([self._newest, buckets.reshape(len(shots), -1).mean(1)])[
+            -_STRANGE_SHOTS:
+        ]
         return True
 
     @property

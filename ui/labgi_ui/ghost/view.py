@@ -37,11 +37,11 @@ class GhostView(Panel):
         progress.setRange(0, 0)
         progress.setFixedWidth(80)
         self.cancel.setToolTip("Give up the last image, and keep the preview on the screen.")
-        self.cancel.clicked.connect(lambda: context.pipeline and context.pipeline.cancel())
-        row = QHBoxLayout(self._working)
-        row.setContentsMargins(0, 0, 0, 0)
-        row.addWidget(progress)
-        row.addWidget(self.cancel)
+        self.cancel.clicked.connect(self._cancel)
+        line = QHBoxLayout(self._working)
+        line.setContentsMargins(0, 0, 0, 0)
+        line.addWidget(progress)
+        line.addWidget(self.cancel)
         self._working.hide()
         grid = QGridLayout(self)
         grid.setContentsMargins(4, 4, 4, 0)
@@ -76,6 +76,10 @@ class GhostView(Panel):
         if correlation is not self._shown_raw and time.monotonic() > self._raw_at + _RAW_PERIOD_S:
             self._shown_raw, self._raw_at = correlation, time.monotonic()
             self._show_raw(correlation)
+
+    def _cancel(self) -> None:
+        if self.context.pipeline is not None:
+            self.context.pipeline.cancel()
 
     def _show_image(self, image: LiveImage | None) -> None:
         if image is None:
