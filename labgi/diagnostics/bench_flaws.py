@@ -26,32 +26,28 @@ _CURES = {
     "inverted": (Fault.INVERTED, "It falls as the light rises. That is harmless, or swap its leads."),
 }
 _OF_THE_LASER = ("gain", "drift", "steps")  # which a laser's drift brings with it
+_OF_LINGERING = ("next_shot", "spikes", "gain", "steps")  # which it passes for, where the shots are uneven
 _PLENTY_OF_PHOTONS = 1000  # in a shot, whose noise of 3 % is then about a usual bucket's fluctuation
-
-
-def carry_over(signal: SignalCheck | None) -> float:
-    """The share of each pattern that is still in the next reading. NaN without an image."""
-    if signal is None or not signal.has_signal:
-        return float("nan")
-    return signal.flaws.get("slow_detector", 0.0) + signal.flaws.get("previous_shot", 0.0)
 
 
 def name_flaws(survey: Survey, is_drifting: bool) -> Iterator[Symptom]:
     """`is_drifting` says that the laser's own drift is named already."""
-    signal = survey.signal
+    signal, lingers = survey.signal, survey.carry_over > MOST_CARRIED
+    if lingers:
+        yield _carried(survey.carry_over, has_modulator=survey.info.patterns is not None)
     if signal is None or not signal.has_signal:
         return
-    yield from _lag(signal, survey.calibration.lag or 0)
+    if not (lingers and "next_shot" in signal.flaws):  # a lag less most of a shot is only more lingering
+        yield from _lag(signal, survey.calibration.lag or 0)
     if any(notice.code == "order" for notice in signal.notices):
         yield Symptom(Fault.ORDER, "The buckets do not fit the patterns. Check the order in [patterns].")
-    if (carried := carry_over(signal)) > MOST_CARRIED:
-        yield _carried(carried, has_modulator=survey.info.patterns is not None)
     if not signal.fits:
         return  # a moving object passes for many other flaws
     flaws = dict.fromkeys((notice.code for notice in signal.notices), 0.0) | dict(signal.flaws)
     hidden = [
         *_OF_THE_LASER[0 if is_drifting else 1 if "gain" in flaws else len(_OF_THE_LASER) :],
         *["spikes"] * ("lag_slip" in flaws),  # the readings at a slip itself
+        *_OF_LINGERING * lingers,
         *["blocked"] * signal.spans_darks,
         *["photon_noise"] * (flaws.get("photon_noise", 0) > _PLENTY_OF_PHOTONS),
     ]

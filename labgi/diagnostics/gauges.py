@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from labgi.diagnostics import faults
-from labgi.diagnostics.bench_flaws import MOST_CARRIED, carry_over
+from labgi.diagnostics.bench_flaws import MOST_CARRIED
 from labgi.diagnostics.survey import Survey
 from labgi_drivers.channels import BUCKET, FRAME, OBJECT_FRAME
 
@@ -125,7 +125,7 @@ GAUGES = (
         f"under {MOST_CARRIED:.0%}",
         "How much of each pattern is still there in the next shot. Lengthen the settle time.",
         lambda s: s.info.patterns is not None,
-        lambda s: carry_over(s.signal),
+        lambda s: s.carry_over,
         (0, MOST_CARRIED),
     ),
     Gauge(

@@ -16,8 +16,9 @@ from labgi.data.shots import Shots
 from labgi.diagnostics import light
 from labgi.diagnostics.arms import Arms, measure_arms
 from labgi.diagnostics.light import Level
+from labgi.diagnostics.settling import carry_over
 from labgi.diagnostics.signal_check import SignalCheck
-from labgi_drivers.channels import BUCKET, CLIPPED, FRAME, MONITOR, OBJECT_FRAME
+from labgi_drivers.channels import BUCKET, CLIPPED, FRAME, MONITOR, OBJECT_FRAME, PATTERN
 from labgi_models.optics.speckle_statistics import SpeckleStatistics, speckle_statistics
 
 ARM_SHOTS = 48  # the fewest from which two arms can be compared
@@ -40,6 +41,7 @@ class Survey:
     brightness: float = math.nan  # the size of the mean bucket
     drift: float = math.nan
     lost: float = 0.0  # the fraction of recent triggers
+    carry_over: float = math.nan  # the share of each pattern that is still in the next reading
     rate_hz: float = math.nan  # triggers a second, by the shots' own times
     signal: SignalCheck | None = None
     arms: Arms | None = None  # what is left after any registration
@@ -59,13 +61,14 @@ def survey(source: Source, signal: SignalCheck | None = None) -> Survey:
     found = Survey(info=info, calibration=calibration, signal=signal)
     if len(shots) < 2:
         return found
-    series = source.ring.recent(1024, {BUCKET, CLIPPED})
+    series = source.ring.recent(1024, {BUCKET, CLIPPED, PATTERN})
     found = replace(
         found,
         levels=_levels(source, shots[-16:], series[-max(prompt, 64) :]),
         pictures=_pictures(source, shots[-1:]),
         brightness=abs(float(calibration.buckets(shots[-16:]).mean())) if info.kind == "ghost" else math.nan,
         drift=_drift(source, signal),
+        carry_over=_carry_over(source, series, signal),
         rate_hz=int(np.ptp(series.trigger)) / (float(np.ptp(series.time_s)) or math.nan),
         lost=1 - len(series) / int(series.trigger[-1] - series.trigger[0] + 1),
     )
@@ -118,6 +121,17 @@ def _own_pixels(shots: Shots, calibration: Calibration) -> NDArray[Any]:
     frames = calibration.corrected(shots.channels[FRAME])
     region = None if calibration.registration else calibration.region
     return frames if region is None else region.of(frames)
+
+
+def _carry_over(source: Source, series: Shots, signal: SignalCheck | None) -> float:
+    """As the bench model found it; or with no image, from the buckets alone."""
+    if signal is not None and signal.has_signal:
+        return signal.flaws.get("slow_detector", 0.0) + signal.flaws.get("previous_shot", 0.0)
+    if source.sequence is None or signal is None:
+        return math.nan
+    shots = series if BUCKET in series.channels else source.ring.recent(shots_within(source.info, 1024))
+    buckets = source.calibration.buckets(shots).reshape(len(shots), -1).mean(1)
+    return carry_over(buckets, shots.channels[PATTERN], source.sequence)
 
 
 def _drift(source: Source, signal: SignalCheck | None) -> float:

@@ -48,12 +48,12 @@ class Previewer:
         return (
             self._done == self._state.goal
             and self._checked is worker.newest
-            and self._stream is worker.stream
+            and self._stream is worker.seeder.stream
         )
 
     def _step(self) -> float:
         state, began = self._state, time.perf_counter()
-        goal, checked, stream = state.goal, self._worker.newest, self._worker.stream
+        goal, checked, stream = state.goal, self._worker.newest, self._worker.seeder.stream
         if self.idle:
             return _PERIOD_S / 4
         limit_torch(1)
@@ -79,7 +79,7 @@ class Previewer:
                 is_level = False
                 break
         if stream.has_lost_scene(checked):
-            self._worker.scene_from, self._worker.stream = state.ring.written - checked.span.count, None
+            self._worker.seeder.drop(scene_from=state.ring.written - checked.span.count)
             state.scene_changed(checked.span.first)
         if (values := stream.values(checked)) is None or stream.span is None:
             self._shown = None
@@ -108,5 +108,6 @@ class Previewer:
 
     def _failed(self, problem: str) -> None:
         """The worker's own images go on."""
-        self._shown, self._worker.stream, self._worker.may_stream = None, None, False
+        self._shown = None
+        self._worker.seeder.disable()
         self._state.notices.append(Notice("no_preview", f"The images will come more slowly. {problem}"))

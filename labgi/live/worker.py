@@ -9,16 +9,16 @@ import torch
 
 from labgi.data.errors import LabgiError
 from labgi.data.shots import Shots
-from labgi.ghost.methods import find_method
 from labgi.ghost.options import Options
 from labgi.ghost.reconstruction import reconstruct_with
 from labgi.ghost.result import Reconstruction
 from labgi.ghost.streaming import BUDGET_S, LEAST_BUDGETED_SHOTS
 from labgi.live.batch import LONGEST_PART_SHOTS, Limits, newest_of_each, newest_shots
 from labgi.live.results import LiveImage, Span
+from labgi.live.seeding import Seeder
 from labgi.live.stage import Stage
 from labgi.live.state import Answered, LiveState, Request
-from labgi.live.streams import BasisStream, DenseStream
+from labgi.live.streams import DenseStream
 from labgi.rig.tables import SHORTEST_WINDOW
 from labgi_models.compute import CancelledError, cancellable, inference, spare_a_core
 from labgi_models.optics.speckle_statistics import grain_px
@@ -29,9 +29,6 @@ _LAST_IMAGE_DELAY_S = 0.25  # a restart closes the pipeline in this time, and ha
 _GRAIN_SHOTS = 32  # enough to measure the grain within a few percent
 _RESTS = 2.0  # times as long as its last image took, while previews need the processor
 _LONGEST_REST_S = 1.0  # so that the verdict stays fresh
-_STREAMED_METHODS = ("auto", "unrolled")  # of dense patterns; any other is shown only as itself
-_SEED_SHOTS = 256  # the fewest from which a stream of dense patterns starts
-_SECOND_SEED = (1536, 2**25)  # the shots from which it starts once more, and the most values in them
 _MID_BASIS = (
     "These shots begin in the middle of the basis, and hold only fine detail. An image needs the start of "
     "the patterns, or a whole cycle of them."
@@ -47,10 +44,8 @@ class Worker:
         self._attempt: Answered | None = None
         self._done: Answered | None = None
         self.newest: LiveImage | None = None
-        self.stream: DenseStream | BasisStream | None = None  # for the previews, which may drop it
+        self.seeder = Seeder(state)
         self.given_up: Request | None = None  # whose last image the user would not wait for
-        self.may_stream = True
-        self.scene_from = 0  # the place in the ring before which no stream may start
         self.is_last = False  # `newest` is the whole run's, and no preview can better it
         self.problem = ""
         self.stage = Stage("worker", self._step, self._failed)
@@ -68,7 +63,7 @@ class Worker:
 
     def _step(self) -> float:
         goal, began, before = self._state.goal, time.perf_counter(), self._attempt
-        stream = self.stream
+        stream = self.seeder.stream
         is_previewed = stream is not None and not (stream.is_doubted or stream.is_surprised or self.outdated)
         is_resting = is_previewed and began < self._rests_until_s
         if goal == self._done or is_resting or goal.request == self.given_up:
@@ -105,9 +100,10 @@ class Worker:
         if self._is_unwanted(request):
             return
         self.newest, self.problem = image, ""
-        self.is_last = is_last or (request.ended and not isinstance(self.stream, DenseStream))
+        self.is_last = is_last or (request.ended and not isinstance(self.seeder.stream, DenseStream))
         if image is not None and not request.ended:
-            self._start_stream(request, limits, image)
+            with suppress(LabgiError):  # its shots may be gone or unusable, where the image's are not
+                self.seeder.offer(request, limits, image)
         self._done = goal
         self._rests_until_s = time.perf_counter() + min(
             _RESTS * (image.latency_s if image else 0), _LONGEST_REST_S
@@ -122,11 +118,12 @@ class Worker:
             is_whole = limits.window or limits.part or self._state.period
             self._state.reconstructor.restart(self._state.options(request), None if is_whole else BUDGET_S)
             self._following, self._searched_s = replace(request, ended=False), -math.inf
-            self._open_from, self.stream = request.start, None
+            self._open_from = request.start
+            self.seeder.drop()
 
     def _is_last(self, goal: Answered, limits: Limits) -> bool:
         """After the run's end the ring's shots make the image, unless sums hold more than the ring does."""
-        start, stream = goal.request.start, self.stream
+        start, stream = goal.request.start, self.seeder.stream
         has_all = start >= self._ring.oldest and goal.written - start <= limits.most
         has_sums = limits.part or (isinstance(stream, DenseStream) and stream.is_whole)
         return goal.request.ended and (has_all or not has_sums)
@@ -158,48 +155,6 @@ class Worker:
             latency_s=time.perf_counter() - began,
             rate_hz=triggers / duration_s if duration_s > 0 else state.source.info.rate_hz,
         )
-
-    def _start_stream(self, request: Request, limits: Limits, image: LiveImage) -> None:
-        """For the previews, where there is none, or where this image gives a better start."""
-        state, ring, result, stream = self._state, self._ring, image.reconstruction, self.stream
-        options = image.options
-        if stream and result.has_signal and (stream.lag, stream.inverted) != (result.lag, result.inverted):
-            stream = self.stream = None
-        if not self.may_stream or options.motion != "none":
-            return
-        if state.period:
-            is_image = find_method(options.method).kind in ("auto", "solver", "network")
-            if stream is None and is_image and limits.is_operator and BasisStream.bears(result):
-                first = ring.written - 2 * state.period if limits.window else 0
-                self.stream = BasisStream(state, request, result, max(first, request.start, ring.oldest))
-            return
-        if limits.window or options.method not in _STREAMED_METHODS or not DenseStream.bears(result):
-            return
-        # A stream takes in every shot that the ring still has, but none from before a change of scene.
-        first = max(
-            request.start,
-            state.slipped_at,
-            self.scene_from,
-            ring.oldest + ring.capacity // 4 * bool(ring.oldest),
-        )
-        count = min(ring.written - first, LEAST_BUDGETED_SHOTS)
-        if isinstance(stream, DenseStream):
-            first, count = (
-                stream.first_position,
-                min(_SECOND_SEED[0], _SECOND_SEED[1] // state.pixels(request)),
-            )
-            if count < 2 * stream.seed_shots or not ring.oldest <= first <= ring.written - count:
-                return
-            stream.seed_shots = count  # it is tried once
-        if count >= _SEED_SHOTS:
-            shots = ring.get(first, first + count)
-            seed = reconstruct_with(
-                replace(options, lag=result.lag), state.shown.measurement(shots, request.calibration)
-            )
-            if DenseStream.bears(seed) and "blocked" not in seed.flaws:
-                self.stream = DenseStream(state, request, seed, shots, first + count)
-            elif stream is None:
-                self.scene_from = first + count
 
     def _shots(self, goal: Answered, limits: Limits, is_last: bool) -> Shots:
         state, request = self._state, goal.request

@@ -5,6 +5,8 @@ from scipy import ndimage, signal
 
 from labgi.diagnostics.arms import measure_arms
 from labgi.diagnostics.light import drift
+from labgi.diagnostics.settling import carry_over
+from labgi_models.optics.patterns import PatternSequence
 from labgi_models.optics.speckle_statistics import speckle_statistics
 
 
@@ -78,6 +80,17 @@ def test_unrelated_or_dark_cameras_are_not_registered():
     assert measure_arms(reference, pupil_speckle(64, 3, side=32, seed=1)) is None
     assert measure_arms(reference, np.zeros_like(reference)) is None
     assert measure_arms(np.zeros_like(reference), reference) is None
+
+
+@pytest.mark.parametrize("kind", ["binary", "hadamard", "fourier"])
+@pytest.mark.parametrize("carried", [0, 0.3])
+def test_a_lingering_pattern_is_measured_from_ordinary_buckets(kind, carried):
+    random, sequence, numbers = np.random.default_rng(0), PatternSequence(kind, (32, 32)), np.arange(1, 1024)
+    settled = (sequence.intensity(numbers) * random.random((32, 32))).mean((1, 2))
+    buckets = signal.lfilter([1 - carried], [1, -carried], settled - settled.mean()) + random.normal(
+        0, 2e-4, 1023
+    )
+    assert carry_over(buckets + 1e-5 * numbers, numbers, sequence) == pytest.approx(carried, abs=0.08)
 
 
 def test_drift_leaves_out_what_speckle_alone_would_give():
