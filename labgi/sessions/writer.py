@@ -136,4 +136,6 @@ class SessionWriter:
         settings = {each.name: getattr(sequence, each.name) for each in fields(sequence)}
         if (stack := settings.pop("stack")) is not None:
             self._write_array(PATTERN_STACK, stack)
+        if not settings["balanced"]:  # the first readers of format 1 refuse a key that they do not know
+            del settings["balanced"]
         self.record.sequence = settings
