@@ -113,11 +113,12 @@ def test_clipping(kind):
     assert_mended(kind, result)
 
 
-def test_the_detectors_own_word_on_clipping_is_taken_where_readings_are_not_tied():
+@pytest.mark.parametrize("is_marked", [False, True])
+def test_clipping_under_noise_that_leaves_no_readings_tied(is_marked):
     light = LIGHT["speckle"]
     limit = np.quantile(light, 0.85)
-    result = solved("speckle", read("speckle", np.minimum(light, limit)), clipped=light > limit)
-    assert result.flaws == {"clipping": (light > limit).sum()}
+    result = solved("speckle", read("speckle", np.minimum(light, limit)), clipped=(light > limit) & is_marked)
+    assert result.flaws == {"clipping": pytest.approx((light > limit).sum(), rel=0 if is_marked else 0.3)}
     assert_mended("speckle", result)
 
 

@@ -14,6 +14,7 @@ from labgi_models.bench_model.series import cosine_columns, on_clock
 FIRST_COSINES, MOST_COSINES = 16, 256  # tried on a run with no drift so far, and at most
 COLUMN_VALUES = 1 << 24  # of all the cosines together; a quarter of it for the first look
 MOST_STEPS, MOST_HUMS = 16, 8
+LONG_RUN = 4096  # shots, in which the image takes up too little of a step to hide it from a plain sum
 STEP_MARGIN = 8  # shots from either end, within which a step is a spike
 
 
@@ -58,6 +59,8 @@ def propose_steps(fit: BenchFit) -> Iterator[Proposal]:
         # The cumulative sum finds a faint step. Among cosines that round it off, only the jump itself shows.
         before = torch.arange(1, count + 1).double()
         faint = fit.whitened.cumsum(0).square() / (before * (count + 1 - before))
+        if fit.is_plain and count > LONG_RUN and faint.max() * count < needed * fit.misfit / fit.freedom:
+            return
         jump = (fit.whitened[4:] + fit.whitened[3:-1] - fit.whitened[1:-3] - fit.whitened[:-4]).abs()
         rows = torch.stack([faint.argmax() + 1, jump.argmax() + 2]).clamp(STEP_MARGIN, count - STEP_MARGIN)
         if fit.gains(_step_columns(fit, rows), nested=False).max() > needed / 2:

@@ -1,7 +1,8 @@
 """What the bench model is fitted to, and how buckets find their patterns."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -36,6 +37,18 @@ class Run:
 
     def __len__(self) -> int:
         return len(self.buckets)
+
+    def excerpt(self, count: int) -> Self:
+        """This many shots, half from each end."""
+        rows = torch.cat([torch.arange(count // 2), torch.arange(len(self) - count // 2, len(self))])
+        series = {each.name: getattr(self, each.name) for each in fields(self)}
+        parts: dict[str, Any] = {
+            name: each[rows] for name, each in series.items() if isinstance(each, Tensor | Structure)
+        }
+        if self.basis is not None:
+            basis = self.basis.take(rows.numpy())
+            parts |= {"basis": basis, "structure": Structure.of_basis(basis)}
+        return replace(self, **parts)
 
     @cached_property
     def clock(self) -> Tensor:

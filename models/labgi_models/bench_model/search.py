@@ -53,6 +53,10 @@ RANKS: tuple[tuple[Proposer, ...], ...] = (
     ),
     (propose_photon_noise,),
 )
+# These last throughout a run, so the two ends of a long one show whether they are worth their cost. A drift
+# that only the middle shows is first taken for a step.
+_THROUGHOUT = (propose_drift, propose_hum, propose_response, propose_gain, propose_gamma)
+EXCERPT_SHOTS = 6144
 # These change which readings are fitted, or their weights, and so bring their own evidence.
 _OF_READINGS = (propose_blocked, propose_clipping, propose_lag, propose_spikes, propose_photon_noise)
 
@@ -120,13 +124,13 @@ def _proposals(fit: BenchFit, finds_lag: bool) -> Iterator[tuple[Proposer, Propo
         return
     # Without partners, nothing can tell a flaw from the image of a scan or of an unknown basis.
     is_blind = fit.freedom < FEWEST_SHOTS / 2 or (fit.run.is_heavy_tailed and not fit.run.is_grouped)
+    skipped = set() if finds_lag else {propose_lag}
+    if len(fit.run) > 2 * EXCERPT_SHOTS and fit.is_plain and not is_blind:
+        excerpt = first_fit(fit.run.excerpt(EXCERPT_SHOTS), int(fit.bench.lags[-1]))
+        if excerpt.used.sum() > FEWEST_SHOTS and not any(next(each(excerpt), None) for each in _THROUGHOUT):
+            skipped |= set(_THROUGHOUT)
     for rank in RANKS[: 3 if is_blind else None]:
-        found = [
-            (each, proposal)
-            for each in rank
-            if finds_lag or each is not propose_lag
-            for proposal in each(fit)
-        ]
+        found = [(each, proposal) for each in rank if each not in skipped for proposal in each(fit)]
         yield from sorted(found, key=lambda pair: -pair[1].surplus)
 
 

@@ -15,6 +15,7 @@ LEAST_SPIKE = 6.0  # robust deviations, which Gaussian noise passes twice in a b
 MOST_SPIKES = 0.2  # of the shots
 TAIL = 24  # residuals that show how the tail falls off
 LEAST_TIES = 4  # equal readings at an extreme, from which it may be the detector's limit
+PLATEAU_SHARES = tuple(0.02 * 1.15**step for step in range(23))  # of the shots, from 2 to 45 %
 SHORTEST_BLOCK = 8  # shots; fewer are dropouts
 
 
@@ -88,35 +89,43 @@ def propose_clipping(fit: BenchFit) -> Iterator[Proposal]:
     if run.flaws.clipping is False or (bench.clipped.any() and not bench.keeps_clipped):
         return
     marked = run.at_limit if run.at_limit is not None else torch.zeros_like(run.readable)
-    tied = torch.zeros_like(marked)
-    for sign in (1, -1):
-        tied |= _at_limit(sign * run.buckets, run.readable & ~bench.spikes & ~bench.blocked)
+    usable, signs = run.readable & ~bench.spikes & ~bench.blocked, (1, -1)
+    tied = torch.stack([_at_limit(sign * run.buckets, usable) for sign in signs]).any(0)
+    is_sure = bool(marked.any() or tied.any())
+    if not is_sure and fit.predicts:
+        tied = torch.stack([_on_plateau(sign * run.buckets, usable) for sign in signs]).any(0)
     suspects = (marked | tied) & fit.is_paired
     if not suspects.any() or (fit.used & ~suspects).sum() < TAIL:
         return
     without = fit.changed(clipped=suspects, keeps_clipped=False, spikes=bench.spikes & ~suspects)
     outwards = (run.buckets - quantiles(run.buckets[without.used], 0.5)[0]).sign()
     beyond = -(without.residual * outwards)[suspects]
-    error = float(beyond.std(correction=0) / math.sqrt(len(beyond)))
-    if (
-        run.flaws.clipping
-        or (fit.predicts and (beyond.mean() > 2 * error or marked.any()) and beyond.mean() > 0)
-        or (
-            isinstance(fit.light, GroupLight)
-            and fit.light.groups.fixes_level
-            and _partners_exceed(without, beyond)
-        )
-    ):
+    # Where a whole group clips it predicts nothing, so there only the readings with a sound partner count.
+    if isinstance(without.light, GroupLight):
+        groups = without.light.groups
+        beyond = beyond[groups.is_measured[groups.slots].all(0)[suspects]]
+    # A sign test, since a few coefficients of a basis are far larger than the rest.
+    deviations = float(beyond.sign().sum()) / math.sqrt(len(beyond) + 1)
+    if run.flaws.clipping or (fit.predicts and deviations > (0 if marked.any() else 1.5)):
         yield Proposal(math.inf, without.bench)
-    elif not bench.clipped.any() and (marked.any() or not _is_natural(fit, tied)):
+    elif is_sure and not bench.clipped.any() and (marked.any() or not _is_natural(fit, tied)):
         yield Proposal(1, replace(bench, clipped=suspects, keeps_clipped=True))
 
 
-def _partners_exceed(without: BenchFit, beyond: Tensor) -> bool:
-    """Where a whole group clips it predicts nothing, so only the readings with a sound partner count."""
-    return bool(
-        (beyond > 3 * robust_deviation(without.left_out_residual[without.used]) + without.least_noise).any()
-    )
+def _on_plateau(readings: Tensor, usable: Tensor) -> Tensor:
+    """The greatest readings, if they lie far closer together than as many again below them.
+
+    Noise that is added after an amplifier has saturated leaves no two readings equal.
+    """
+    shares = [share for share in PLATEAU_SHARES if share * int(usable.sum()) >= TAIL // 2]
+    levels = quantiles(readings[usable], 0.999, *(1 - times * share for share in shares for times in (1, 2)))
+    top, *rest = levels
+    ratios = [
+        ((top - edge) / (edge - below + 1e-300), edge)
+        for edge, below in zip(rest[::2], rest[1::2], strict=True)
+    ]
+    ratio, edge = min(ratios, default=(1, 0))
+    return usable & (readings >= edge) & (ratio < 0.7)
 
 
 def _is_natural(fit: BenchFit, tied: Tensor) -> bool:

@@ -153,6 +153,8 @@ def adapt(problem: Problem) -> Posterior:
     fitter = system.fitter(variances, bands)
     fit = fitter(gains, noise)
     size = 0 if problem.known_noise is not None else min(system.count, len(variances))  # of a factorisation
+    if isinstance(system, PrimalSystem):
+        size *= 2  # so many shots settle the spectrum sooner
     for _ in range(6 if size <= 1024 else 3 if size <= 2048 else 2):
         energy = (fit.modes.double().square() / variances).mean(0)
         found = torch.stack([energy[band].sum() for band in bands])
@@ -166,7 +168,9 @@ def adapt(problem: Problem) -> Posterior:
             spare = max(float(fit.spare), 1e-3)
             noise = max((float(fit.misfit.mean()) + 0.1 * noise) / (spare + 0.1), least * observed)
         fit = fitter(gains, noise)
-    return Posterior(prior.synthesise(fit.modes), per_mode(gains, variances, bands), noise)
+    variances = per_mode(gains, variances, bands)
+    modes = system.step(variances, noise)(problem.zeros()) if isinstance(system, PrimalSystem) else fit.modes
+    return Posterior(prior.synthesise(modes), variances, noise)
 
 
 def bayes(problem: Problem) -> Tensor:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from labgi_models.ghost.likelihood import DECISIVE
 from labgi_models.ghost.measurement import Shape, grid_within, resamplers
 from labgi_models.ghost.power_law import PowerLaw
 from labgi_models.ghost.priors import Prior, stationary_prior
@@ -18,7 +19,8 @@ from labgi_models.optics.bases import BasisPatterns
 
 NEARLY_WHOLE = 0.9  # of the coefficients, from which the plain inverse shows the image's own spectrum
 PATCH = 4  # values of the finest detail along a side
-QUIET = 0.4  # of the noise variance; noise alone leaves the quietest tenth of such patches at 0.58
+QUIETEST_TENTH = 0.58  # of the noise variance: the 10 % point of χ² for such a patch
+EVEN = 0.6  # the quiet patches' power over the mean, which one photograph in a hundred reaches without noise
 SURE_DEVIATIONS = 4.0  # of the noise, by which a single coefficient overrules the prior
 
 
@@ -139,14 +141,19 @@ class Coefficients:
         return PowerLaw.fit(values.cpu(), variances.cpu())
 
     def evident_noise(self, laws: list[PowerLaw]) -> Tensor:
-        """(C,): the variance of the noise in one value, as far as the values themselves prove it."""
-        noise = self.values.new_tensor([law.noise for law in laws])
+        """(C,): the variance of the noise in one value, as far as the values themselves prove it.
+
+        Otherwise a floor in the spectrum may as well be the object's own texture, and counts as no noise.
+        """
+        floor, odds = self.values.new_tensor([(law.floor, law.floor_odds) for law in laws]).T
         if len(self) < NEARLY_WHOLE * self.pixels or min(self.shape) < 4 * PATCH:
-            return noise
-        # Noise is everywhere, whereas an object's fine texture leaves some patches quiet.
+            return torch.where(odds > DECISIVE / 2, floor, 0)
+        # Noise is everywhere, whereas texture leaves some patches quiet.
         detail = self.plain_inverse.diff(dim=1)[:, ::2].diff(dim=2)[..., ::2] / 2
         patches = functional.avg_pool2d(detail.square(), PATCH).flatten(1)
-        return torch.where(patches.quantile(0.1, 1) > QUIET * noise, noise, 0)
+        quiet = patches.quantile(0.1, 1) / QUIETEST_TENTH
+        is_even = quiet > EVEN * patches.minimum(10 * patches.median(1, keepdim=True).values).mean(1)
+        return torch.where(is_even & (odds > 1), floor.minimum(quiet), 0)
 
     def with_values(self, values: Tensor, noise: Tensor | None = None) -> Self:
         """Other values (C, K) of the same patterns, or another noise. What was worked out already is kept."""

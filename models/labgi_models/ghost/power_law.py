@@ -7,8 +7,6 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from labgi_models.ghost.likelihood import DECISIVE
-
 # As powers of the prior's own variances. Objects are white at most, or else fall at least half as fast.
 SLOPES = torch.cat([torch.zeros(1), torch.linspace(0.5, 2, 13)]).double()
 FLOORS = torch.cat([torch.zeros(1), torch.logspace(-1.5, 6, 31)]).double()  # over the finest signal
@@ -28,11 +26,6 @@ class PowerLaw:
     floor_odds: float  # the log Bayes factor of the floor, over a power law alone
     image_odds: float  # that of the power law, over a floor alone
     finest: float  # the power of the finest values, which no noise can exceed
-
-    @property
-    def noise(self) -> float:
-        """The floor where it is evident. Otherwise it may as well be the object's own texture."""
-        return self.floor if self.floor_odds > DECISIVE else 0.0
 
     def variances(self, prior_variances: Tensor) -> Tensor:
         """The variances of values with these prior variances."""

@@ -216,26 +216,27 @@ class PrimalSystem(Channels):
         super().__init__(_centred(measurement.buckets), held_out)
         middle = measurement[:64].gather(prior.analyse).mean(0)
         normal = middle.new_zeros(measurement.pixels, measurement.pixels, dtype=torch.float64)
-        self._projected = normal.new_zeros(len(self.buckets), measurement.pixels)
+        projected = normal.new_zeros(len(self.buckets), measurement.pixels)
         total, start = normal.new_zeros(measurement.pixels), 0
         self._blind = self._seen[:, -1] == 0
-        self._normals = []  # of the shots that blind channels see, if there are any such, and of all
+        # ΦᵀΦ and Φᵀy: of the shots that blind channels see, if there are any such, and then of all.
+        self._normals: list[Tensor] = []
+        self._projected: list[Tensor] = []
         for end in [self.count - held_out.shots, self.count] if held_out else [self.count]:
             for first in range(start, end, STREAMED_SHOTS):
                 shots = slice(first, min(first + STREAMED_SHOTS, end))
                 features = measurement[shots].gather(prior.analyse).sub_(middle)
                 normal += gram_matrix(features.T)
-                self._projected += (self.buckets * self._seen)[:, shots] @ features
+                projected += self.buckets[:, shots] @ features
                 total += features.sum(0)
             self._normals.append(normal.addr(total, total, alpha=-1 / end))
-            if end < self.count:
-                self._projected[self._blind] -= self.buckets[self._blind, :end].mean(1, keepdim=True) * total
+            self._projected.append(projected - self.buckets[:, :end].mean(1, keepdim=True) * total)
             start = end
         self.power = (self._normals[-1].diagonal() / self.count).float().clamp_min(0)
 
     def select(self, channels: Tensor) -> Self:
         part = super().select(channels)
-        part._projected, part._blind = self._projected[channels], self._blind[channels]
+        part._projected, part._blind = [each[channels] for each in self._projected], self._blind[channels]
         return part
 
     def _of_each(self, results: list[Tensor]) -> Tensor:
@@ -247,30 +248,31 @@ class PrimalSystem(Channels):
 
     def gain(self, modes: Tensor) -> Tensor:
         power = (self._times_normal(modes) * modes).sum(1).clamp_min(1e-30)
-        return ((modes * self._projected).sum(1) / power).float()
+        return ((modes * self._of_each(self._projected)).sum(1) / power).float()
 
     def _factors(self, variances: Tensor, noise: float, normals: list[Tensor]) -> list[Tensor]:
         root = variances.double().sqrt()
         return [cholesky_factor((normal * root).mul_(root[:, None]), noise) for normal in normals]
 
     def _step(self, factors: list[Tensor], root: Tensor, modes: Tensor) -> Tensor:
-        gradient = (self._projected - self._times_normal(modes)) * root
+        gradient = (self._of_each(self._projected) - self._times_normal(modes)) * root
         return self._of_each([cholesky_solve(factor, gradient) for factor in factors]) * root
 
     def step(self, variances: Tensor, noise: float) -> Step:
         return partial(self._step, self._factors(variances, noise, self._normals), variances.sqrt())
 
     def fitter(self, variances: Tensor, bands: tuple[slice, ...]) -> Fitter:
+        """Every channel sees every shot here, which spares a factorisation in each fit."""
+        normal, projected = self._normals[-1], self._projected[-1]
+
         def fit(gains: Tensor, noise: float) -> Fit:
             scaled = per_mode(gains, variances, bands)
-            factors = self._factors(scaled, noise, self._normals)
-            modes = self._step(factors, scaled.sqrt(), torch.zeros_like(self._projected))
-            fixed = 1 - noise * torch.cholesky_inverse(factors[-1]).diagonal()
-            explained = (modes * (2 * self._projected - self._times_normal(modes))).sum(1)
-            misfit = ((self.buckets * self._seen).double().square().sum(1) - explained).clamp_min(0)
-            return Fit(
-                modes, band_sums(fixed, bands), misfit / self._seen.mean(1), self.count - 1 - fixed.sum()
-            )
+            (factor,), root = self._factors(scaled, noise, [normal]), scaled.sqrt()
+            modes = cholesky_solve(factor, projected * root) * root
+            fixed = 1 - noise * torch.cholesky_inverse(factor).diagonal()
+            explained = (modes * (2 * projected - modes.double() @ normal)).sum(1)
+            misfit = (self.buckets.double().square().sum(1) - explained).clamp_min(0)
+            return Fit(modes, band_sums(fixed, bands), misfit, self.count - 1 - fixed.sum())
 
         return fit
 

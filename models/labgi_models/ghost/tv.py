@@ -10,6 +10,7 @@ from labgi_models.ghost.systems import IterativeSystem
 from labgi_models.ghost.unrolled import shifted_to_nonnegative
 
 ITERATIONS = 100
+QUIET = 3e-4  # a noise ratio above which half as many already reach the noise
 POSITIVE = 0.3  # the weight of the split that keeps the image non-negative, beside the gradient's
 THRESHOLD = 0.7  # in units of the mean gradient
 STRENGTH = 0.5  # the Laplace prior's rate times the mean gradient, chosen on validation objects
@@ -44,7 +45,8 @@ def total_variation(problem: Problem, start: Posterior, weight: float = 1.0) -> 
     penalty = weight * min(start.noise * STRENGTH / steepness, MOST_DEVIATIONS * deviation)
     step = system.step(variances, penalty / threshold)
     dual_slopes, dual_levels = torch.zeros_like(gradient(image)), torch.zeros_like(image)
-    for _ in range(ITERATIONS // 5 if isinstance(problem.system, IterativeSystem) else ITERATIONS):
+    iterations = ITERATIONS if float(problem.noise_ratio.min()) < QUIET else ITERATIONS // 2
+    for _ in range(ITERATIONS // 5 if isinstance(system, IterativeSystem) else iterations):
         stop_if_cancelled()
         slopes, levels = gradient(image) + dual_slopes, image + dual_levels
         dual_slopes = slopes * (threshold / torch.hypot(*slopes).clamp_min(threshold))
