@@ -1,7 +1,7 @@
 """Running a method on a preprocessed measurement, and checking its image on shots that it has not seen."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -30,6 +30,9 @@ CHECKED_CHANNELS = 8
 # many shots a pixel, or where noise costs under a tenth of the shots. A contest needs enough held-out shots.
 RICH_SAMPLING, RICH_FREEDOM, CONTEST_SHOTS = 0.4, 0.9, 32
 CONTEST_PIXELS = 256**2  # above it `tv` would take many seconds
+# An image with no pixel under DARK of its peak takes this share from `bayes`. The share falls to nothing
+# where DARK_GROUND of the pixels are that dark.
+TEXTURE_SHARE, DARK, DARK_GROUND = 0.5, 0.03, 0.3
 SMALLEST_SIDE = 16  # that the network was trained to see whole
 
 
@@ -62,6 +65,17 @@ def _method_of(trained: Trained) -> str:
     return "bayes" if trained.architecture == "covariance" else trained.architecture
 
 
+def _with_texture(sharp: Estimate, linear: Estimate) -> Estimate:
+    """The network and `tv` flatten texture, which `bayes` keeps. Unless the ground is dark, mix the two."""
+    images = sharp.images
+    dark = float((images < DARK * images.amax((1, 2), keepdim=True)).double().mean())
+    share = TEXTURE_SHARE * max(0, 1 - dark / DARK_GROUND)
+    errors = (
+        None if sharp.errors is None or linear.errors is None else sharp.errors.lerp(linear.errors, share)
+    )
+    return replace(sharp, images=images.lerp(linear.images, share), errors=errors)
+
+
 class Estimator:
     """Runs methods on one measurement, which share what they can.
 
@@ -81,20 +95,24 @@ class Estimator:
         prior, data = self._options.prior, self._data
         if prior not in PRIORS:
             return self.run(_method_of(load_trained(Path(prior), self._device)))
+        methods = (
+            ["unrolled", "tv"][min(data.shape) < SMALLEST_SIDE :] if prior == "general" else ["unrolled"]
+        )
         if isinstance(data, Coefficients) and len(data) == data.pixels:
-            return self.run(
-                "lsq" if data.is_exact else "bayes" if min(data.shape) < SMALLEST_SIDE else "unrolled"
+            return (
+                self.run("lsq") if data.is_exact else _with_texture(self.run(methods[0]), self.run("bayes"))
             )
-        rivals = ["unrolled", "tv", "bayes"] if prior == "general" else ["unrolled", "bayes"]
-        if min(data.shape) < SMALLEST_SIDE and prior == "general":
-            rivals = rivals[1:]
         if self.check.shots < CONTEST_SHOTS or not self._is_rich():
-            return self.run(rivals[0])
-        best, *others = (self.run(method, is_contest=True) for method in rivals)
-        for other in others:
-            assert other.errors is not None and best.errors is not None
-            best = other if self.check.prefers(other.errors, best.errors) else best
-        return best
+            return self.run(methods[0])
+        best, *others, linear = (self.run(method, is_contest=True) for method in (*methods, "bayes"))
+        for other in (*others, linear):
+            best = other if self._prefers(other, best) else best
+        textured = _with_texture(best, linear)
+        return best if self._prefers(best, textured) else textured
+
+    def _prefers(self, first: Estimate, second: Estimate) -> bool:
+        assert first.errors is not None and second.errors is not None
+        return self.check.prefers(first.errors, second.errors)
 
     def _is_rich(self) -> bool:
         data = self._data

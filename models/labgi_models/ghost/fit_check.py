@@ -15,6 +15,7 @@ from labgi_models.optics import transforms
 FEWEST_HELD_OUT = 8  # shots, from which a gain, an offset and an error can all be found
 BETTER_DEVIATIONS = 1.0  # by which a rival must lead; between equals, either will do
 WORSE_DEVIATIONS = 3.5  # by which an image must trail the textbook's to fail
+NEGLIGIBLE = 3e-5  # of the buckets' variance; a smaller lead says nothing about what they do not show
 WORSE_FACTOR = 1.25  # and the factor on the squared error, which is 1 dB
 
 
@@ -76,7 +77,10 @@ class FitCheck:
         data, scales = self._in_order(), self._scales[self._checked, None]
         if isinstance(data, Coefficients):
             held = data.take(torch.arange(len(data) - self.shots, len(data)))
-            return held.values[self._checked] / scales - transforms.forward(held.basis, images.double())
+            values = held.values[self._checked] / scales
+            return (values - transforms.forward(held.basis, images.double())) / (
+                values.std(1, keepdim=True) + 1e-30
+            )
         part = data[-self.shots :]
         predicted = part.forward(torch.cat([images, torch.ones_like(images[:1])])).double()
         predicted, buckets = (
@@ -93,7 +97,7 @@ class FitCheck:
     def prefers(self, errors: Tensor, others: Tensor, deviations: float = BETTER_DEVIATIONS) -> bool:
         """Whether the first errors are smaller, by more than chance in which shots were held out."""
         unit = (errors.square() + others.square()).mean(1, keepdim=True).clamp_min(1e-300)
-        lead = ((others.square() - errors.square()) / unit).mean(0)
+        lead = ((others.square() - errors.square() - NEGLIGIBLE) / unit).mean(0)
         return bool(lead.mean() > deviations * lead.std() / math.sqrt(len(lead)))
 
     def trails_textbook(self, images: Tensor, errors: Tensor | None) -> bool:
@@ -107,5 +111,5 @@ class FitCheck:
         textbook = self._errors(
             self._survey.seen.image("dgi")[self._checked], fits_gain=True, with_total=True
         )
-        is_worse = ours.square().mean() > WORSE_FACTOR * textbook.square().mean() + 1e-4
+        is_worse = ours.square().mean() > WORSE_FACTOR * textbook.square().mean()
         return bool(is_worse) and self.prefers(textbook, ours, WORSE_DEVIATIONS)
