@@ -4,6 +4,7 @@ import time
 from typing import Self
 
 from labgi.acquisition.source import Source
+from labgi.data.errors import LabgiError
 from labgi.live.metrics import Meter
 from labgi.live.preview import Previewer
 from labgi.live.results import Correlation, LiveImage
@@ -11,6 +12,8 @@ from labgi.live.running_sums import RunningSums
 from labgi.live.settings import LiveSettings
 from labgi.live.state import LiveState
 from labgi.live.worker import Worker
+
+_LAST_SHOTS_S = 2.0
 
 
 class Pipeline:
@@ -69,6 +72,20 @@ class Pipeline:
         while not self.settled and time.monotonic() < deadline:
             time.sleep(0.01)
         return self.settled
+
+    def wait_for_image(self) -> LiveImage:
+        """The image of the present settings, and after the run's end its last one, however long that takes.
+
+        Raises:
+            LabgiError: If there is none, or the work was cancelled or abandoned.
+        """
+        while self.outdated and not self._worker.idle and not self._worker.stage.closing.is_set():
+            time.sleep(0.01)
+        if self._state.ring.closed:  # a stream may have the last few shots still to take
+            self.wait_until_settled(_LAST_SHOTS_S)
+        if self.outdated or (image := self.image) is None:
+            raise LabgiError(self.problem or "The image was given up before it was finished.")
+        return image
 
     def configure(self, settings: LiveSettings) -> None:
         self._state.settings, self._worker.given_up = settings, None
