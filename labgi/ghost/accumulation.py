@@ -22,7 +22,7 @@ from labgi_models.compute import find_device, inference
 from labgi_models.optics.bases import BasisPatterns
 
 CLEAR_SPLIT_HALF = 0.3  # from which an image is clear enough to show that it has changed, or gone
-SAME_SCENE = 0.9  # of the correlation that noise alone would leave between two images of one scene
+SAME_SCENE = 0.75  # of the correlation that noise would leave between two images, itself known to 15 %
 
 CHANGED = Notice(
     "changed", "The newest shots show another scene than the earlier ones, so the image mixes the two."

@@ -49,6 +49,10 @@ class StreamingReconstructor:
         """
         self._retired = CheckedSums.of(measurement, cycle, self.options, self.warm_start).after(self._retired)
 
+    def forget_retired(self) -> None:
+        """For when those shots showed another scene."""
+        self._retired = None
+
     def update(self, measurement: Measurement) -> Reconstruction:
         """The image of these shots, oldest first, and of any that were retired."""
         if self._budget_s is not None and not isinstance(measurement.patterns, BasisPatterns):

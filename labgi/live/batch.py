@@ -12,7 +12,7 @@ from labgi.live.state import LiveState, Request
 
 PART_SHOTS = 2048  # of a part that is checked and summed: enough for the bench model to find a slow drift
 PART_VALUES = 2**25  # of the dense patterns of such a part
-LONGEST_PART_SHOTS = 2**16  # of a basis, where the sums have fallen behind
+LONGEST_PART_SHOTS = 2**15  # of a basis, where the sums have fallen behind
 LAST_IMAGE_VALUES = 2**29  # of dense patterns, once the run has ended
 LAST_IMAGE_SHOTS = 2**20  # of a basis, whose bench model would take many seconds on more
 

@@ -15,6 +15,8 @@ from labgi_models.compute import inference, limit_torch
 _PERIOD_S = 1 / 32  # a little faster than the window draws
 _CATCHING_UP_S = 0.1  # after which a stream that is behind shows what it has
 _LEAST_REST_S = 0.004  # which lets the other threads have the interpreter
+_STALE_S = 5.0  # of shots, past which a verdict no longer speaks for the image
+_UNCHECKED = notices.Notice("unchecked", "The check of the newest shots is taking long, and is not in yet.")
 _SURPRISE = notices.Notice(
     "changed",
     "The newest shots do not fit it. The beam is blocked, or the scene has changed.",
@@ -79,12 +81,15 @@ class Previewer:
                 is_level = False
                 break
         if stream.has_lost_scene(checked):
-            self._worker.seeder.drop(scene_from=state.ring.written - checked.span.count)
-            state.scene_changed(checked.span.first)
+            self._worker.seeder.drop(
+                scene_from=max(1, state.ring.written - (state.period or checked.span.count))
+            )
+            state.scene_changed(stream.span.last if stream.span else checked.span.last)
         if (values := stream.values(checked)) is None or stream.span is None:
             self._shown = None
             return is_level
         first, last, shots = stream.span
+        is_stale = stream.time_s > checked.span.time_s + _STALE_S
         image = replace(
             checked,
             reconstruction=replace(
@@ -96,7 +101,7 @@ class Previewer:
                 last_trigger=last,
                 outliers=(),
                 fits=not stream.is_surprised,
-                notices=(*result.notices, *[_SURPRISE] * stream.is_surprised),
+                notices=(*result.notices, *[_SURPRISE] * stream.is_surprised, *[_UNCHECKED] * is_stale),
                 grid=stream.grid or result.grid,
             ),
             span=Span(first, last, shots, stream.time_s),

@@ -8,7 +8,7 @@ from labgi.ghost.streaming import LEAST_BUDGETED_SHOTS
 from labgi.live.batch import Limits
 from labgi.live.results import LiveImage
 from labgi.live.state import LiveState, Request
-from labgi.live.streams import BasisStream, DenseStream
+from labgi.live.streams import BasisStream, DenseStream, can_stream
 
 _STREAMED_METHODS = ("auto", "unrolled")  # of dense patterns; any other is shown only as itself
 _LEAST_SEED_SHOTS = 256  # fewer would leave the stream a poor start to make up for
@@ -21,13 +21,14 @@ class Seeder:
 
     def __init__(self, state: LiveState) -> None:
         self._state, self._ring = state, state.ring
-        self._scene_from = 0  # the place in the ring before which no stream may start
+        self.scene_from = 0  # the place in the ring where the present scene began
+        self._unusable_to = 0  # and that before which the shots failed to start a stream
         self._is_enabled = True
         self.stream: DenseStream | BasisStream | None = None
 
-    def drop(self, scene_from: int = 0) -> None:
+    def drop(self, scene_from: int) -> None:
         """The next stream takes no shot from before this place in the ring."""
-        self.stream, self._scene_from = None, scene_from
+        self.stream, self.scene_from, self._unusable_to = None, scene_from, 0
 
     def disable(self) -> None:
         self.stream, self._is_enabled = None, False
@@ -41,11 +42,11 @@ class Seeder:
             return
         if period := self._state.period:
             is_in_units = find_method(options.method).kind in ("auto", "solver", "network")
-            if self.stream is None and is_in_units and limits.is_operator and BasisStream.bears(result):
-                first = max(request.start, self._state.slipped_at, self._ring.oldest)
+            if self.stream is None and is_in_units and limits.is_operator and can_stream(self._state, result):
+                first = max(request.start, self._state.slipped_at, self.scene_from, self._ring.oldest)
                 first = max(first, self._ring.written - 2 * period) if limits.window else first
                 self.stream = BasisStream(self._state, request, result, first)
-        elif not limits.window and options.method in _STREAMED_METHODS and DenseStream.bears(result):
+        elif not limits.window and options.method in _STREAMED_METHODS and can_stream(self._state, result):
             self._seed_dense(request, image)
 
     def _seed_dense(self, request: Request, image: LiveImage) -> None:
@@ -57,17 +58,19 @@ class Seeder:
                 return
             first, stream.seed_shots = max(first, self._oldest_safe), count  # it is tried once
         else:
-            first = max(request.start, state.slipped_at, self._scene_from, self._oldest_safe)
+            first = max(
+                request.start, state.slipped_at, self.scene_from, self._unusable_to, self._oldest_safe
+            )
             count = min(ring.written - first, LEAST_BUDGETED_SHOTS)
         if count < _LEAST_SEED_SHOTS or first + count > ring.written:
             return
         shots, options = ring.get(first, first + count), replace(image.options, lag=image.reconstruction.lag)
         measurement = state.shown.measurement(shots, request.calibration)
         seed = reconstruct_with(options, measurement)
-        if DenseStream.bears(seed) and "blocked" not in seed.flaws and not measurement.notices:
+        if can_stream(state, seed) and "blocked" not in seed.flaws and not measurement.notices:
             self.stream = DenseStream(state, request, seed, shots, first + count)
         elif stream is None:
-            self._scene_from = first + count
+            self._unusable_to = first + count
 
     @property
     def _oldest_safe(self) -> int:

@@ -32,21 +32,30 @@ _DOUBT_S = 3.0  # for which a flaw keeps previews away, so that the two kinds of
 _STRANGE_SHOTS = 48  # in a row that the image does not predict, before the verdict says so
 
 
+def can_stream(state: LiveState, result: Reconstruction) -> bool:
+    """Whether raw shots can carry this image forward.
+
+    The filter of dense patterns leaves out spikes and dark spells. In a basis, a pattern's inverse or next
+    phase step cancels a slow background.
+    """
+    if (cycle := state.shown.cycle) is None:
+        borne = PLAIN | {"spikes", "blocked"}
+    else:
+        has_partners = len(cycle) > 1 and cycle.index[0] == cycle.index[1]
+        borne = PLAIN | {"drift", "steps"} if has_partners else PLAIN
+    return result.fits and all(notice.code in borne for notice in result.notices)
+
+
 class _Stream:
     """Follows the ring from one place, at one lag and sign."""
 
-    BEARS = PLAIN
     grid: Shape | None = None
 
     def __init__(self, state: LiveState, request: Request, result: Reconstruction, position: int) -> None:
         self.request, self.lag, self.inverted = replace(request, ended=False), result.lag, result.inverted
-        self._ring, self._shown, self._position = state.ring, state.shown, position
+        self._state, self._ring, self._shown, self._position = state, state.ring, state.shown, position
         self._device, self._doubted_s = find_device(state.options(request).device), -_DOUBT_S
         self.time_s = 0.0
-
-    @classmethod
-    def bears(cls, result: Reconstruction) -> bool:
-        return result.fits and all(notice.code in cls.BEARS for notice in result.notices)
 
     @property
     def is_doubted(self) -> bool:
@@ -74,15 +83,13 @@ class _Stream:
         return -buckets if self.inverted else buckets
 
     def _is_trusted(self, result: Reconstruction) -> bool:
-        if not self.bears(result) or (result.lag, result.inverted) != (self.lag, self.inverted):
+        if not can_stream(self._state, result) or (result.lag, result.inverted) != (self.lag, self.inverted):
             self._doubted_s = time.monotonic()
         return not self.is_doubted
 
 
 class DenseStream(_Stream):
     """Every shot of dense patterns, in a `ModeFilter`, which leaves out spikes and dark spells by itself."""
-
-    BEARS = PLAIN | {"spikes", "blocked"}
 
     def __init__(
         self, state: LiveState, request: Request, result: Reconstruction, shots: Shots, position: int
@@ -150,10 +157,13 @@ class BasisStream(_Stream):
     def __init__(self, state: LiveState, request: Request, result: Reconstruction, position: int) -> None:
         super().__init__(state, request, result, position)
         assert state.shown.cycle is not None
-        self._accumulator = BasisAccumulator(state.shown.cycle, result.lag, not request.settings.accumulate)
+        self._latest = self._accumulator = BasisAccumulator(state.shown.cycle, result.lag, keeps_newest=True)
+        if request.settings.accumulate:
+            self._accumulator = BasisAccumulator(state.shown.cycle, result.lag, keeps_newest=False)
         self._update, self._period = BasisUpdate(state.shown.cycle, self._device), len(state.shown.cycle)
         self._mean_level = state.shown.cycle.offset  # of the patterns; 0 where signed, or for a raster
         self._started_from: LiveImage | None = None
+        self._lit_shots = 0  # since the light last went
         self._newest, self._dark_level = np.zeros(0), -math.inf
 
     @property
@@ -166,10 +176,12 @@ class BasisStream(_Stream):
             return False
         shots = self._next(stop, _BLOCK_READINGS)
         buckets = self._buckets(shots)
-        self._accumulator.add(self._shown.places(shots), buckets, shots.trigger)
+        for accumulator in {self._accumulator, self._latest}:
+            accumulator.add(self._shown.places(shots), buckets, shots.trigger)
         self._newest = np.concatenate([self._newest, buckets.reshape(len(shots), -1).mean(1)])[
             -_STRANGE_SHOTS:
         ]
+        self._lit_shots = 0 if self.is_surprised else self._lit_shots + len(shots)
         return True
 
     @property
@@ -178,8 +190,13 @@ class BasisStream(_Stream):
         return bool(len(self._newest) and self._newest.mean() < self._dark_level)
 
     def has_lost_scene(self, checked: LiveImage) -> bool:
-        """Never: the worker's own sums notice that."""
-        return False
+        """Whether the newest readings have left their means behind, and not just for a dark spell."""
+        if self._latest is self._accumulator or self._started_from is None or self._lit_shots < self._period:
+            return False
+        newest, means = (np.atleast_2d(each.readings()[1].T) for each in (self._latest, self._accumulator))
+        return not self.is_doubted and self._update.has_moved(
+            torch.from_numpy(newest), torch.from_numpy(means)
+        )
 
     def values(self, checked: LiveImage) -> NDArray[np.float32] | None:
         result = checked.reconstruction

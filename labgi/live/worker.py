@@ -13,7 +13,7 @@ from labgi.ghost.options import Options
 from labgi.ghost.reconstruction import reconstruct_with
 from labgi.ghost.result import Reconstruction
 from labgi.ghost.streaming import BUDGET_S, LEAST_BUDGETED_SHOTS
-from labgi.live.batch import LONGEST_PART_SHOTS, Limits, newest_of_each, newest_shots
+from labgi.live.batch import LONGEST_PART_SHOTS, PART_SHOTS, Limits, newest_of_each, newest_shots
 from labgi.live.results import LiveImage, Span
 from labgi.live.seeding import Seeder
 from labgi.live.stage import Stage
@@ -29,6 +29,8 @@ _LAST_IMAGE_DELAY_S = 0.25  # a restart closes the pipeline in this time, and ha
 _GRAIN_SHOTS = 32  # enough to measure the grain within a few percent
 _RESTS = 2.0  # times as long as its last image took, while previews need the processor
 _LONGEST_REST_S = 1.0  # so that the verdict stays fresh
+_SETTLING_CYCLES = 10  # after a change of scene, since several cycles of a moving one are slow to check
+_OVERDUE_S = 2.0  # of processor time for each 2,048 shots of a cycle; only a moving scene takes so long
 _MID_BASIS = (
     "These shots begin in the middle of the basis, and hold only fine detail. An image needs the start of "
     "the patterns, or a whole cycle of them."
@@ -40,6 +42,8 @@ class Worker:
         self._state, self._ring = state, state.ring
         self._following: Request | None = None  # what the reconstructor was started for, but never as ended
         self._open_from = 0  # the place in the ring before which shots have been retired
+        self._scene_from = 0  # the seeder's, when the present work began
+        self._settles_at = 0  # the place in the ring up to which a basis is imaged one cycle at a time
         self._searched_s = self._rests_until_s = -math.inf
         self._attempt: Answered | None = None
         self._done: Answered | None = None
@@ -54,7 +58,8 @@ class Worker:
     def idle(self) -> bool:
         """Whether `newest`, or `problem`, answers the present request and the newest shots."""
         goal = self._state.goal
-        return self._done == goal or self.given_up == goal.request
+        is_done = self._done == goal and self._scene_from == self.seeder.scene_from
+        return is_done or self.given_up == goal.request
 
     @property
     def outdated(self) -> bool:
@@ -66,7 +71,8 @@ class Worker:
         stream = self.seeder.stream
         is_previewed = stream is not None and not (stream.is_doubted or stream.is_surprised or self.outdated)
         is_resting = is_previewed and began < self._rests_until_s
-        if goal == self._done or is_resting or goal.request == self.given_up:
+        is_done = goal == self._done and self._scene_from == self.seeder.scene_from
+        if is_done or is_resting or goal.request == self.given_up:
             return _PERIOD_S
         self._attempt, request = goal, goal.request
         if request.ended and before is not None and not before.request.ended and self.newest:
@@ -96,7 +102,17 @@ class Worker:
         request, limits = goal.request, Limits.of(self._state, goal.request)
         self._follow(request, limits)
         is_last = self._is_last(goal, limits)
-        image = self._image(goal, limits, is_last, began)
+        period, due_s = self._state.period, math.inf
+        if period and limits.part and not request.ended and goal.written >= self._settles_at:
+            due_s = time.thread_time() + _OVERDUE_S * limits.part / PART_SHOTS
+
+        def is_unwanted() -> bool:
+            if time.thread_time() > due_s:
+                self.seeder.drop(max(1, self._ring.written - (period or 0)))
+            return self._is_unwanted(request)
+
+        with cancellable(is_unwanted):
+            image = self._image(goal, limits, is_last, began)
         if self._is_unwanted(request):
             return
         self.newest, self.problem = image, ""
@@ -110,7 +126,8 @@ class Worker:
         )
 
     def _is_unwanted(self, request: Request) -> bool:
-        return self.stage.closing.is_set() or request != self._state.request or request == self.given_up
+        is_outdated = request != self._state.request or self._scene_from != self.seeder.scene_from
+        return is_outdated or self.stage.closing.is_set() or request == self.given_up
 
     def _follow(self, request: Request, limits: Limits) -> None:
         if replace(request, ended=False) != self._following:
@@ -118,8 +135,13 @@ class Worker:
             is_whole = limits.window or limits.part or self._state.period
             self._state.reconstructor.restart(self._state.options(request), None if is_whole else BUDGET_S)
             self._following, self._searched_s = replace(request, ended=False), -math.inf
-            self._open_from = request.start
-            self.seeder.drop()
+            self._open_from, self._scene_from, self._settles_at = request.start, 0, 0
+            self.seeder.drop(0)
+        elif self._scene_from != self.seeder.scene_from:
+            self._state.reconstructor.forget_retired()
+            self._scene_from = self.seeder.scene_from
+            self._open_from = max(request.start, self._scene_from)
+            self._settles_at = self._ring.written + _SETTLING_CYCLES * (self._state.period or 0)
 
     def _is_last(self, goal: Answered, limits: Limits) -> bool:
         """After the run's end the ring's shots make the image, unless sums hold more than the ring does."""
@@ -160,7 +182,7 @@ class Worker:
         state, request = self._state, goal.request
         if is_last and not limits.window:
             return newest_shots(state, request, limits.most)
-        if limits.part:
+        if limits.part and (goal.written >= self._settles_at or request.ended):
             self._retire(goal, limits.part)
             return newest_shots(state, request, self._ring.written - self._open_from)
         if state.period:

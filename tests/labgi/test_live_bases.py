@@ -158,3 +158,18 @@ def test_previews_follow_the_scene_while_the_worker_is_busy(monkeypatch):
         release.set()
     assert moved.fits and similarity(moved.values, OBJECT.T) > 0.98
     assert not blocked.fits
+
+
+def test_an_accumulated_basis_begins_again_from_a_new_scene():
+    source = Modulator()
+    with Pipeline(source) as pipeline:
+        source.feed(6 * CYCLE, noise=1)
+        settle(pipeline)
+        source.feed(2 * CYCLE, noise=1)
+        assert settle(pipeline).span.first == 0 and not pipeline.notices
+        source.feed(CYCLE, OBJECT.T, noise=1)
+        settle(pipeline)
+        source.feed(2 * CYCLE, OBJECT.T, noise=1)
+        image = settle(pipeline)
+        assert [notice.code for notice in pipeline.notices] == ["changed"]
+        assert similarity(image.reconstruction.values, OBJECT.T) > 0.97

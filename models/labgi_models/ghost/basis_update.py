@@ -12,6 +12,9 @@ from labgi_models.optics.bases import BasisPatterns
 
 FINEST_SHARE = 3  # one in so many of the measured coefficients speaks for the detail that is not measured
 STILL = 0.9  # of those coefficients that is still there, from which the old detail is kept whole
+APART = 12  # shots, a whole number of pairs or phase steps, between which a drift cancels and noise does not
+MOVED_SHARE = 0.05  # of the image's energy about its mean; an edge that moves by a pixel or two changes that
+MOVED_NOISE = 1.5  # times the noise, which its own estimate and its chance excess stay under
 
 
 class BasisUpdate:
@@ -37,17 +40,30 @@ class BasisUpdate:
 
     def images(self, readings: Tensor) -> Tensor:
         """Those images, changed as far as readings (C, P) on the CPU differ from them by more than noise."""
-        groups, device = self._groups, self._images.device
-        misfit = (readings - self._buckets).T
-        misfit = misfit - (groups.level(misfit) if groups.fixes_level else misfit.median(0).values)
-        change = groups.estimate(misfit)[groups.is_measured].T / self._norms
-        if groups.spare >= len(readings.T) / 4:
-            noise = groups.residual(misfit).square().sum(0) / groups.spare / self._unit
-        else:  # with no partners, the noise is what is left when the scene has held stillest
-            noise = self._least_misfit = self._least_misfit.minimum(change.square().mean(1))
+        device, (change, noise) = self._images.device, self._coefficients(readings - self._buckets)
         values = self._values + change.to(device)
         # The detail that the method added holds only as far as the finest measured detail has held.
         old, new = self._values[:, self._finest], values[:, self._finest]
         held = float((old * new).sum() / old.square().sum().clamp_min(1e-300)) / STILL
         images = self._images - (1 - min(max(held, 0), 1)) * self._detail
         return self._empty.with_values(values, noise.to(device)).made_consistent(images)
+
+    def has_moved(self, newest: Tensor, means: Tensor) -> bool:
+        """Whether the newest readings (C, P) show another scene than the mean readings do."""
+        change, noise = self._coefficients(newest - means)
+        precision, is_detail = self._empty.precision.cpu(), torch.from_numpy(self._empty.basis.index != 0)
+        excess = (change.square() - MOVED_NOISE * noise[:, None] / precision)[:, is_detail].sum()
+        return bool(excess > MOVED_SHARE * self._values.cpu()[:, is_detail].square().sum())
+
+    def _coefficients(self, differences: Tensor) -> tuple[Tensor, Tensor]:
+        """Those (C, K) of differences (C, P) between readings, and the variance (C,) of their noise."""
+        groups = self._groups
+        misfit = differences.T
+        misfit = misfit - (groups.level(misfit) if groups.fixes_level else misfit.median(0).values)
+        change = groups.estimate(misfit)[groups.is_measured].T / self._norms
+        if groups.spare >= len(misfit) / 4:
+            residual = groups.residual(misfit)
+            noise = (residual - residual.roll(APART, 0)).square().sum(0) / 2 / groups.spare / self._unit
+        else:  # with no partners, the noise is what is left when the scene has held stillest
+            noise = self._least_misfit = self._least_misfit.minimum(change.square().mean(1))
+        return change, noise
