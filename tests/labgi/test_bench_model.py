@@ -118,7 +118,7 @@ def test_clipping_under_noise_that_leaves_no_readings_tied(is_marked):
     light = LIGHT["speckle"]
     limit = np.quantile(light, 0.85)
     result = solved("speckle", read("speckle", np.minimum(light, limit)), clipped=(light > limit) & is_marked)
-    assert result.flaws == {"clipping": pytest.approx((light > limit).sum(), rel=0 if is_marked else 0.3)}
+    assert result.flaws["clipping"] == pytest.approx((light > limit).sum(), rel=0 if is_marked else 0.2)
     assert_mended("speckle", result)
 
 

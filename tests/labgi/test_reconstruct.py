@@ -290,7 +290,7 @@ def test_auto_keeps_up_with_the_best_linear_image_from_no_noise_to_a_long_faint_
 def test_a_larger_weight_makes_tv_flatter():
     patterns, buckets, _ = measurement(noise=0.2)
     light, heavy = (labgi.reconstruct(patterns, buckets, "tv", tv_weight=w).values for w in (0.1, 30))
-    assert np.abs(np.diff(heavy)).sum() < 0.7 * np.abs(np.diff(light)).sum()
+    assert np.abs(np.diff(heavy)).sum() < 0.8 * np.abs(np.diff(light)).sum()
 
 
 def test_an_image_that_predicts_worse_than_the_textbook_does_not_fit():

@@ -223,6 +223,13 @@ class BenchFit:
         return self.pattern_light[self.source] * self.gain * self.is_paired
 
     @cached_property
+    def about_signal(self) -> Tensor:
+        """(N,): `cleaned`, on the level of `signal`. The offset holds the mean light of the shots in use."""
+        if self.run.is_grouped:
+            return self.cleaned
+        return self.cleaned + self.weights @ self.bench.response.apply(self.signal) / self.weights.sum()
+
+    @cached_property
     def residual(self) -> Tensor:
         """(N,): each reading less its prediction."""
         response = self.bench.response
@@ -230,7 +237,7 @@ class BenchFit:
             residual = response.undo(self.cleaned) - self.signal
             return torch.where(self.used, response.apply(residual * self.used), residual)
         # An echo may explain the very reading that caused it.
-        return self.cleaned - response.apply(self.signal) + self.curve("echoes") * self.bench.spikes
+        return self.about_signal - response.apply(self.signal) + self.curve("echoes") * self.bench.spikes
 
     @cached_property
     def left_out_residual(self) -> Tensor:

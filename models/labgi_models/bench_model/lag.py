@@ -195,7 +195,7 @@ def _mispredictions(fit: BenchFit, shifts: list[int]) -> Tensor:
     )
     wanted = run.triggers - fit.bench.lags - torch.tensor(shifts)[:, None]
     rows = torch.searchsorted(run.triggers, wanted).clamp_max(len(run) - 1)
-    return fit.cleaned - fit.bench.response.apply((light[rows] * fit.gain).T).T
+    return fit.about_signal - fit.bench.response.apply((light[rows] * fit.gain).T).T
 
 
 def _disagreements(fit: BenchFit, shifts: list[int]) -> Tensor:

@@ -106,11 +106,7 @@ def propose_clipping(fit: BenchFit) -> Iterator[Proposal]:
         beyond = beyond[groups.is_measured[groups.slots].all(0)[suspects]]
     # A sign test, since a few coefficients of a basis are far larger than the rest.
     deviations = float(beyond.sign().sum()) / math.sqrt(len(beyond) + 1)
-    is_beyond = deviations > (0 if marked.any() else 1.5)
-    if not run.is_grouped and len(beyond) >= TAIL // 2:
-        # Leaving out the brightest shots makes predictions timid, but they still vary where the readings do not.
-        is_beyond |= bool(beyond.std() > 1.7 * without.noise + without.least_noise)
-    if run.flaws.clipping or (fit.predicts and is_beyond):
+    if run.flaws.clipping or (fit.predicts and deviations > (0 if marked.any() else 1.5)):
         yield Proposal(math.inf, without.bench)
     elif is_sure and not bench.clipped.any() and (marked.any() or not _is_natural(fit, tied)):
         yield Proposal(1, replace(bench, clipped=suspects, keeps_clipped=True))

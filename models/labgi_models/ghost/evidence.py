@@ -107,7 +107,7 @@ def _is_evenly_bright(total: Tensor, quadrants: Tensor, rows: Tensor) -> bool:
     buckets = rows[0] - rows[0].mean()
     unexplained = total[:, 0] - buckets * (total[:, 0] @ buckets) / (buckets @ buckets + 1e-30)
     margin = 0.95 * math.exp(-6.5 / math.sqrt(len(buckets)))  # four standard errors of the variances' ratio
-    is_followed = unexplained.var() < margin * quadrants.var(0).mean().minimum(total.var())
+    is_followed = unexplained.var() < margin * quadrants.var(0).min().minimum(total.var())
     return bool(is_followed) and _beats_controls(total, rows, None, DECISIVE)
 
 

@@ -35,7 +35,7 @@ class Trust:
 
 def dense_trust(survey: Survey, held_out_residual: float, distinct_shots: int) -> Trust:
     """The figures of dense patterns, from the `dgi` images of two halves of the shots."""
-    if len(survey.modes) < FEWEST_SHOTS:
+    if len(survey.modes) < FEWEST_SHOTS or survey.modes.shape[1] < 2:
         return Trust(math.nan, math.nan, math.nan, distinct_shots)
     halves = torch.stack([half.image("dgi").mean(0) for half in survey.halves])
     split_half = float(torch.corrcoef(halves.flatten(1))[0, 1])

@@ -37,7 +37,7 @@ def total_variation(problem: Problem, start: Posterior, weight: float = 1.0) -> 
     # Noise leaves the posterior mean smoother than the object, whose gradient the spectrum still knows.
     expected = UNSEEN * float((roughness * start.variances).mean().sqrt())
     steepness = max(float(torch.hypot(*gradient(image)).mean()), expected) + 1e-3 * float(image.abs().mean())
-    threshold, variances = THRESHOLD * steepness, 1 / (roughness + POSITIVE)
+    threshold, variances = weight * THRESHOLD * steepness, 1 / (roughness + POSITIVE)
     system = problem.system
     deviation = (
         start.noise * system.count * float(system.power @ prior.variances / prior.variances.sum())
