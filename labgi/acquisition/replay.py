@@ -42,13 +42,25 @@ class _ListedBasis(PatternSequence):
         return self.basis(numbers)[:].astype(np.float32, copy=False)
 
 
+def with_basis_recognised(measurement: Measurement) -> Measurement:
+    """With its patterns as an operator, if they are a basis. Only so is every image made from all of it."""
+    from labgi_models.optics.recognition import recognise_basis  # only now, since torch loads slowly
+
+    if isinstance(measurement.patterns, BasisPatterns) or measurement.object_frames is not None:
+        return measurement
+    return replace(measurement, patterns=recognise_basis(measurement.patterns) or measurement.patterns)
+
+
 class Imported:
-    """A measurement with what a replay needs of a session. A missing reading is a lost shot."""
+    """A measurement with what a replay needs of a session. A missing reading is a lost shot.
+
+    An array or a folder is searched for a basis, which reads all of one that is.
+    """
 
     state = "completed"
 
     def __init__(self, measurement: Measurement, name: str) -> None:
-        self.measurement = measurement
+        self.measurement = measurement = with_basis_recognised(measurement)
         self.calibration = Calibration()
         patterns, buckets = measurement.patterns, measurement.buckets
         self._rows = np.flatnonzero(np.isfinite(buckets.reshape(len(buckets), -1)).all(axis=1))

@@ -84,7 +84,10 @@ class Pipeline:
         if self._state.ring.closed:  # a stream may have the last few shots still to take
             self.wait_until_settled(_LAST_SHOTS_S)
         if self.outdated or (image := self.image) is None:
-            raise LabgiError(self.problem or "The image was given up before it was finished.")
+            raise LabgiError(
+                self.problem
+                or "The image was given up before it was finished. Change a setting to make it again."
+            )
         return image
 
     def configure(self, settings: LiveSettings) -> None:

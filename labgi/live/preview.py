@@ -3,11 +3,11 @@
 import time
 from dataclasses import replace
 
-from labgi.data import notices
+from labgi.data.notices import Notice
 from labgi.ghost.result import for_viewing
 from labgi.live.results import LiveImage, Span
 from labgi.live.stage import Stage
-from labgi.live.state import Answered, LiveState, Notice, Request
+from labgi.live.state import Answered, LiveState, Request
 from labgi.live.streams import BasisStream, DenseStream
 from labgi.live.worker import Worker
 from labgi_models.compute import inference, limit_torch
@@ -16,8 +16,8 @@ _PERIOD_S = 1 / 32  # a little faster than the window draws
 _CATCHING_UP_S = 0.1  # after which a stream that is behind shows what it has
 _LEAST_REST_S = 0.004  # which lets the other threads have the interpreter
 _STALE_S = 5.0  # of shots, past which a verdict no longer speaks for the image
-_UNCHECKED = notices.Notice("unchecked", "The check of the newest shots is taking long, and is not in yet.")
-_SURPRISE = notices.Notice(
+_UNCHECKED = Notice("unchecked", "The check of the newest shots is taking long, and is not in yet.")
+_SURPRISE = Notice(
     "changed",
     "The newest shots do not fit it. The beam is blocked, or the scene has changed.",
 )

@@ -7,11 +7,12 @@ import numpy as np
 
 from labgi.acquisition.ring import OverrunError
 from labgi.data.calibration import Calibration
+from labgi.data.notices import Notice
 from labgi.data.shots import Shots
 from labgi.live.accumulators import BasisAccumulator, DenseAccumulator
 from labgi.live.results import Correlation, Span
 from labgi.live.stage import Stage
-from labgi.live.state import LiveState, Notice
+from labgi.live.state import LiveState
 from labgi_drivers.channels import FRAME
 from labgi_models.compute import limit_torch
 

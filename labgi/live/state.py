@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from labgi.acquisition.source import Source
 from labgi.data.calibration import Calibration
+from labgi.data.notices import Notice
 from labgi.ghost.options import Options
 from labgi.ghost.raw_shots import ShownPatterns
 from labgi.ghost.result import Reconstruction
@@ -17,18 +18,6 @@ from labgi.rig.tables import SHORTEST_WINDOW
 WINDOW_VALUES = 2**27  # of the patterns in a sliding window: 512 MB as float32
 SURE_LAG_SHOTS = 128  # a lag that was found from fewer may yet be corrected, which is no slip
 _LAG_CURE = "Check the trigger wiring, and whether a device skips pulses."
-
-
-class Notice(str):
-    """A sentence for the window's banner, with a `code` for programs."""
-
-    code: str
-    text: str
-
-    def __new__(cls, code: str, text: str) -> "Notice":
-        notice = super().__new__(cls, text)
-        notice.code, notice.text = code, text
-        return notice
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,5 +1,6 @@
 import csv
 import json
+import threading
 
 import h5py
 import numpy as np
@@ -9,6 +10,7 @@ import scipy.linalg
 import tifffile
 from PyQt6.QtWidgets import QMessageBox
 
+import labgi
 from labgi import open_session
 from labgi.acquisition import replay as replaying
 from labgi.data.calibration import Calibration
@@ -235,3 +237,36 @@ def test_an_import_is_not_surveyed_as_if_it_were_a_bench(window, until, qtbot, t
     window.context.tick()
     until(lambda: not window.context.tasks.busy())
     assert messages == [] and window.panels["Align"].watch.survey is None
+
+
+def test_saving_while_the_last_image_is_made_waits_for_it(window, run_rig, until, tmp_path):
+    source, panel = run_rig("simulated", {"simulator.shape": [16, 16]}), window.panels["Export"]
+    release, said = threading.Event(), []
+
+    def slow_at_the_end(patterns, buckets):
+        assert not source.ring.closed or release.wait(60)
+        return np.full((16, 16), float(len(buckets)))
+
+    window.context.change_options(method=slow_at_the_end)
+    window.context.message.connect(lambda text, tone: said.append(text))
+    panel.choose_path = lambda *_: tmp_path / f"{'live' if window.context.running else 'last'}.npy"
+    until(lambda: source.ring.written > 700 and not window.context.pipeline.outdated)
+    panel.save_image()
+    until(lambda: any("live.npy. It is a preview" in text for text in said))
+    window.context.stop()
+    until(lambda: not window.context.running and window.context.pipeline.is_finishing)
+    until(lambda: window.start_action.isEnabled())
+    panel.save_image()
+    release.set()
+    until(lambda: said[-1].endswith("last.npy."))
+    assert np.load(tmp_path / "last.npy")[0, 0] == source.ring.written
+
+
+def test_an_array_that_is_a_basis_is_imaged_whole_whatever_the_ring_holds(
+    window, tmp_path, image_of, monkeypatch
+):
+    monkeypatch.setattr(replaying, "RING_BYTES", 4000)
+    scene, patterns = np.kron(SCENE[:, :8], np.ones((4, 4))), labgi.hadamard((32, 32), pairs=True)
+    np.savez(tmp_path / "run.npz", patterns=patterns[:], buckets=patterns.forward(scene))
+    window.open_path(tmp_path / "run.npz")
+    assert likeness(image_of(2048), scene) > 0.999

@@ -117,7 +117,7 @@ class Context(QObject):
         if self.running and self.source is not None and self.source.status.state is RunState.FINISHED:
             self._ended()
         while self.pipeline is not None and self.pipeline.notices:
-            self.warn(self.pipeline.notices.popleft())
+            self.warn(self.pipeline.notices.popleft().text)
         self.ticked.emit()
 
     def close(self) -> None:

@@ -52,6 +52,8 @@ DRIFT = {"faults__laser_drift": 0.3, "faults__laser_drift_shots": 400}
         ("simulated", {"faults__response_shots": 1}, [Fault.SLOW_DETECTOR]),
         ("simulated", {"faults__ac_coupling_shots": 30}, [Fault.AC_COUPLED]),
         ("simulated", {"faults__dropouts": 0.01}, [Fault.SPIKES]),
+        ("simulated", {"faults__saturation_v": 1.0}, [Fault.SATURATED]),
+        ("simulated", {"faults__inverted": True}, [Fault.INVERTED]),
         ("simulated", DARK_SPELL, [Fault.INTERRUPTED]),
         ("simulated-colour", {}, []),
         (DMD, {"patterns__kind": "fourier", "faults__lag_shots": 2}, [Fault.LAG]),

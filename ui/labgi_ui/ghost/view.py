@@ -36,7 +36,9 @@ class GhostView(Panel):
         self._working, progress, self.cancel = QWidget(), QProgressBar(), QPushButton("Cancel")
         progress.setRange(0, 0)
         progress.setFixedWidth(80)
-        self.cancel.setToolTip("Give up the last image, and keep the preview on the screen.")
+        self.cancel.setToolTip(
+            "Give up the last image, and leave the preview on the screen. It cannot be saved."
+        )
         self.cancel.clicked.connect(self._cancel)
         line = QHBoxLayout(self._working)
         line.setContentsMargins(0, 0, 0, 0)

@@ -56,24 +56,31 @@ class ExportPanel(Panel):
         self._show()
 
     def save_image(self) -> None:
-        """The image as it was when asked for, though the run goes on behind the dialog."""
+        """The image as it was when asked for; but in place of an outdated one, the one that is being made."""
         source, info, pipeline = self.context.source, self.context.info, self.context.pipeline
-        if source is None or info is None or pipeline is None or (image := pipeline.image) is None:
+        if source is None or info is None or pipeline is None:
             return
-        result, calibration = image.reconstruction, source.calibration
-        record = {
-            "input": self.context.source_name,
-            "simulated": info.simulated,
-            **result_record(result, image.options),
-            "calibration": calibration.to_record()[0],
-            "source": info,
-        }
-        size_um = self.pixel_size.value() * calibration.binning or None
-        self._save(
-            "Save the image",
-            IMAGE_FILTERS,
-            lambda path: write_image(path, result.values, result.image, record, True, pixel_size_um=size_um),
-        )
+        is_live, name = self.context.running, self.context.source_name
+        shown = pipeline.image if is_live and not pipeline.outdated else None
+        pixel_um = self.pixel_size.value()
+
+        def write(path: Path) -> str:
+            image, calibration = shown or pipeline.wait_for_image(), source.calibration
+            result, size_um = image.reconstruction, pixel_um * calibration.binning or None
+            record = {
+                "input": name,
+                "simulated": info.simulated,
+                "preview": is_live,
+                "streamed": image.is_streamed,
+                **result_record(result, image.options),
+                "calibration": calibration.to_record()[0],
+                "source": info,
+            }
+            write_image(path, result.values, result.image, record, True, pixel_size_um=size_um)
+            return f" It is a preview from {image.span}. Stop the run for the last image." * is_live
+
+        if self._save("Save the image", IMAGE_FILTERS, write) and pipeline.outdated:
+            self.context.inform("The image will be saved as soon as it is finished.")
 
     def save_metrics(self) -> None:
         if (pipeline := self.context.pipeline) is not None and (info := self.context.info) is not None:
@@ -119,11 +126,15 @@ class ExportPanel(Panel):
             source.recording if isinstance(source, Replay) and isinstance(source.recording, Session) else None
         )
 
-    def _save(self, title: str, filters: str, write: Callable[[Path], object]) -> None:
+    def _save(self, title: str, filters: str, write: Callable[[Path], str | None]) -> bool:
+        """Whether the user chose a file. `write` may give a remark to follow the word that it is saved."""
         if (path := self.choose_path(title, filters)) is not None:
             self.context.preferences.setValue("exports", str(path.parent))
             self._closing = False
-            self.context.tasks.run(lambda: write(path), lambda _: self.context.inform(f"Saved {path}."))
+            self.context.tasks.run(
+                lambda: write(path), lambda remark: self.context.inform(f"Saved {path}.{remark or ''}")
+            )
+        return path is not None
 
     def _show(self) -> None:
         pipeline, done = self.context.pipeline, self._done

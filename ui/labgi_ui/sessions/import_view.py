@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PyQt6.QtWidgets import QHBoxLayout, QPushButton, QVBoxLayout
 
-from labgi.acquisition.replay import Imported, Replay
+from labgi.acquisition.replay import Imported, Replay, with_basis_recognised
 from labgi.data.errors import LabgiError
 from labgi.data.measurement import Measurement
 from labgi.files.choices import ChoiceNeededError, ImportOptions
@@ -85,7 +85,7 @@ class ImportView(Panel):
             return
 
         def work() -> tuple[Measurement, NDArray[Any]]:
-            measurement = read_measurement(*asked)
+            measurement = with_basis_recognised(read_measurement(*asked))
             return measurement, measurement.patterns[len(measurement) // 2]  # a basis begins with a blank one
 
         def done(found: tuple[Measurement, NDArray[Any]]) -> None:
