@@ -46,7 +46,7 @@ def name_flaws(survey: Survey, is_drifting: bool) -> Iterator[Symptom]:
     flaws = dict.fromkeys((notice.code for notice in signal.notices), 0.0) | dict(signal.flaws)
     hidden = [
         *_OF_THE_LASER[0 if is_drifting else 1 if "gain" in flaws else len(_OF_THE_LASER) :],
-        *["spikes"] * ("lag_slip" in flaws),  # the readings at a slip itself
+        *["spikes"] * bool(flaws.keys() & {"lag_slip", "clipping"}),  # the readings at their edges
         *_OF_LINGERING * lingers,
         *["blocked"] * signal.spans_darks,
         *["photon_noise"] * (flaws.get("photon_noise", 0) > _PLENTY_OF_PHOTONS),
