@@ -12,13 +12,13 @@ from labgi.data.errors import LabgiError
 from labgi.ghost.methods import METHODS, PRIORS
 from labgi.ghost.options import Options
 from labgi.ghost.preprocessing import Preprocessed
-from labgi_models.ghost.bayes import Posterior, Problem, adapt, bayes, least_squares
+from labgi_models.ghost.bayes import Problem, bayes, least_squares
 from labgi_models.ghost.coefficients import Coefficients
 from labgi_models.ghost.fit_check import FitCheck
 from labgi_models.ghost.measurement import DenseMeasurement, Shape, grid_within, resampled, resamplers
 from labgi_models.ghost.networks import SIDE, Trained, load_trained, run_network
 from labgi_models.ghost.priors import Prior, stationary_prior
-from labgi_models.ghost.systems import DIRECT_LIMIT, MAX_VALUES, HeldOut, dense_system
+from labgi_models.ghost.systems import DIRECT_LIMIT, MAX_VALUES, dense_system
 from labgi_models.ghost.tv import total_variation
 from labgi_models.weights import shipped
 
@@ -88,20 +88,19 @@ class Estimator:
         self._device = preprocessed.shots.buckets.device
         self.check = FitCheck(self._data, preprocessed.survey, CHECKED_CHANNELS)
         self._problems: dict[tuple[Prior, bool], Problem] = {}
-        self._posteriors: dict[int, tuple[Problem, Posterior]] = {}
 
     def best(self) -> Estimate:
         """The choice of `auto`: the network, unless a rival predicts the held-out buckets better."""
         prior, data = self._options.prior, self._data
         if prior not in PRIORS:
             return self.run(_method_of(load_trained(Path(prior), self._device)))
-        methods = (
-            ["unrolled", "tv"][min(data.shape) < SMALLEST_SIDE :] if prior == "general" else ["unrolled"]
-        )
+        methods = ["unrolled"]
+        if prior == "general":
+            methods = ["tv"] if min(data.shape) < SMALLEST_SIDE else ["unrolled", "tv"]
         if isinstance(data, Coefficients) and len(data) == data.pixels:
-            return (
-                self.run("lsq") if data.is_exact else _with_texture(self.run(methods[0]), self.run("bayes"))
-            )
+            if data.is_exact:
+                return self.run("lsq")
+            return _with_texture(self.run(methods[0]), self.run("bayes"))
         if self.check.shots < CONTEST_SHOTS or not self._is_rich():
             return self.run(methods[0])
         best, *others, linear = (self.run(method, is_contest=True) for method in (*methods, "bayes"))
@@ -118,22 +117,16 @@ class Estimator:
         data = self._data
         if len(data) >= RICH_SAMPLING * data.pixels:
             return data.pixels <= CONTEST_PIXELS
-        if (
-            isinstance(data, Coefficients)
-            or self._preprocessed.fit.run.is_heavy_tailed
-            or self._options.prior != "general"
-        ):
+        is_basis = isinstance(data, Coefficients) or self._preprocessed.fit.run.is_heavy_tailed
+        if is_basis or self._options.prior != "general":
             return False
         problem = self._problem(stationary_prior(self._grid(NETWORK_GRID)), is_checked=True)
         return float(problem.degrees_of_freedom.mean()) >= RICH_FREEDOM * len(data)
 
     def run(self, method: str, is_contest: bool = False) -> Estimate:
         """The images of one of labgi's own methods."""
-        data, sign, trained = (
-            self._data,
-            self._preprocessed.sign,
-            weights_for(method, self._options.prior, self._device),
-        )
+        data, sign = self._data, self._preprocessed.sign
+        trained = weights_for(method, self._options.prior, self._device)
         stored = trained.stored if trained else None
         if METHODS[method].kind == "correlation":
             return Estimate(sign * self._preprocessed.sums().image(method), method, None, data.shape)
@@ -145,14 +138,8 @@ class Estimator:
             return self._in_group_frames(data, trained)
         # A basis is checked against its plain inverse exactly, so it holds shots out only for a contest.
         is_checked = is_contest or isinstance(data, DenseMeasurement)
-        grid = self._grid(
-            (1, data.pixels)
-            if method == "lsq"
-            else SOLVER_GRID
-            if method in ("tv", "bayes")
-            else NETWORK_GRID
-        )
-        prior = (stored or stationary_prior(grid)).to(self._device)
+        densities = {"lsq": (1, data.pixels), "tv": SOLVER_GRID, "bayes": SOLVER_GRID}
+        prior = (stored or stationary_prior(self._grid(densities.get(method, NETWORK_GRID)))).to(self._device)
         if method == "lsq":
             batch, held_out = self.check.batch(sign)
             assert isinstance(batch, DenseMeasurement)
@@ -167,28 +154,14 @@ class Estimator:
     def _solve(self, method: str, trained: Trained | None, problem: Problem) -> Tensor:
         if trained and METHODS[method].kind == "network":
             return run_network(problem, trained.network)
-        if trained:
-            return bayes(problem)
-        if id(problem) not in self._posteriors:
-            self._posteriors[id(problem)] = problem, adapt(problem)
-        posterior = self._posteriors[id(problem)][1]
-        return (
-            total_variation(problem, posterior, self._options.tv_weight)
-            if method == "tv"
-            else posterior.images
-        )
+        return bayes(problem) if method == "bayes" else total_variation(problem, self._options.tv_weight)
 
     def _problem(self, prior: Prior, is_checked: bool) -> Problem:
         key = prior.to(self._device), is_checked
         if key not in self._problems:
-            self._problems[key] = Problem.of(*self._batch_and_prior(prior, is_checked))
+            batch, held_out = self.check.batch(self._preprocessed.sign, is_checked)
+            self._problems[key] = Problem.of(batch, prior, held_out)
         return self._problems[key]
-
-    def _batch_and_prior(
-        self, prior: Prior, is_checked: bool
-    ) -> tuple[DenseMeasurement | Coefficients, Prior, HeldOut | None]:
-        batch, held_out = self.check.batch(self._preprocessed.sign, is_checked)
-        return batch, prior, held_out
 
     def _grid(self, density: tuple[int, int]) -> Shape:
         """One no finer than the shots can fill or than memory can hold, but that resolves a basis."""

@@ -1,6 +1,7 @@
 """The solver for a part or the whole of a basis, which never forms a matrix of patterns."""
 
 from collections.abc import Callable
+from typing import Self
 
 from torch import Tensor
 
@@ -21,9 +22,15 @@ class BasisSystem(Channels):
         self._root = coefficients.precision.float().sqrt()
         super().__init__(coefficients.values.float() * self._root, held_out)
         # A whole basis is just a rotation of the modes, so each can be solved alone.
-        self._is_whole = self.count == coefficients.pixels == len(prior.variances) and not held_out
+        is_whole = self.count == coefficients.pixels == len(prior.variances) and not held_out
+        self._measured = self.adjoint(self.buckets / self._root.square()) if is_whole else None
         shares = self._root.square() / self.count
-        self.power = shares.mean().expand(self.count) if self._is_whole else self._projection.power(shares)
+        self.power = shares.mean().expand(self.count) if is_whole else self._projection.power(shares)
+
+    def select(self, channels: Tensor) -> Self:
+        part = super().select(channels)
+        part._measured = None if self._measured is None else self._measured[channels]
+        return part
 
     def forward(self, modes: Tensor) -> Tensor:
         """Φc for rows c (B, M)."""
@@ -61,18 +68,15 @@ class BasisSystem(Channels):
         return self._solver(variances, noise)(self.buckets)
 
     def step(self, variances: Tensor, noise: float) -> Step:
-        if self._is_whole:
-            measured, wiener = (
-                self.adjoint(self.buckets / self._root.square()),
-                self._wiener(variances, noise),
-            )
+        if self._measured is not None:
+            measured, wiener = self._measured, self._wiener(variances, noise)
             return lambda modes: wiener * (measured - modes)
         solve = self._solver(variances, noise)
         return lambda modes: self.adjoint(solve(self.buckets - self.forward(modes))) * variances
 
     def _wiener(self, variances: Tensor, noise: float) -> Tensor:
         """(M,): how far the data fix each mode, were the covariance of the buckets diagonal."""
-        if self._is_whole:
+        if self._measured is not None:
             return variances / (variances + noise / self._root.square().mean())
         return variances * self._projection.power(self._root.square() / (self.diagonal(variances) + noise))
 
@@ -81,7 +85,10 @@ class BasisSystem(Channels):
             scaled = per_mode(gains, variances, bands)
             modes = self.step(scaled, noise)(scaled.new_zeros(len(self.buckets), len(scaled)))
             fixed = band_sums(self._wiener(scaled, noise), bands)
-            misfit = (self.buckets - self.forward(modes)).square().sum(1)
+            residual = (
+                self.buckets - self.forward(modes) if self._measured is None else self._measured - modes
+            )
+            misfit = residual.square().sum(1)
             return Fit(modes, fixed, misfit, self.count - fixed.sum())
 
         return fit

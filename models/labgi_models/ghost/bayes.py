@@ -120,6 +120,11 @@ class Problem:
         return self.system.buckets.new_zeros(len(self.system.buckets), len(self.prior.variances))
 
     @cached_property
+    def posterior(self) -> "Posterior":
+        """Under the spectrum and the noise that the data choose."""
+        return adapt(self)
+
+    @cached_property
     def mean(self) -> Tensor:
         """The posterior mean images under the prior as it stands."""
         variances = self.prior.variances
@@ -176,7 +181,7 @@ def adapt(problem: Problem) -> Posterior:
 def bayes(problem: Problem) -> Tensor:
     """The posterior mean images (B, h, w). A stored prior has one band, and few shots fix its level well."""
     is_settled = problem.prior.rotation is not None and problem.system.count <= NOISE_SHOTS
-    return problem.mean if is_settled else adapt(problem).images
+    return problem.mean if is_settled else problem.posterior.images
 
 
 def least_squares(system: System, prior: Prior) -> Tensor:

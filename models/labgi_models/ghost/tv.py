@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from labgi_models.compute import stop_if_cancelled
-from labgi_models.ghost.bayes import Posterior, Problem
+from labgi_models.ghost.bayes import Problem
 from labgi_models.ghost.systems import IterativeSystem
 from labgi_models.ghost.unrolled import shifted_to_nonnegative
 
@@ -29,9 +29,10 @@ def _gradient_adjoint(field: Tensor) -> Tensor:
     return -down.diff(dim=1) - across.diff(dim=2)
 
 
-def total_variation(problem: Problem, start: Posterior, weight: float = 1.0) -> Tensor:
+def total_variation(problem: Problem, weight: float = 1.0) -> Tensor:
     """Minimise ‖y − Ax‖²/2σ² + λ·TV(x) over x ≥ 0. The posterior gives σ and λ; `weight` scales λ."""
-    prior, image = problem.prior, shifted_to_nonnegative(start.images)
+    prior, start = problem.prior, problem.posterior
+    image = shifted_to_nonnegative(start.images)
     # Cosines are the eigenvectors of the gradient's normal matrix, so the penalties act as a prior.
     roughness = (2 - 2 * prior.frequencies.cos()).sum(1)
     # Noise leaves the posterior mean smoother than the object, whose gradient the spectrum still knows.
