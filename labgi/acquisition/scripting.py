@@ -7,6 +7,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from labgi.acquisition.recorder import Recorder
@@ -21,7 +22,8 @@ from labgi.rig import Rig, load_rig
 from labgi.sessions.layout import TIME
 from labgi.sessions.session import Session, open_session
 from labgi.sessions.writer import check_new_session
-from labgi_drivers.channels import FRAME, OBJECT_FRAME
+from labgi_drivers.channels import CLIPPED, FRAME, MONITOR, OBJECT_FRAME, PATTERN
+from labgi_models.optics.bases import BasisPatterns
 
 MAX_ACQUIRED_BYTES = 4 * 2**30  # of raw shots; calibrated frames can take four times as much again
 _POLL_S = 0.1  # waits go in slices, since Ctrl+C cannot interrupt one on Windows
@@ -133,7 +135,7 @@ def _every_shot(source: Acquisition, count: int) -> Shots:
 
 def _measurement(source: Acquisition, raw: Shots) -> Measurement:
     calibration, status = source.calibration, source.status
-    patterns: Stack | NDArray[Any]
+    patterns: Stack | BasisPatterns | NDArray[Any]
     if FRAME in raw.channels or source.sequence is None:
         patterns = calibration.patterns(raw)
         whole_shape = raw.channels[FRAME].shape[1:]
@@ -141,6 +143,8 @@ def _measurement(source: Acquisition, raw: Shots) -> Measurement:
         read = partial(_computed_patterns, calibration, raw, source.sequence.intensity)
         sample, whole_shape = read(0, 1), source.sequence.image_shape
         patterns = Stack((len(raw), *sample.shape[1:]), sample.dtype, read)
+        if sample.shape[1:] == whole_shape:
+            patterns = source.sequence.basis(raw.channels[PATTERN]) or patterns
     seen = None
     if OBJECT_FRAME in raw.channels:
         seen = calibration.object_frames(
@@ -161,6 +165,10 @@ def _measurement(source: Acquisition, raw: Shots) -> Measurement:
         calibration.lag,
         None if seen is None else Stack.of(seen[:]),
         {**raw.channels, TIME: raw.time_s},
+        monitor=calibration.power(raw.channels[MONITOR]) if MONITOR in raw.channels else None,
+        clipped=np.asarray(raw.channels[CLIPPED].reshape(len(raw), -1).any(1))
+        if CLIPPED in raw.channels
+        else None,
     )
 
 

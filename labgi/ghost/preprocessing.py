@@ -6,28 +6,23 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
-from numpy.typing import ArrayLike
 from torch import Tensor
 
-from labgi.data.errors import LabgiError, translated
-from labgi.data.measurement import Measurement
+from labgi.data.errors import LabgiError
 from labgi.data.notices import Notice
 from labgi.ghost import notices
-from labgi.ghost.inputs import Inputs, check, object_arm
+from labgi.ghost.inputs import Inputs, object_arm
 from labgi.ghost.options import Options
 from labgi_models.bench_model import correction, plausibility
 from labgi_models.bench_model.change import find_change
 from labgi_models.bench_model.fit import BenchFit
 from labgi_models.bench_model.flaws import Flaws
-from labgi_models.bench_model.lag import pairing_evidence
 from labgi_models.bench_model.light import LowRankLight
 from labgi_models.bench_model.run import Run, paired
 from labgi_models.bench_model.search import find_bench, first_fit, is_flawed
 from labgi_models.bench_model.series import winsorised
 from labgi_models.bench_model.structure import Structure, folded
-from labgi_models.compute import inference
 from labgi_models.ghost.coefficients import Coefficients
 from labgi_models.ghost.correlation import CorrelationSums
 from labgi_models.ghost.evidence import has_signal, is_heavy_tailed
@@ -283,15 +278,3 @@ def _of_basis(inputs: Inputs, options: Options, fit: BenchFit) -> Preprocessed:
         fit=fit,
         findings=tuple(findings),
     )
-
-
-@translated()
-@inference()
-def image_evidence(patterns: Any, buckets: ArrayLike) -> float:
-    """The log Bayes factor of "these buckets are an image's under these patterns" over "they mean nothing".
-
-    It allows for the bench's flaws but for no lag, and compares the ways in which one file may be read.
-    """
-    measurement = Measurement(patterns, np.asarray(buckets), np.arange(len(patterns)))
-    fit = _fitted(check(measurement, torch.device("cpu")), Options(lag=0), WarmStart(), FIRST_LOOK)[0]
-    return pairing_evidence(fit)

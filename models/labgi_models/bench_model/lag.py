@@ -30,21 +30,31 @@ FEWEST_PAIRS = 12  # that can speak for a lag
 
 
 def propose_lag(fit: BenchFit) -> Iterator[Proposal]:
-    """Another lag for the whole run; or else for a span of it."""
-    if len(fit.run) < 2 * FEWEST_PAIRS:
+    """Another lag for the whole run. Among groups, which a slip breaks up, also one for a span of it."""
+    if len(fit.run) >= 2 * FEWEST_PAIRS:
+        judge, lags = _Judge(fit), fit.bench.lags
+        whole = [(lags + shift, _cost(fit, int(lags[-1]) + shift)) for shift in judge.shifts()]
+        yield from _best_pairing(fit, judge, [*whole, *(_slips(fit) if fit.run.is_grouped else ())])
+
+
+def propose_slip(fit: BenchFit) -> Iterator[Proposal]:
+    """Another lag for a span of dense patterns. It needs a fair image, so it competes with the rest."""
+    if len(fit.run) >= 2 * FEWEST_PAIRS and not fit.run.is_grouped and (slips := list(_slips(fit))):
+        yield from _best_pairing(fit, _Judge(fit), slips)
+
+
+def _best_pairing(
+    fit: BenchFit, judge: "_Judge", candidates: list[tuple[Tensor, float]]
+) -> Iterator[Proposal]:
+    if not candidates:
         return
-    judge, lags = _Judge(fit), fit.bench.lags
-    whole = [(lags + shift, _cost(fit, int(lags[-1]) + shift)) for shift in judge.shifts()]
-    scored = [(judge.evidence(each) - cost, each) for each, cost in (*whole, *_slips(fit))]
-    if scored and (best := max(scored, key=lambda pair: pair[0]))[0] > judge.evidence(lags):
+    score, lags = max(
+        ((judge.evidence(each) - cost, each) for each, cost in candidates), key=lambda pair: pair[0]
+    )
+    if (surplus := score - judge.evidence(fit.bench.lags)) > 0:
         # What was found under the wrong lag has to be found again.
-        fresh = replace(fit.bench, lags=best[1], spikes=torch.zeros_like(fit.bench.spikes), gamma=None)
-        yield Proposal(math.inf, replace(fresh, response=fit.run.fixed_response, gain=None, gain_follows=()))
-
-
-def pairing_evidence(fit: BenchFit) -> float:
-    """The log Bayes factor of an image under the fit's own pairing, over readings that mean nothing."""
-    return _Judge(fit).evidence(fit.bench.lags)
+        fresh = replace(fit.bench, lags=lags, spikes=torch.zeros_like(fit.bench.spikes), gamma=None)
+        yield Proposal(surplus, replace(fresh, response=fit.run.fixed_response, gain=None, gain_follows=()))
 
 
 def _cost(fit: BenchFit, lag: int) -> float:
@@ -131,7 +141,8 @@ def _slips(fit: BenchFit) -> Iterator[tuple[Tensor, float]]:
         shifts = [0, -1, 1, -2, 2, -3, 3]
         residuals = _disagreements(fit, shifts)
         scale = 2 * quantiles(residuals[:, usable].abs().amin(0), 0.5)[0] + fit.least_noise
-        yield from _best_spans(fit, shifts[1:], student_cost(residuals, scale, 2) * usable, FEWEST_PAIRS)
+        costs = student_cost(residuals, scale, 2) * usable / 2  # partners share one residual
+        yield from _best_spans(fit, shifts[1:], costs, FEWEST_PAIRS)
     if run.has_repeats or not run.is_adjacent:
         shifts = sorted(range(-NEAR_LAG, NEAR_LAG + 1), key=abs)
         residuals = _mispredictions(fit, shifts)
@@ -169,7 +180,7 @@ def _best_spans(fit: BenchFit, shifts: list[int], costs: Tensor, shortest: int) 
 def _is_even(fit: BenchFit) -> bool:
     """Whether partners agree equally well all along the run, as they cannot after a slip."""
     squares = fit.residual[fit.used].square()
-    size = max(32, len(squares) // 256)
+    size = max(64, len(squares) // 256)
     if len(squares) < 2 * size:
         return True
     blocks = squares.unfold(0, size, size // 2).mean(1)

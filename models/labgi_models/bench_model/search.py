@@ -16,7 +16,7 @@ from labgi_models.bench_model.background import (
 )
 from labgi_models.bench_model.detector import propose_gain, propose_response, refined
 from labgi_models.bench_model.fit import Bench, BenchFit, Proposal
-from labgi_models.bench_model.lag import propose_lag
+from labgi_models.bench_model.lag import propose_lag, propose_slip
 from labgi_models.bench_model.light import GroupLight
 from labgi_models.bench_model.run import Run
 from labgi_models.bench_model.spoilt import (
@@ -42,6 +42,7 @@ RANKS: tuple[tuple[Proposer, ...], ...] = (
     (propose_clipping,),
     (propose_lag,),
     (
+        propose_slip,
         propose_spikes,
         propose_monitor,
         propose_gamma,
@@ -58,7 +59,14 @@ RANKS: tuple[tuple[Proposer, ...], ...] = (
 _THROUGHOUT = (propose_drift, propose_hum, propose_response, propose_gain, propose_gamma)
 EXCERPT_SHOTS = 6144
 # These change which readings are fitted, or their weights, and so bring their own evidence.
-_OF_READINGS = (propose_blocked, propose_clipping, propose_lag, propose_spikes, propose_photon_noise)
+_OF_READINGS = (
+    propose_blocked,
+    propose_clipping,
+    propose_lag,
+    propose_slip,
+    propose_spikes,
+    propose_photon_noise,
+)
 
 
 def first_fit(run: Run, lag: int) -> BenchFit:
@@ -124,7 +132,7 @@ def _proposals(fit: BenchFit, finds_lag: bool) -> Iterator[tuple[Proposer, Propo
         return
     # Without partners, nothing can tell a flaw from the image of a scan or of an unknown basis.
     is_blind = fit.freedom < FEWEST_SHOTS / 2 or (fit.run.is_heavy_tailed and not fit.run.is_grouped)
-    skipped = set() if finds_lag else {propose_lag}
+    skipped = set() if finds_lag else {propose_lag, propose_slip}
     if len(fit.run) > 2 * EXCERPT_SHOTS and fit.is_plain and not is_blind:
         excerpt = first_fit(fit.run.excerpt(EXCERPT_SHOTS), int(fit.bench.lags[-1]))
         if excerpt.used.sum() > FEWEST_SHOTS and not any(next(each(excerpt), None) for each in _THROUGHOUT):
