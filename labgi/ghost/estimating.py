@@ -104,14 +104,13 @@ class Estimator:
         if self.check.shots < CONTEST_SHOTS or not self._is_rich():
             return self.run(methods[0])
         best, *others, linear = (self.run(method, is_contest=True) for method in (*methods, "bayes"))
-        for other in (*others, linear):
-            best = other if self._prefers(other, best) else best
+        for other in others:
+            best = other if self.check.prefers(other.errors, best.errors) else best
+        # The buckets say nothing of what the patterns cannot resolve, where `bayes` is the weakest.
+        if self.check.prefers(linear.errors, best.errors, decisively=True):
+            return linear
         textured = _with_texture(best, linear)
-        return best if self._prefers(best, textured) else textured
-
-    def _prefers(self, first: Estimate, second: Estimate) -> bool:
-        assert first.errors is not None and second.errors is not None
-        return self.check.prefers(first.errors, second.errors)
+        return best if self.check.prefers(best.errors, textured.errors) else textured
 
     def _is_rich(self) -> bool:
         data = self._data

@@ -130,7 +130,9 @@ def better_order(found: Coefficients, shown: BasisPatterns) -> str | None:
     falls = -np.mean((logs - logs.mean()) * part.basis.fineness) / (
         logs.std() * part.basis.fineness.std() + 1e-9
     )
-    is_scrambled = spans_decades and falls * math.sqrt(len(logs)) < STANDS_OUT / 2
+    is_scrambled = (
+        len(logs) >= 4 * ORDER_VALUES and spans_decades and falls * math.sqrt(len(logs)) < STANDS_OUT / 2
+    )
     return "" if is_scrambled and plausibility(coarsest(found)).edges < 2 * DECISIVE else None
 
 

@@ -14,9 +14,8 @@ from labgi_models.optics import transforms
 
 FEWEST_HELD_OUT = 8  # shots, from which a gain, an offset and an error can all be found
 BETTER_DEVIATIONS = 1.0  # by which a rival must lead; between equals, either will do
-WORSE_DEVIATIONS = 3.5  # by which an image must trail the textbook's to fail
 NEGLIGIBLE = 3e-5  # of the buckets' variance; a smaller lead says nothing about what they do not show
-WORSE_FACTOR = 1.25  # and the factor on the squared error, which is 1 dB
+DECISIVE_DEVIATIONS, DECISIVE_FACTOR = 3.5, 1.25  # a lead beyond doubt, and of 1 dB in the squared error
 
 
 class FitCheck:
@@ -94,8 +93,12 @@ class FitCheck:
         result: Tensor = errors * math.sqrt((self.shots - 1) / (self.shots - 1 - columns.shape[2]))
         return result
 
-    def prefers(self, errors: Tensor, others: Tensor, deviations: float = BETTER_DEVIATIONS) -> bool:
+    def prefers(self, errors: Tensor | None, others: Tensor | None, decisively: bool = False) -> bool:
         """Whether the first errors are smaller, by more than chance in which shots were held out."""
+        assert errors is not None and others is not None
+        if decisively and others.square().mean() < DECISIVE_FACTOR * errors.square().mean():
+            return False
+        deviations = DECISIVE_DEVIATIONS if decisively else BETTER_DEVIATIONS
         unit = (errors.square() + others.square()).mean(1, keepdim=True).clamp_min(1e-300)
         lead = ((others.square() - errors.square() - NEGLIGIBLE) / unit).mean(0)
         return bool(lead.mean() > deviations * lead.std() / math.sqrt(len(lead)))
@@ -111,5 +114,4 @@ class FitCheck:
         textbook = self._errors(
             self._survey.seen.image("dgi")[self._checked], fits_gain=True, with_total=True
         )
-        is_worse = ours.square().mean() > WORSE_FACTOR * textbook.square().mean()
-        return bool(is_worse) and self.prefers(textbook, ours, WORSE_DEVIATIONS)
+        return self.prefers(textbook, ours, decisively=True)
