@@ -153,7 +153,7 @@ def window_row(window: MainWindow, probe: Probe, row: int, duration_s: float, fo
     loss = (
         "–" if is_looped else under_offline_db(early if is_speckle else last, recorder.path, source.truth(0))
     )
-    return [name, *figures, last.span.count, loss]
+    return [name, *figures, last.span.count if last else "–", loss]
 
 
 def window_rows(duration_s: float, rows: list[int]) -> Iterator[list[object]]:

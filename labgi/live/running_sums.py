@@ -15,6 +15,7 @@ from labgi.live.stage import Stage
 from labgi.live.state import LiveState
 from labgi_drivers.channels import FRAME
 from labgi_models.compute import limit_torch
+from labgi_models.ghost.correlation import BLOCK_SHOTS
 
 TRACE_SHOTS = 256  # as many as a narrow plot can tell apart
 _PERIOD_S = 0.015  # half a frame of the window
@@ -105,7 +106,8 @@ class RunningSums:
         if cycle is not None and FRAME not in ring.newest(0).channels:
             self._accumulator, block = BasisAccumulator(cycle, summing.lag, bool(window)), _BLOCK_READINGS
         else:
-            self._accumulator, block = DenseAccumulator(summing.lag, window), _BLOCK_VALUES // pixels
+            self._accumulator = DenseAccumulator(summing.lag, window)
+            block = max(BLOCK_SHOTS, _BLOCK_VALUES // pixels)
         self._block_shots = max(1, min(block, ring.capacity // 4))
         # While shots arrive, a reader that has to catch up needs a margin between itself and the writer.
         reach = 0 if ring.closed else min(old.position, ring.written - ring.capacity * 3 // 4)

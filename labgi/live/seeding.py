@@ -12,6 +12,7 @@ from labgi.live.streams import BasisStream, DenseStream, can_stream
 
 _STREAMED_METHODS = ("auto", "unrolled")  # of dense patterns; any other is shown only as itself
 _LEAST_SEED_SHOTS = 256  # fewer would leave the stream a poor start to make up for
+_LEAST_RING_SHOTS = 768  # a shorter ring, as of large frames, is overwritten while a stream starts
 _SECOND_SEED_SHOTS = 1536  # about the modes of 64 × 64 speckle; more would take many seconds
 _SECOND_SEED_VALUES = 2**25  # of its patterns, for the same reason
 
@@ -51,6 +52,8 @@ class Seeder:
 
     def _seed_dense(self, request: Request, image: LiveImage) -> None:
         state, ring, stream = self._state, self._ring, self.stream
+        if ring.capacity < _LEAST_RING_SHOTS:
+            return
         if isinstance(stream, DenseStream):
             first = stream.first_position
             count = min(_SECOND_SEED_SHOTS, _SECOND_SEED_VALUES // state.pixels(request))
