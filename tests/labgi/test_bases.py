@@ -174,6 +174,14 @@ def test_channels_share_one_scale_and_sign_and_keep_their_own_noise(patterns):
         )
 
 
+def test_a_dead_channel_is_dark_and_spoils_no_other():
+    patterns = speckle(200)
+    buckets = noisy(light_of(patterns, scene()))
+    live, dead = labgi.reconstruct(patterns, np.c_[buckets, np.full(200, 0.25)], "tv").values
+    assert np.abs(dead).max() < 1e-6
+    assert similarity(live, labgi.reconstruct(patterns, buckets, "tv").values) > 0.999
+
+
 def test_the_measured_blocks_make_one_mosaic(shared_data):
     folder = shared_data / "ghost"
     buckets = io.loadmat(folder / "cameraman_cs_meas_0_10.mat")["cs_meas_0_10"].T

@@ -16,7 +16,7 @@ from labgi_models.ghost.likelihood import Spectrum
 from labgi_models.ghost.power_law import PowerLaw
 
 # Noise variance over signal variance, from the least that a coarse image in float32 can resolve.
-NOISE_RATIOS = torch.logspace(-4, 4, 21, dtype=torch.float64)
+COARSE_NOISE_RATIOS = torch.logspace(-4, 4, 21, dtype=torch.float64)
 
 
 class Light(Protocol):
@@ -69,14 +69,14 @@ class LowRankLight:
         both = both / both.norm(dim=0).clamp_min(1e-30)
         along = self.spectrum.vectors.T @ both.float()
         outside, along = both - self.spectrum.vectors @ along, along.double()
-        gains = self.spectrum.values / NOISE_RATIOS[:, None]
+        gains = self.spectrum.values / COARSE_NOISE_RATIOS[:, None]
         grams = (along.T / (1 + gains[:, None])) @ along + outside.T @ outside
         grams.diagonal(dim1=1, dim2=2).add_(self.ridge)
         logs = torch.linalg.cholesky_ex(grams).L.diagonal(dim1=1, dim2=2).clamp_min(1e-30).log()
         spare = self.freedom - columns.shape[1]
         scores = -spare * logs[:, -1] - logs[:, :-1].sum(1) - gains.log1p().sum(1) / 2
         light = copy.copy(self)
-        light._ratio = float((scores.nan_to_num(-1e300).softmax(0) @ NOISE_RATIOS.log()).exp())
+        light._ratio = float((scores.nan_to_num(-1e300).softmax(0) @ COARSE_NOISE_RATIOS.log()).exp())
         return light
 
     def image_odds(self, readings: Tensor) -> float:

@@ -29,7 +29,7 @@ from labgi_models.compute import stop_if_cancelled
 from labgi_models.ghost.tv import gradient
 
 MOST_ROUNDS = 40
-FEWEST_SHOTS = 16  # in which a flaw can be told from the image
+FLAW_SHOTS = 16  # in which a flaw can be told from the image
 LIKELY_COUPLING = 0.05  # from which a second search begins
 SMOOTHER = 0.9  # of its roughness, under which an image must fall where only the prior speaks for a part
 
@@ -128,14 +128,14 @@ def _outline(bench: Bench) -> int:
 
 
 def _proposals(fit: BenchFit, finds_lag: bool) -> Iterator[tuple[Proposer, Proposal]]:
-    if int(fit.used.sum()) < FEWEST_SHOTS:
+    if int(fit.used.sum()) < FLAW_SHOTS:
         return
     # Without partners, nothing can tell a flaw from the image of a scan or of an unknown basis.
-    is_blind = fit.freedom < FEWEST_SHOTS / 2 or (fit.run.is_heavy_tailed and not fit.run.is_grouped)
+    is_blind = fit.freedom < FLAW_SHOTS / 2 or (fit.run.is_heavy_tailed and not fit.run.is_grouped)
     skipped = set() if finds_lag else {propose_lag, propose_slip}
     if len(fit.run) > 2 * EXCERPT_SHOTS and fit.is_plain and not is_blind:
         excerpt = first_fit(fit.run.excerpt(EXCERPT_SHOTS), int(fit.bench.lags[-1]))
-        if excerpt.used.sum() > FEWEST_SHOTS and not any(next(each(excerpt), None) for each in _THROUGHOUT):
+        if excerpt.used.sum() > FLAW_SHOTS and not any(next(each(excerpt), None) for each in _THROUGHOUT):
             skipped |= set(_THROUGHOUT)
     for rank in RANKS[: 3 if is_blind else None]:
         found = [(each, proposal) for each in rank if each not in skipped for proposal in each(fit)]

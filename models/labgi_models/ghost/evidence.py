@@ -12,7 +12,7 @@ from labgi_models.ghost.survey import Survey, coarse_modes
 
 # (shots, modes): a faint image shows only in many shots, and there its coarse modes are enough.
 STAGES = ((256, 784), (4096, 400), (65536, 200))
-FEWEST_SHOTS = 12  # that can speak for an image
+SIGNAL_SHOTS = 12  # that can speak for an image
 CONTROLS = 48  # copies of the buckets that no longer belong to their patterns
 MEMORY = 5  # the order of the noise's autoregression
 HEAVY_KURTOSIS = 10.0  # exponential speckle has 9, and a basis about as much as it has patterns
@@ -74,12 +74,12 @@ def _filtered(series: Tensor, taps: list[float]) -> Tensor:
 def has_signal(survey: Survey, buckets: Tensor, heavy_tailed: bool) -> bool:
     """Look for an image in ever more shots: the newest, or the first of a basis, where its energy lies."""
     total = survey.features[:, 0].square()
-    if heavy_tailed and (is_lit := total > 0.2 * total.sum()).any() and len(buckets) > FEWEST_SHOTS:
+    if heavy_tailed and (is_lit := total > 0.2 * total.sum()).any() and len(buckets) > SIGNAL_SHOTS:
         # The fully lit pattern's bucket would swamp the controls. That it is the largest is evidence too.
         sizes = (buckets - buckets.median()).abs()
         if sizes[is_lit].max() > 2 * sizes[~is_lit].max():
             return True
-    for shots, count in STAGES if len(buckets) >= FEWEST_SHOTS else ():
+    for shots, count in STAGES if len(buckets) >= SIGNAL_SHOTS else ():
         part = slice(shots) if heavy_tailed else slice(-shots, None)
         modes, amplitudes = survey.modes[part, :count], survey.amplitudes[:count]
         features, rows = (

@@ -27,10 +27,12 @@ class FitCheck:
         self._data, self._survey = data, survey
         values = data.values if isinstance(data, Coefficients) else data.buckets
         self.shots = len(data) // HELD_OUT_SHARE * (len(data) >= HELD_OUT_SHARE * FEWEST_HELD_OUT)
-        self._checked = spread_rows(len(values), most_channels)
         # A batch shares its prior's level, so every channel is brought to one size.
         spread = values.square().mean(1).sqrt() if isinstance(data, Coefficients) else values.std(1)
-        self._scales = torch.where(spread > 0, spread, 1)
+        # A dead channel is solved as a copy of a live one, and then scaled to nothing.
+        self._scales, is_live = spread, (spread > 1e-9 * spread.max()).cpu()
+        self._solved = torch.where(is_live, torch.arange(len(values)), int(spread.argmax()))
+        self._checked = self._solved[spread_rows(len(values), most_channels)]
 
     def _in_order(self) -> DenseMeasurement | Coefficients:
         """The data with the held-out shots last."""
@@ -50,10 +52,10 @@ class FitCheck:
         """The channels at one size and with this sign; then, if they are checked, blind copies of a few."""
         is_checked = is_checked and self.shots > 0
         data, count = self._in_order() if is_checked else self._data, len(self._scales)
-        rows = torch.cat([torch.arange(count), self._checked[: len(self._checked) * is_checked]])
+        rows = torch.cat([self._solved, self._checked[: len(self._checked) * is_checked]])
         held_out, scales = (
             HeldOut(self.shots, torch.arange(len(rows)) >= count),
-            sign * self._scales[rows, None],
+            sign * self._scales[rows, None].clamp_min(1e-100),
         )
         if isinstance(data, Coefficients):
             data = replace(

@@ -10,7 +10,7 @@ from torch.nn import functional
 from labgi_models.ghost.coefficients import Coefficients
 from labgi_models.ghost.survey import Survey
 
-FEWEST_SHOTS = 24  # that can be split and still make two images
+SPLIT_SHOTS = 24  # that can be split and still make two images
 AUTOCORRELATED_SHOTS, AUTOCORRELATED_MODES = 16384, 24
 
 
@@ -35,7 +35,7 @@ class Trust:
 
 def dense_trust(survey: Survey, held_out_residual: float, distinct_shots: int) -> Trust:
     """The figures of dense patterns, from the `dgi` images of two halves of the shots."""
-    if len(survey.modes) < FEWEST_SHOTS or survey.modes.shape[1] < 2:
+    if len(survey.modes) < SPLIT_SHOTS or survey.modes.shape[1] < 2:
         return Trust(math.nan, math.nan, math.nan, distinct_shots)
     halves = torch.stack([half.image("dgi").mean(0) for half in survey.halves])
     split_half = float(torch.corrcoef(halves.flatten(1))[0, 1])

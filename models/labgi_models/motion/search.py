@@ -18,14 +18,14 @@ from labgi_models.motion.newton import Peak, maximise
 
 MAX_DEGREES_PER_SHOT = 3.0
 MAX_TRAVEL = 0.6  # of the field, in the shots of one blind search
-FEWEST_SHOTS = 48
+MOTION_SHOTS = 48  # the fewest that fix a speed and an image together
 BLIND_SHOTS = (300, 1200, 75)  # tried in turn: the usual case, a faint object, a fast one
 MAX_SHOTS = 8192  # a longer run is thinned, after its start
 COARSE, MEDIUM = 8.0, 14.0  # half-periods across the field
-DECISIVE = 7.0  # the log Bayes factor that a motion needs over none
+MOTION_ODDS = 7.0  # the log Bayes factor that a motion needs over none
 WORTH_A_PARAMETER = 6.0  # and that a free centre or a drifting speed needs
-ROUGH_NOISE = 0.15
-FAR_DEGREES = 60
+ROUGH_NOISE = 0.15  # the noise ratio of a blind search, which covers what coarse modes leave out
+FAR_DEGREES = 60  # of turning, beyond which a wrong centre misleads
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,9 +48,9 @@ def find_motion(
 
     A `centre` is taken as known. A `guess` is followed, which is much quicker than a blind search.
     """
-    if len(measurement) < FEWEST_SHOTS:
+    if len(measurement) < MOTION_SHOTS:
         return Outcome(
-            None, f"{len(measurement)} shots are too few to find a motion; it takes {FEWEST_SHOTS}."
+            None, f"{len(measurement)} shots are too few to find a motion; it takes {MOTION_SHOTS}."
         )
     kept = _thinned(len(measurement))
     likelihood = (RotationLikelihood if kind == "rotation" else TranslationLikelihood)(
@@ -69,7 +69,7 @@ def find_motion(
     first = None
     for shots in dict.fromkeys(min(count, len(kept)) for count in BLIND_SHOTS):
         start, gain = _blind(likelihood, still, shots, centre is None)
-        if first is None or gain > DECISIVE:
+        if first is None or gain > MOTION_ODDS:
             finding = _settle(likelihood, still, start, shots, centre is None, following=False)
             first = first or finding
             if finding.motion or (finding.still and shots >= 150):
@@ -112,7 +112,7 @@ def _blind(
     scores = likelihood.scores(torch.cat([still[None], points]), shots, fineness, ROUGH_NOISE)
     at_rest, scores = float(scores[0]), scores[1:]
     far = points[:, 0].abs() * likelihood.span(shots) > FAR_DEGREES
-    unsure = far[scores.argmax()] or scores.max() < at_rest + 2 * DECISIVE
+    unsure = far[scores.argmax()] or scores.max() < at_rest + 2 * MOTION_ODDS
     if isinstance(likelihood, RotationLikelihood) and free_centre and unsure and far.any():
         # About a wrong centre, a long turn scores best at a fraction of its speed.
         angles = torch.arange(7) * (2 * torch.pi / 7)
@@ -189,9 +189,9 @@ def _settle(
     ratios = (ratio, likelihood.noise_ratio(still, total, fineness))
     at_rest = max(float(likelihood.scores(rests, total, fineness, noise).max()) for noise in ratios)
     blur = float((peak.errors / likelihood.scales(total))[likelihood.speeds].max())
-    if max(peak.score, at_rest) < 2 * DECISIVE:
+    if max(peak.score, at_rest) < 2 * MOTION_ODDS:
         return Outcome(None, "The buckets hold too little of an image to show a motion.")
-    if peak.score > at_rest + DECISIVE + 2 * (len(free) - 1) and blur < 2:
+    if peak.score > at_rest + MOTION_ODDS + 2 * (len(free) - 1) and blur < 2:
         return Outcome(likelihood.motion(peak.point, peak.errors))
     resting = _peak(likelihood, still, total, fineness, ratio, likelihood.speeds, 1)
     if float((resting.errors / likelihood.scales(total)).max()) < 1:
