@@ -146,6 +146,8 @@ class Estimator:
         else:
             images = self._problem(prior, is_checked).solved_by(partial(self._solve, method, trained))
         images, errors = self.check.split(resampled(images, data.shape), sign, is_checked)
+        if method == "tv":  # only now, since this spoils a little of its fit
+            images = images.clamp_min(0)
         if isinstance(data, Coefficients) and method != "gfnn":
             images = sign * data.made_consistent(sign * images)
         return Estimate(images, method, trained, prior.shape, errors)

@@ -32,6 +32,14 @@ def propose_response(fit: BenchFit) -> Iterator[Proposal]:
     ]
     if not tried or not fit.predicts:
         return
+    if (
+        share := response.previous_shot
+    ) and fit.run.flaws.slow_detector is fit.run.flaws.previous_shot is None:
+        # The two differ only in a faint tail, which the first look at the residual may miss.
+        slow = replace(
+            response, previous_shot=0.0, slow_detector=response.slow_detector or min(share / (1 - share), 0.6)
+        )
+        yield Proposal(1, replace(fit.bench, response=slow))
     signal = fit.signal[:, None]
     columns = torch.cat([each.apply(signal) for each in tried], 1) - response.apply(signal)
     gains = fit.gains(columns, nested=False) * ((fit.residual * fit.weights) @ columns > 0)

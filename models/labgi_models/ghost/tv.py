@@ -30,7 +30,10 @@ def _gradient_adjoint(field: Tensor) -> Tensor:
 
 
 def total_variation(problem: Problem, weight: float = 1.0) -> Tensor:
-    """Minimise ‖y − Ax‖²/2σ² + λ·TV(x) over x ≥ 0. The posterior gives σ and λ; `weight` scales λ."""
+    """Minimise ‖y − Ax‖²/2σ² + λ·TV(x) over x ≥ 0. The posterior gives σ and λ; `weight` scales λ.
+
+    The result fits the buckets, and may still be slightly negative in places.
+    """
     prior, start = problem.prior, problem.posterior
     image = shifted_to_nonnegative(start.images)
     # Cosines are the eigenvectors of the gradient's normal matrix, so the penalties act as a prior.
@@ -55,4 +58,4 @@ def total_variation(problem: Problem, weight: float = 1.0) -> Tensor:
         wanted = _gradient_adjoint(slopes - 2 * dual_slopes) + POSITIVE * (levels - 2 * dual_levels)
         modes = prior.analyse(wanted) * variances
         image = prior.synthesise(modes + step(modes))
-    return image.clamp_min(0)
+    return image
