@@ -54,7 +54,7 @@ TABLE_2 = {  # seconds of WFF, CED and FPD-CNN
 }
 FIG_3_MEANS = (185.33, 97.37, 53.18, 34.25)
 GRIDS = {
-    "Gaussian": (gaussian_blur, {"sigma_px": (1, 1.5, 2, 2.5, 3, 4, 5)}),
+    "Gaussian": (gaussian_blur, {"sigma_px": (1, 1.5, 2, 3, 4, 5, 6, 8)}),
     "wff": (wff, {"sigma_px": (8, 10, 14, 20, 28), "threshold": (2.5, 3.0, 3.5, 4.5)}),
     "ced": (ced, {"steps": (10, 20, 40), "broad_frequency": (0.01, 0.02, 0.035, 0.07)}),
 }
@@ -125,7 +125,7 @@ def frames_and_confidence(count):
             f"{mean.psnr:.2f}",
             f"{mean.ssim:.3f}",
             f"{unsure.mean():.2%}",
-            f"{squared[~unsure].mean() / squared[unsure].mean():.3f}",
+            f"{squared[~unsure].mean() / squared[unsure].mean():.3f}" if unsure.any() else "",
             f"{squared.mean() / expected:.2f}",
             f"{np.mean([result.filtered for result in results]):.2%}",
         )

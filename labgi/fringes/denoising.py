@@ -22,7 +22,8 @@ from labgi_models.optics.interferograms import GREY
 from labgi_models.weights import load_weights
 
 SMALLEST_REPORTED = 0.005  # of the picture's area: less would be said as 0 %
-NO_FRINGES = 0.98  # of the area: where this much is unsure, the picture shows no fringes
+NO_FRINGES = 0.98  # of the area: where this much is unsure and evenly grey, the picture shows no fringes
+EVEN_GREY = 0.02  # a standard deviation that the eye hardly sees
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -33,7 +34,7 @@ class Denoised:
         fringes: float32 in 0..1, and 0 outside the mask.
         confidence: float32 in 0..1, or None from a method that gives none. The expected squared error of a
             pixel is (1 − confidence) / 8, so 0 is no better than plain grey.
-        unsure: True where the confidence is under a half. The fringes pale there, or are `filtered`.
+        unsure: True where the confidence is under 0.75. The fringes pale there, or are `filtered`.
         filtered: True where the picture contradicted the network, and a plain filter took its place.
         notices: How much of the picture is so, with the codes "unsure", "no-fringes" and "filtered".
     """
@@ -141,10 +142,10 @@ def _described(planes: list[NDArray[np.float32]], inside: NDArray[np.bool_] | No
     pixels = unsure.size if inside is None else np.count_nonzero(inside)
     faded, replaced = (np.count_nonzero(each) / pixels for each in (unsure & ~filtered, filtered))
     notices = []
-    if faded >= NO_FRINGES:
+    if faded >= NO_FRINGES and (fringes if inside is None else fringes[inside]).std() < EVEN_GREY:
         notices.append(Notice("no-fringes", "No fringes stand out from the noise, so the result is grey."))
     elif faded >= SMALLEST_REPORTED:
-        text = f"The network is unsure of {faded:.0%} of the picture, which fades to grey."
+        text = f"The network is unsure of {faded:.0%} of the picture, where it pales towards grey."
         notices.append(Notice("unsure", text))
     if replaced >= SMALLEST_REPORTED:
         text = f"The network disagreed with {replaced:.0%} of the picture, so a plain filter is used there."

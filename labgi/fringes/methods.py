@@ -42,13 +42,6 @@ class Method:
     gives_confidence: bool = False
 
 
-def _run_unet(images: Tensor, network: nn.Module, time_averaged: bool, quick: bool) -> Tensor:
-    if time_averaged:  # a CUDA graph takes one tensor, so this goes round it
-        unet = next(part for part in network.modules() if isinstance(part, FringeUNet))
-        return unet_fringes(partial(unet, time_averaged=images.new_ones(1)), images, quick)
-    return unet_fringes(network, images, quick)
-
-
 def _run_fpd_cnn(image: Tensor, network: nn.Module) -> Tensor:
     reach_px = next(part.reach_px for part in network.modules() if isinstance(part, FpdCnn))
     with mixed_precision(image.device):
@@ -58,7 +51,7 @@ def _run_fpd_cnn(image: Tensor, network: nn.Module) -> Tensor:
 METHODS = {
     "unet": Method(
         "A small network, trained for real speckle",
-        _run_unet,
+        unet_fringes,
         FringeUNet,
         "fringe-unet",
         gives_confidence=True,

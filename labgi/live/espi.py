@@ -72,7 +72,7 @@ def speckle_correlation(frame: NDArray[np.float32], reference: NDArray[np.float3
     both, now_power, then_power = gaussian_blur(moments, 2.0)
     power = (now_power * then_power).sqrt()
     lit = power > 0.1 * power.mean()
-    return float((both[lit] / power[lit]).abs().quantile(0.9)) if lit.any() else 0.0
+    return float(np.quantile((both / power).abs()[lit].numpy(), 0.9)) if lit.any() else 0.0
 
 
 def live_phase(cycle: Cycle, reference: Cycle) -> WrappedPhase:

@@ -39,6 +39,22 @@ def subtraction_fringes(phase, grain_px=2.0, correlation=0.95, seed=0):
     return np.abs(after - before).astype(np.uint8)
 
 
+def imaged_frames(phase, grain_px=2.0, correlation=1.0, seed=0):
+    """8-bit frames before and after, from a surface that moves before a square pupil images it."""
+    rng = np.random.default_rng(seed)
+    surface, fresh = rng.normal(size=(2, *phase.shape)) + 1j * rng.normal(size=(2, *phase.shape))
+    moved = (correlation * surface + np.sqrt(1 - correlation**2) * fresh) * np.exp(1j * phase)
+    pupil = np.outer(*(abs(np.fft.fftfreq(side)) < 0.443 / grain_px for side in phase.shape))
+    fields = np.fft.ifft2(np.fft.fft2([surface, moved]) * pupil) / np.sqrt(2 * pupil.mean())
+    counts = 18 * abs(fields + 1.3) ** 2 + rng.normal(3, 1.2, fields.shape)
+    return np.clip(np.rint(counts), 0, 255).astype(np.uint8)
+
+
+def imaged_fringes(phase, grain_px=2.0, correlation=1.0, seed=0):
+    before, after = imaged_frames(phase, grain_px, correlation, seed).astype(int)
+    return np.abs(after - before).astype(np.uint8)
+
+
 def truth(phase):
     return (1 - np.cos(phase)) / 2
 

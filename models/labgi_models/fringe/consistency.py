@@ -4,11 +4,14 @@ Both are cut into overlapping windows. Fringes are a lone peak in a window's spe
 strong in all directions, so each ring of frequencies gives the noise against which a peak is judged.
 """
 
+import math
 from functools import lru_cache
 from typing import NamedTuple
 
+import numpy as np
 import torch
 import torch.nn.functional as F
+from scipy.special import gammainccinv
 from torch import Tensor
 
 from labgi_models.fringe.smoothing import binomial_blur
@@ -16,17 +19,21 @@ from labgi_models.optics.interferograms import GREY, UNKNOWN_VARIANCE
 
 WINDOW_PX = 64  # it sees fringes of up to 25 px
 BROAD_BINNING = 4  # of a second look, which sees fringes of up to 100 px
-BAND = (2.5, 0.42 * WINDOW_PX)  # cycles to a window: the beam is below, and a sensor's own patterns above
-FRINGE_PEAK = 6.5  # times the noise's power, over a window and its neighbours; speckle reaches about 5
+# Cycles to a window. The beam is below. Above are a sensor's own patterns, or what binning has weakened.
+FINE_BAND, BROAD_BAND = (2.5, 27.0), (2.5, 13.0)
+FALSE_PEAK = 1e-11  # the chance that one bin of Gaussian noise passes for fringes; speckle's is higher
+FOLLOWED_PEAK = 0.6  # of that chance's power: fringes that were found are followed into the next window
 LONE_PEAK = 3.5  # times the power at other frequencies in its direction, where an edge or a line has as much
 FAINTEST_FRINGE = 0.04  # RMS over the mean; a cover glass or a printer's screen draws fainter ones
 VISIBLE = 0.12  # RMS of a result's fringes, a third of full contrast
 SUPPORTED = 2.0  # standard deviations by which the input must follow the fringes that a result shows
-DOUBTED = 0.25  # of a window's area; an edge or a crack makes less of it unsure
-KEPT_SHARE = 0.05  # of the power of a window's fringes: the plain filter drops what is weaker
+FILTER_CONFIDENCE = 0.87  # what the plain filter achieves on faint, even fringes
+EVEN_FRINGES = 0.2  # of their power, at least, is in one peak; the filter is poor on fringes that curve more
+KEPT_REACH = (2.5, 0.25)  # the plain filter keeps these cycles, and this share, around the peak's frequency
 KEPT_POWER = 3.0  # times the noise's, in the window and over its neighbours: the plain filter's threshold
 
 _HOP = WINDOW_PX // 2
+_PEAK_BINS = 2.25  # over which the taper spreads one wave
 _ALONG_THE_RAY = (0.45, 0.55, 0.65, 1.45, 1.6)  # of a peak's frequency; clear of its second harmonic
 
 
@@ -34,13 +41,14 @@ class _Bins(NamedTuple):
     """Tables over a window's flattened half spectrum."""
 
     taper: Tensor  # (WINDOW_PX, WINDOW_PX); the windows' tapers sum to 1
-    in_band: Tensor  # 1 within BAND
+    frequency: Tensor  # (bins, 2): cycles to a window, down and across
+    in_band: Tensor  # 1 within the band
     to_rings: Tensor  # (bins, rings), each column a weighted mean
     ring: Tensor  # each bin's ring
     ray: Tensor  # (bins, n): other bins in the same direction
 
 
-def checked(picture: Tensor, fringes: Tensor, unsure: Tensor) -> tuple[Tensor, Tensor]:
+def checked(picture: Tensor, fringes: Tensor, confidence: Tensor) -> tuple[Tensor, Tensor]:
     """Put a windowed Fourier filter's result in place of `fringes` wherever the picture contradicts them.
 
     That is where fringes remain in what was removed, or where the result's fringes are not in the picture.
@@ -48,8 +56,8 @@ def checked(picture: Tensor, fringes: Tensor, unsure: Tensor) -> tuple[Tensor, T
     Args:
         picture: The levelled input, (H, W).
         fringes: A denoiser's result in 0..1, (H, W).
-        unsure: True where the denoiser doubts itself. Where that is common, any fringes that the filter
-            finds are preferred to its own.
+        confidence: The denoiser's own, (H, W). Where it is low, the filter replaces the result
+            wherever it finds evenly spaced fringes.
 
     Returns:
         The fringes, and the share of each pixel that now comes from the filter, both (H, W).
@@ -60,94 +68,126 @@ def checked(picture: Tensor, fringes: Tensor, unsure: Tensor) -> tuple[Tensor, T
     if min(picture.shape) >= BROAD_BINNING * _HOP:
         # Blurred on the way, or fine fringes would come back as broad ones.
         halved = binomial_blur(binomial_blur(F.avg_pool2d(pair[None], 2, ceil_mode=True)))[0]
-        if (broad := _correction(F.avg_pool2d(halved, BROAD_BINNING // 2, ceil_mode=True))) is not None:
+        binned = F.avg_pool2d(halved, BROAD_BINNING // 2, ceil_mode=True)
+        if (broad := _Windows(binned, BROAD_BAND).correction()) is not None:
             change, share = F.interpolate(broad[None], picture.shape, mode="bicubic")[0]
             pair[1] += change
-    doubt = F.avg_pool2d(_padded(unsure[None].to(pair.dtype)), _HOP)
-    lit = F.avg_pool2d(_padded(torch.ones_like(pair[:1])), _HOP)
-    doubted = F.avg_pool2d(doubt - DOUBTED * lit, 2, 1).flatten() > 0
-    if (fine := _correction(pair, doubted)) is not None:
+    margins = F.avg_pool2d(_padded(confidence[None] - FILTER_CONFIDENCE), _HOP)
+    doubted = F.avg_pool2d(margins, 2, 1).flatten() < 0
+    if (fine := _Windows(pair, FINE_BAND, doubted).correction()) is not None:
         return pair[1] + fine[0], share.maximum(fine[1])
     return pair[1], share
 
 
-def _correction(pair: Tensor, doubted: Tensor | None = None) -> Tensor | None:
-    """What to add to a result, and the filter's share, as (2, H, W). None if every window passes.
+class _Windows:
+    """The windows of `pair`, a picture and a result. In `doubted` ones the filter has the preference.
 
-    `pair` is the picture and the result. In the `doubted` windows the result is taken to explain nothing.
+    Spectra are (windows, bins), and what is known of each window is (windows,).
     """
-    bins = _bins(pair.device)
-    windows = _padded(torch.cat([pair, torch.ones_like(pair[:1])]))
-    windows = windows.unfold(1, WINDOW_PX, _HOP).unfold(2, WINDOW_PX, _HOP)
-    grid, (values, weights) = windows.shape[1:3], windows.flatten(1, 2).split((2, 1))
-    weights = weights[0] * bins.taper
-    tapered = values * bins.taper
-    means = tapered.sum((-2, -1)) / weights.sum((-2, -1))
-    given, drawn = torch.fft.rfft2(tapered.addcmul_(means[..., None, None], weights, value=-1)).flatten(-2)
-    # By Parseval's theorem, this is the power in half a spectrum of a signal whose RMS is 1.
-    unit_power = weights.square().sum((-2, -1)) * WINDOW_PX**2 / 2
 
-    drawn_power, product = _power(drawn), (given.real * drawn.real).addcmul_(given.imag, drawn.imag)
-    # Each twice: within the band, and with the broad changes too.
-    overlap, totals = (torch.stack([each @ bins.in_band, each.sum(1)]) for each in (product, drawn_power))
-    # A result that is nearly grey explains little, however well its faint trace fits.
-    gain = overlap.clamp(min=0) / totals.maximum(VISIBLE**2 * unit_power)
-    if doubted is not None:
-        gain *= ~doubted
-    explained = (gain * overlap).amax(0)
-    removed = _power(given - gain[0, :, None] * drawn)
-    # The geometric mean of exponential noise is exp(−γ) of its mean, and a few peaks hardly move it.
-    noise = (1.781 * ((removed + 1e-12).log() @ bins.to_rings).exp())[:, bins.ring]
+    def __init__(self, pair: Tensor, band: tuple[float, float], doubted: Tensor | None = None) -> None:
+        self.pair, self.bins = pair, _bins(band, pair.device)
+        windows = _padded(torch.cat([pair, torch.ones_like(pair[:1])]))
+        windows = windows.unfold(1, WINDOW_PX, _HOP).unfold(2, WINDOW_PX, _HOP)
+        self.grid = windows.shape[1:3]
+        tapered = (windows * self.bins.taper).flatten(1, 2)
+        tapered, self.tapers = tapered[:2], tapered[2]  # which are zero beyond the picture
+        means = tapered.sum((-2, -1)) / self.tapers.sum((-2, -1))
+        tapered.addcmul_(means[..., None, None], self.tapers, value=-1)
+        self.mean = means[0]
+        self.given, drawn = torch.fft.rfft2(tapered).flatten(-2)
+        # By Parseval's theorem, this is the power in half a spectrum of a signal whose RMS is 1.
+        self.unit_power = self.tapers.square().sum((-2, -1)) * WINDOW_PX**2 / 2
 
-    # Faint fringes show only over several windows.
-    significance = removed / noise * bins.in_band
-    highest, peak = (_with_neighbours(significance, grid) * (significance > KEPT_POWER)).max(1)
-    # At the picture's border the windows hold fewer grains between them, and chance goes further.
-    highest *= _with_neighbours((unit_power / unit_power.max())[:, None], grid)[:, 0].sqrt()
-    around = _with_neighbours(removed, grid)
-    spread_power = (
-        2.25 * removed.gather(1, peak[:, None])[:, 0]
-    )  # the taper spreads a peak over this many bins
-    erased = (
-        (highest > FRINGE_PEAK)
-        & (around.gather(1, peak[:, None])[:, 0] > LONE_PEAK * around.gather(1, bins.ray[peak]).mean(1))
-        & (spread_power > explained)  # less is a harmonic, or a small error in a clean picture
-        & (spread_power > (FAINTEST_FRINGE / 2 * means[0]) ** 2 * unit_power)
-    )
-    # The overlap's variance, had the picture been noise. With the taper, the nine windows count as two.
-    chance = noise * drawn_power / 2
-    variances = torch.stack([chance @ bins.in_band, chance.sum(1)])
-    evidence, variance = _with_neighbours(torch.cat([overlap, variances]).T.contiguous(), grid).T.chunk(2)
-    invented = (totals[0] > VISIBLE**2 * unit_power) & (evidence < SUPPORTED * variance.sqrt()).all(0)
-    failed = erased | invented
-    if not failed.any():
-        return None
+        self.drawn_power = _power(drawn)
+        self.overlap = self._sums((self.given.real * drawn.real).addcmul_(self.given.imag, drawn.imag))
+        # A result that is nearly grey explains little, however well its faint trace fits.
+        gain = self.overlap.clamp(min=0) / self._sums(self.drawn_power).maximum(VISIBLE**2 * self.unit_power)
+        self.explained = (gain * self.overlap).amax(0)
+        if doubted is not None:
+            gain *= ~doubted
+            self.explained *= torch.where(doubted, EVEN_FRINGES, 1.0)
+        self.removed = _power(self.given - gain[0, :, None] * drawn)
+        # The geometric mean of exponential noise is exp(−γ) of its mean, and a few peaks hardly move it.
+        rings = ((self.removed + 1e-12).log() @ self.bins.to_rings + np.euler_gamma).exp()
+        self.noise = rings[:, self.bins.ring]
 
-    significance = _power(given) / noise * bins.in_band
-    significance = significance.minimum(_with_neighbours(significance, grid))
-    is_strong = _power(given) > KEPT_SHARE * _power(given.gather(1, peak[:, None]))
-    kept = given * ((significance > KEPT_POWER) & is_strong & erased[:, None])
-    full_contrast = (UNKNOWN_VARIANCE * unit_power / _power(kept).sum(1).clamp(min=1e-12)).sqrt()
-    waves = torch.fft.irfft2((kept * full_contrast[:, None]).view(len(kept), WINDOW_PX, -1))
-    filtered, share = _overlap_added(torch.stack([waves, weights * failed[:, None, None]]), pair.shape[1:])
-    return torch.stack([share * (GREY - pair[1]) + filtered, share])
+    def correction(self) -> Tensor | None:
+        """What to add to the result, and the filter's share, as (2, H, W). None if every window passes."""
+        erased, peak = self._erased()
+        failed = erased | self._invented()
+        if not failed.any():
+            return None
+        waves, tapers = self._waves(peak) * erased[:, None, None], self.tapers * failed[:, None, None]
+        # Tapered again, or the windows' edges would show.
+        layers = torch.stack([waves * self.bins.taper, tapers * self.bins.taper, tapers])
+        summed, weights, share = _overlap_added(layers, self.pair.shape[1:])
+        return torch.stack([share * (GREY + summed / (weights + 1e-3) - self.pair[1]), share])
+
+    def _erased(self) -> tuple[Tensor, Tensor]:
+        """Whether fringes remain in what was removed, and their bin, (windows, 1)."""
+        significance = self.removed / self.noise * self.bins.in_band
+        # Faint fringes show only over several windows.
+        highest, peak = (self._with_neighbours(significance) * (significance > KEPT_POWER)).max(1, True)
+        highest = highest[:, 0] / _least_peak(*self.pair.shape[1:], self.pair.device)
+        is_beside_fringes = self._with_neighbours((highest > 1).to(highest.dtype)) > 0
+        around = self._with_neighbours(self.removed)
+        along_the_ray = around.gather(1, self.bins.ray[peak[:, 0]]).mean(1)
+        power = _PEAK_BINS * self.removed.gather(1, peak)[:, 0]
+        faintest = FAINTEST_FRINGE / 2 * self.mean.clamp(min=1)  # the root halves a contrast
+        erased = (
+            (highest > torch.where(is_beside_fringes, FOLLOWED_PEAK, 1.0))
+            & (around.gather(1, peak)[:, 0] > LONE_PEAK * along_the_ray)
+            & (power > self.explained)  # less is a harmonic, or a small error in a clean picture
+            & (power > faintest**2 * self.unit_power)
+        )
+        return erased, peak
+
+    def _invented(self) -> Tensor:
+        """Whether the result shows fringes that the picture follows no better than noise would."""
+        # With the taper, the nine windows count as two.
+        variances = self._sums(self.noise * self.drawn_power / 2)
+        evidence, variance = self._with_neighbours(torch.cat([self.overlap, variances]).T).T.chunk(2)
+        is_visible = self.drawn_power @ self.bins.in_band > VISIBLE**2 * self.unit_power
+        return is_visible & (evidence < SUPPORTED * variance.sqrt()).all(0)
+
+    def _waves(self, peak: Tensor) -> Tensor:
+        """The plain filter: what stands above the noise around each window's peak, at full contrast."""
+        significance = _power(self.given) / self.noise * self.bins.in_band
+        significance = significance.minimum(self._with_neighbours(significance))
+        centre = self.bins.frequency[peak[:, 0]]
+        distance = torch.cdist(centre, self.bins.frequency).minimum(torch.cdist(-centre, self.bins.frequency))
+        is_near = distance < KEPT_REACH[0] + KEPT_REACH[1] * centre.norm(dim=1, keepdim=True)
+        kept = self.given * ((significance > KEPT_POWER) & is_near)
+        gain = (UNKNOWN_VARIANCE * self.unit_power / _power(kept).sum(1).clamp(min=1e-12)).sqrt()
+        waves: Tensor = torch.fft.irfft2((kept * gain[:, None]).view(len(kept), WINDOW_PX, -1))
+        return waves
+
+    def _sums(self, spectra: Tensor) -> Tensor:
+        """(2, windows): within the band, and with the broad changes too."""
+        return torch.stack([spectra @ self.bins.in_band, spectra.sum(1)])
+
+    def _with_neighbours(self, values: Tensor) -> Tensor:
+        """(windows, ...) values, each averaged with its eight neighbours by (1, 2, 1)."""
+        rows, columns = (_neighbour_means(length, values.device) for length in self.grid)
+        return (columns @ (rows @ values.reshape(len(rows), -1)).view(*self.grid, -1)).view(values.shape)
 
 
 @lru_cache(maxsize=4)
-def _bins(device: torch.device) -> _Bins:
+def _bins(band: tuple[float, float], device: torch.device) -> _Bins:
     down = torch.fft.fftfreq(WINDOW_PX, 1 / WINDOW_PX, dtype=torch.float32)
     down, across = torch.cartesian_prod(down, torch.arange(_HOP + 1, dtype=torch.float32)).T
     radius = torch.hypot(down, across)
     rings = torch.arange(int(radius.max()) + 2)
-    to_rings = (
-        torch.exp(-(((radius[:, None] - rings) / 1.5) ** 2).clamp(max=60) / 2) * (radius > 1.5)[:, None]
-    )
+    to_rings = torch.exp(-((radius[:, None] - rings) / 1.5).square().clamp(max=60) / 2)
+    to_rings *= (radius > 1.5)[:, None]  # the lowest bins hold the beam
     ratios = torch.tensor(_ALONG_THE_RAY, dtype=torch.float32)
     rows, columns = ((each[:, None] * ratios).round().long().clamp(-_HOP, _HOP) for each in (down, across))
     taps = torch.sin(torch.pi * (torch.arange(WINDOW_PX, dtype=torch.float32) + 0.5) / WINDOW_PX).square()
     tables = (
         taps[:, None] * taps,
-        ((radius > BAND[0]) & (radius < BAND[1])).float(),
+        torch.stack([down, across], 1),
+        ((radius > band[0]) & (radius < band[1])).float(),
         to_rings / to_rings.sum(0),
         radius.round().long(),
         rows % WINDOW_PX * (_HOP + 1) + columns,
@@ -169,10 +209,22 @@ def _overlap_added(windows: Tensor, shape: torch.Size) -> Tensor:
     return summed[:, 0, _HOP : _HOP + height, _HOP : _HOP + width]
 
 
-def _with_neighbours(values: Tensor, grid: torch.Size) -> Tensor:
-    """(rows × columns, N) values of the windows, each averaged with its eight neighbours by (1, 2, 1)."""
-    rows, columns = (_neighbour_means(length, values.device) for length in grid)
-    return (columns @ (rows @ values.view(grid[0], -1)).view(*grid, -1)).view(values.shape)
+@lru_cache(maxsize=16)
+def _least_peak(height: int, width: int, device: torch.device) -> Tensor:
+    """For each window, the power over the noise's that `_with_neighbours` exceeds only by FALSE_PEAK.
+
+    It follows a gamma distribution. At the border and in small pictures the windows share most of their
+    pixels, so they count as fewer, and chance goes further.
+    """
+    counts = []
+    for length in (height, width):
+        places = torch.arange(length, dtype=torch.float32) + 0.5
+        offsets = (places - _HOP * torch.arange(math.ceil(length / _HOP) + 1)[:, None]) / _HOP
+        tapers = F.normalize(torch.cos(math.pi / 2 * offsets.clamp(-1, 1)).square())
+        means = _neighbour_means(len(tapers), places.device)
+        counts.append(1 / ((means @ (tapers @ tapers.T).square()) * means).sum(1))
+    independent = torch.outer(*counts).flatten().numpy()
+    return torch.from_numpy(gammainccinv(independent, FALSE_PEAK) / independent).to(device, torch.float32)
 
 
 @lru_cache(maxsize=16)

@@ -27,7 +27,6 @@ class Example(NamedTuple):
     noisy: Tensor
     clean: Tensor
     reference: Tensor | None = None  # the raw frame before the load; `noisy` is then the raw frame after it
-    time_averaged: bool = False  # whether the denoiser is told so
     blank: Tensor | None = None  # 1 where the picture holds no fringes to find, so that `clean` is grey
     flaws: Tensor | None = None  # up to 1 on defects and cracks
 

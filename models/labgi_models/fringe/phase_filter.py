@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from scipy import ndimage
 from torch import Tensor
 
-from labgi_models.fringe.smoothing import gaussian_blur
+from labgi_models.fringe.smoothing import gaussian_blur, wide_blur
 from labgi_models.fringe.tiling import tiled
 from labgi_models.fringe.wff import wff
 
@@ -58,15 +58,15 @@ def filtered_phase(field: Tensor, peak_share: float = 0.03) -> tuple[Tensor, Ten
     if not faults.any():
         return phase, quality
     # The filter can follow coarse noise well enough to look coherent, but not without crowds of residues.
-    density = (_spread(faults[None], 6.0) / CROWDED_RESIDUES).clamp(max=2)
-    crowding = _spread(density, 14.0)[0] ** 4
+    density = (wide_blur(faults[None], 6.0) / CROWDED_RESIDUES).clamp(max=2)
+    crowding = wide_blur(density, 14.0)[0] ** 4
     worth_repair = trusted(quality)
     for sigma, share in _REPAIRS:
         faults = residues(phase).abs() * worth_repair
         if not faults.any():
             break
         around = ndimage.maximum_filter(faults.cpu().numpy(), round(2.2 * sigma))
-        near = _spread(torch.from_numpy(around)[None], 0.35 * sigma)[0]
+        near = wide_blur(torch.from_numpy(around)[None], 0.35 * sigma)[0]
         smooth = smooth.sgn()
         smooth = torch.lerp(smooth, _filtered(smooth * quality, sigma, share).sgn(), near.to(smooth))
         phase = smooth.angle()
@@ -76,10 +76,3 @@ def filtered_phase(field: Tensor, peak_share: float = 0.03) -> tuple[Tensor, Ten
 def _filtered(field: Tensor, sigma_px: float, peak_share: float) -> Tensor:
     one = partial(wff, sigma_px=sigma_px, peak_share=peak_share, hop=1.5)
     return tiled(one, field[None], 1024, round(4 * sigma_px) + 16)[0]
-
-
-def _spread(images: Tensor, sigma_px: float) -> Tensor:
-    """A wide blur of (N, H, W), done on binned pixels."""
-    factor = max(1, int(sigma_px / 2))
-    small = gaussian_blur(F.avg_pool2d(images, factor, ceil_mode=True), sigma_px / factor)
-    return F.interpolate(small[None], images.shape[-2:], mode="bilinear")[0]

@@ -12,6 +12,7 @@ from labgi_models.fringe.specimens import (
     Shape,
     aperture,
     chance,
+    clamped,
     clouds,
     deformation,
     flaws,
@@ -20,7 +21,6 @@ from labgi_models.fringe.specimens import (
     markings,
     ornaments,
     radius_squared,
-    small_load,
 )
 from labgi_models.optics.interferograms import (
     GREY,
@@ -82,19 +82,24 @@ def plain_fringes(shape: Shape, generator: Generator) -> Example:
 
 def no_fringes(shape: Shape, generator: Generator) -> Example:
     """Speckle or a mottled surface, with no fringes at all: an even grey."""
-    grain = log_uniform(generator, 1, 3) if chance(generator, 0.35) else uniform(generator, 2.5, 7)
+    grain = log_uniform(generator, 1, 3) if chance(generator, 0.3) else uniform(generator, 2.5, 6)
     inside = aperture(shape, generator) if chance(generator, 0.5) else torch.ones(shape)
-    light = illumination(inside, generator) if chance(generator, 0.6) else inside
+    light = illumination(inside, generator) if chance(generator, 0.4) else inside
     clean, blank = GREY * inside, inside
     if chance(generator, 0.12):
         reflectivity = markings(shape, generator)
         light, clean = light * reflectivity, (clean * reflectivity).clamp(max=1)
         blank = inside * (reflectivity == 1)
-    if chance(generator, 0.62):
-        phase = torch.full(shape, uniform(generator, 1, math.pi))
+    if chance(generator, 0.8):
+        # Coarse speckle reaches the network binned.
+        binning = 2 if shape[0] < 200 and chance(generator, 0.6) else 1
+        grain = uniform(generator, 4, 8.5) if binning > 1 else grain
+        wide = light.repeat_interleave(binning, 0).repeat_interleave(binning, 1)
+        phase = torch.full_like(wide, uniform(generator, 1, math.pi))
         correlation = 0 if chance(generator, 0.5) else uniform(generator, 0.4, 1)
-        before, after = _frames(phase, light, grain, correlation, generator, reference_share=0.5)
-        image = after if chance(generator, 0.4) else _difference(after, before, generator)
+        before, after = _frames(phase, wide, grain, correlation, generator, reference_share=0.4)
+        image = after if chance(generator, 0.5) else _difference(after, before, generator)
+        image = F.avg_pool2d(image[None], binning)[0]
     elif chance(generator, 0.35):
         image = _mottled(light, log_uniform(generator, 0.01, 0.4), grain, generator)
     else:
@@ -105,17 +110,16 @@ def no_fringes(shape: Shape, generator: Generator) -> Example:
 def time_averaged_fringes(shape: Shape, generator: Generator) -> Example:
     """A vibrating object over a camera's noise floor. The fringes are |J₀|, brightest at the nodes.
 
-    They stay so where the denoiser is told, or where the object is decorated and hardly moves. Otherwise
-    they pass for fringes under an uneven beam, and get full contrast.
+    They stay so where the object is decorated and hardly moves. Otherwise they pass for fringes under an
+    uneven beam, and get full contrast.
     """
-    is_told = chance(generator, 0.45)
-    is_decorated = chance(generator, 0.6 if is_told else 0.4)
+    is_decorated = chance(generator, 0.5)
     if not is_decorated and chance(generator, 0.5):  # a clamped plate's first mode
         mode = (1 - radius_squared(shape, 0.4, 0.7, generator)).clamp(min=0) ** uniform(generator, 1, 2)
     else:
         mode = random_surface(shape, generator)
         mode = mode - mode.flatten()[int(uniform(generator, 0, mode.numel()))]  # a node, or a place near one
-    least, most = (1, 25) if is_told else (1, 6) if is_decorated else (8, 30)
+    least, most = (1, 6) if is_decorated else (8, 30)
     mode = mode.abs() * (log_uniform(generator, least, most) * shape[0] / 256 / mode.abs().max())
     mode += uniform(generator, 0, 2) * is_decorated
     fringes = torch.special.bessel_j0(mode).abs()
@@ -129,10 +133,10 @@ def time_averaged_fringes(shape: Shape, generator: Generator) -> Example:
     image = torch.hypot(
         signal.clamp(min=0), log_uniform(generator, 0.05, 0.6 if is_decorated else 0.2) * noise
     )
-    if not (is_told or is_decorated):
+    if not is_decorated:
         fringes = (mode - math.pi / 4).clamp(min=0).cos().square()  # J₀² without its envelope
     clean = (reflectivity * fringes).clamp(max=1)
-    return _published(Example(_saved(image, generator), clean, time_averaged=is_told), generator)
+    return _published(Example(_saved(image, generator), clean), generator)
 
 
 def wrapped_map(shape: Shape, generator: Generator) -> Example:
@@ -158,16 +162,17 @@ def _loaded(shape: Shape, generator: Generator, may_be_even: bool) -> Example:
     kind, widest_px = uniform(generator), 0.35 * shape[0]
     if may_be_even and chance(generator, 0.08):  # no load, or a piston
         phase = torch.full(shape, uniform(generator, 0, math.pi) * chance(generator, 0.4))
-    elif kind < 0.12:
-        phase = small_load(shape, generator)
-    elif kind < 0.3:  # dense fringes
+    elif kind < 0.09:  # a small load
+        phase = clamped(shape, None, generator)
+    elif kind < 0.25:  # dense fringes
         grain = log_uniform(generator, 1, 3)
         phase = deformation(shape, max(grain * uniform(generator, 3.2, 7), 4.5), generator, tilted=0.65)
     elif kind < 0.48:  # faint fringes
         correlation = uniform(generator, 0.4, 0.8)
-        phase = deformation(shape, min(grain * log_uniform(generator, 5, 16), widest_px), generator)
+        period_px = min(grain * log_uniform(generator, 5, 16), widest_px / 2)
+        phase = (clamped if chance(generator, 0.3) else deformation)(shape, period_px, generator)
     else:  # an inspection
-        flawed = 0.85
+        flawed = 0.95
         phase = deformation(
             shape, min(grain * log_uniform(generator, 7, 26), widest_px), generator, tilted=0.5
         )

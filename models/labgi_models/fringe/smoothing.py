@@ -27,3 +27,10 @@ def binomial_blur(images: Tensor) -> Tensor:
     padded = F.pad(images, (1, 1, 1, 1), mode="replicate")
     across = (padded[..., 2:] + padded[..., :-2]).add_(padded[..., 1:-1], alpha=2)
     return (across[..., 2:, :] + across[..., :-2, :]).add_(across[..., 1:-1, :], alpha=2).div_(16)
+
+
+def wide_blur(images: Tensor, sigma_px: float) -> Tensor:
+    """A Gaussian blur of (N, H, W) images, done on binned pixels."""
+    factor = max(1, int(sigma_px / 2))
+    small = gaussian_blur(F.avg_pool2d(images, factor, ceil_mode=True), sigma_px / factor)
+    return F.interpolate(small[None], images.shape[-2:], mode="bilinear")[0]

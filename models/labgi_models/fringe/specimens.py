@@ -57,16 +57,19 @@ def deformation(shape: Shape, period_px: float, generator: Generator, tilted: fl
     return phase
 
 
-def small_load(shape: Shape, generator: Generator) -> Tensor:
-    """The phase of a clamped object under a load of less than a fringe or two. It is zero at the clamp."""
-    if chance(generator, 0.65):  # a plate
+def clamped(shape: Shape, period_px: float | None, generator: Generator) -> Tensor:
+    """The phase of an object that is zero at its clamp. With no period, the load is under a fringe or two."""
+    if chance(generator, 0.6):  # a plate
         form = (1 - radius_squared(shape, 0.25, 0.7, generator)).clamp(min=0) ** uniform(generator, 1, 3)
-    elif chance(generator, 0.5):  # a cantilever
+    elif chance(generator, 0.35):  # a cantilever
         plane = random_plane(shape, generator)
         form = (plane - plane.min() * uniform(generator)).clamp(min=0) ** uniform(generator, 1, 2)
     else:
         form = torch.exp(-radius_squared(shape, 0.1, 0.35, generator).clamp(max=20))
-    return form * (log_uniform(generator, 0.8, 12) / form.max().clamp(min=1e-6))
+    if period_px is None:
+        return form * (log_uniform(generator, 0.8, 12) / form.max().clamp(min=1e-6))
+    steepest = torch.hypot(*torch.gradient(form)).max().clamp(min=1e-6)
+    return form * (2 * math.pi / period_px / steepest)
 
 
 def flaws(shape: Shape, grain_px: float, share: float, generator: Generator) -> tuple[Tensor, Tensor]:

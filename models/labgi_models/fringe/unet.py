@@ -93,7 +93,6 @@ class FringeUNet(nn.Module):
         steps = list(pairwise(widths))
         self.stem = nn.Conv2d(PICTURE_FEATURES, widths[0], 6, stride=4, padding=1)
         self.frame_stem = nn.Conv2d(FRAME_FEATURES, widths[0], 6, stride=4, padding=1)
-        self.vibration = nn.Parameter(torch.zeros(widths[0]))
         self.encoders, self.decoders = levels(context_from=3), levels(context_from=2)
         self.downs = nn.ModuleList(nn.Conv2d(fine, coarse, 2, stride=2) for fine, coarse in steps)
         self.ups = nn.ModuleList(nn.Conv2d(coarse, 4 * fine, 1) for fine, coarse in steps)
@@ -105,15 +104,12 @@ class FringeUNet(nn.Module):
                 nn.init.zeros_(parameter)
         self.register_load_state_dict_pre_hook(_complete_release_0_1)  # type: ignore[no-untyped-call]
 
-    def forward(
-        self, images: Tensor, time_averaged: Tensor | None = None, paired: int | None = None
-    ) -> Tensor:
+    def forward(self, images: Tensor, paired: int | None = None) -> Tensor:
         """Denoise a batch.
 
         Args:
             images: (N, 1, H, W) from `levelled`, or (N, 2, H, W) from `levelled_frames`. H and W are
                 multiples of 4.
-            time_averaged: (N,), 1 for each image that is known to be time-averaged.
             paired: How many of the first images have a second channel, if not all do.
 
         Returns:
@@ -125,8 +121,6 @@ class FringeUNet(nn.Module):
         if images.shape[1] == 2:
             more = self.frame_stem(_channels_last(frame_features(images[:paired])))
             features = torch.cat([features[: len(more)] + more, features[len(more) :]])
-        if time_averaged is not None:
-            features = features + (10 * time_averaged[:, None] * self.vibration)[..., None, None]
         skips = []
         for level, encoder in enumerate(self.encoders):
             if level:
@@ -155,7 +149,7 @@ def _complete_release_0_1(network: FringeUNet, tensors: dict[str, Tensor], *_: o
         return
     tensors["stem.weight"] = F.pad(stem, (0, 0, 0, 0, 0, 1))
     for name, fresh in network.state_dict().items():
-        if name.startswith(("frame_stem.", "vibration", "last.", "gauges.")):
+        if name.startswith(("frame_stem.", "last.", "gauges.")):
             tensors[name] = fresh.clone()  # each is zero, or feeds a layer that is
     tensors["gauges.bias"][1:] = -2  # no detail goes round the cells
 

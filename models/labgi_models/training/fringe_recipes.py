@@ -32,18 +32,18 @@ VALIDATION_SEED = 1
 # (side, images, how many of them are two raw frames) of successive batches. Sides that halve unevenly, and
 # sides wider than the receptive field, teach the network the borders and the interiors of any image.
 _UNET_BATCHES = (
-    (256, 6, 1), (180, 12, 2), (256, 6, 1), (124, 16, 2), (256, 6, 1), (236, 7, 1), (256, 6, 1), (332, 4, 1),
+    (256, 6, 1), (180, 12, 2), (256, 6, 1), (124, 16, 2), (256, 6, 1), (128, 16, 2), (256, 6, 1), (332, 4, 1),
 )  # fmt: skip
 _UNET = {"widths": [32, 80, 96, 96]}
 # How often each source comes, among the single pictures, and of the pairs of frames.
 _PICTURES: dict[Source, float] = {
     scenes.subtraction_fringes: 0.45,
     bench_fringes: 0.33,
-    scenes.plain_fringes: 0.085,
-    scenes.no_fringes: 0.085,
+    scenes.plain_fringes: 0.07,
+    scenes.no_fringes: 0.15,
     paper_fringes: 0.08,
     lens_fringes: 0.015,
-    scenes.time_averaged_fringes: 0.04,
+    scenes.time_averaged_fringes: 0.03,
     scenes.wrapped_map: 0.015,
 }
 _FRAMES: dict[Source, float] = {scenes.raw_frames: 0.6, lens_frames: 0.4}
@@ -101,30 +101,30 @@ def _drawn(shares: dict[Source, float], count: int, generator: Generator) -> lis
 
 def _unet_lesson(settings: dict[str, Any], job: Job) -> Lesson:
     @lru_cache(maxsize=len(_UNET_BATCHES))
-    def batch(cycle: int, place: int) -> tuple[Tensor, Tensor]:
-        """(N, 5, H, W): two planes of input, the target, and where it is blank and flawed. Then the flags."""
+    def batch(cycle: int, place: int) -> Tensor:
+        """(N, 5, H, W): two planes of input, the target, and where it is blank and flawed."""
         generator = job.generator(cycle, place)
         side, count, paired = _UNET_BATCHES[place]
-        planes, flags = torch.zeros(count, 5, side, side), torch.zeros(count)
+        planes = torch.zeros(count, 5, side, side)
         sources = _drawn(_FRAMES, paired, generator) + _drawn(_PICTURES, count - paired, generator)
         for index, source in enumerate(sources):
             example = source((side, side), generator)
             images = _unet_input(example)
             if source.__module__ == scenes.__name__ and uniform(generator) < 0.25:
                 images *= 2 ** uniform(generator, -1, 0.7)  # a dim or a bright part of a larger image
-            planes[index, : len(images)], flags[index] = images, example.time_averaged
+            planes[index, : len(images)] = images
             for plane, values in enumerate((example.clean, example.blank, example.flaws), 2):
                 if values is not None:
                     planes[index, plane] = values
-        return planes.to(job.device), flags.to(job.device)
+        return planes.to(job.device)
 
     def loss(network: nn.Module, step: int) -> Tensor:
         cycle, place = divmod(step, len(_UNET_BATCHES))
-        planes, flags = batch(cycle // _REUSES, place)
+        planes = batch(cycle // _REUSES, place)
         planes = planes.rot90(cycle % _REUSES, (-2, -1)).contiguous()
         clean, blank, flaws = planes[:, 2:].unbind(1)
         with mixed_precision(job.device):
-            fringes, log_variance = network(planes[:, :2], flags, _UNET_BATCHES[place][2]).unbind(1)
+            fringes, log_variance = network(planes[:, :2], _UNET_BATCHES[place][2]).unbind(1)
         errors = fringes - clean
         # The slopes' error keeps the output smooth across the 4×4 blocks that it is made in.
         slopes = sum(errors.diff(dim=axis).square().mean((-2, -1)) for axis in (-2, -1))

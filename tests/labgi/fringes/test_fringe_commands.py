@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import pytest
@@ -6,7 +7,7 @@ import tifffile
 from PIL import Image
 
 import labgi
-from support.fringes import bump, error_rad, stepped_speckle, subtraction_fringes
+from support.fringes import bump, error_rad, imaged_fringes, stepped_speckle, subtraction_fringes, tilt
 
 PHASE = bump()
 NOISY = subtraction_fringes(PHASE)
@@ -51,6 +52,20 @@ def test_neither_results_nor_inputs_are_overwritten(cli, tmp_path):
     assert cli("denoise", "in/a.png", "-o", "a.tif", "--overwrite").status == 0
     assert "would replace the input" in cli("denoise", "in", "-o", "in", "--overwrite").err
     assert np.array_equal(Image.open("in/a.png"), NOISY)
+
+
+def test_the_command_says_how_much_is_unsure_and_the_figure_marks_it(cli, tmp_path):
+    lost = np.random.default_rng(0).uniform(0, 2 * np.pi, (200, 240)) * (np.arange(240) > 140)
+    Image.fromarray(imaged_fringes(tilt(lost.shape, 25) + lost)).save("half.png")
+    Image.fromarray(imaged_fringes(tilt(lost.shape, 25))).save("whole.png")
+    run = cli("denoise", "half.png", "-o", "half.svg", "--confidence")
+    unsure = tifffile.imread("half-confidence.tif") < 0.75
+    assert 0.3 < unsure.mean() < 0.55
+    assert sum(map(int, re.findall(r"(\d+)% of the picture", run.err))) == pytest.approx(
+        100 * unsure.mean(), abs=1.5
+    )
+    assert ">Unsure<" in (tmp_path / "half.svg").read_text(encoding="utf-8")
+    assert cli("denoise", "whole.png", "-o", "whole.svg").err == ""
 
 
 def test_a_stack_goes_frame_by_frame_against_its_reference(cli, tmp_path):

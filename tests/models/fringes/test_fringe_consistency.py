@@ -11,7 +11,7 @@ SHAPE = (200, 230)
 
 def check(picture, fringes):
     given = levelled(torch.tensor(picture, dtype=torch.float32))
-    found = checked(given, torch.tensor(fringes, dtype=torch.float32), torch.zeros(SHAPE, dtype=torch.bool))
+    found = checked(given, torch.tensor(fringes, dtype=torch.float32), torch.ones(SHAPE))
     return (each.numpy() for each in found)
 
 

@@ -46,7 +46,7 @@ def test_weights_of_release_0_1_keep_their_meaning(tmp_path):
     tensors["stem.weight"] = tensors["stem.weight"][:, :6]
     older = {}
     for name, values in tensors.items():
-        if not name.startswith(("frame_stem", "vibration", "last", "gauges")):
+        if not name.startswith(("frame_stem", "last", "gauges")):
             waves = torch.sin(torch.arange(values.numel()).double() ** 1.5 + zlib.crc32(name.encode()) % 7)
             older[name] = (waves / values[0].numel() ** 0.5 / 2).view(values.shape).float()
     settings = {"widths": [32, 80, 96, 96], "roughness": True, "context": True}

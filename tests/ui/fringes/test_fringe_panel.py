@@ -77,6 +77,12 @@ def test_raw_frames_a_mask_and_a_strength_reach_the_denoiser(panel, until, saved
     assert np.abs(page.pair.right.values - truth(PHASE))[40:90, 50:110].mean() < 0.15
 
 
+def test_speckle_without_fringes_is_marked_and_named(window, panel, until, saved):
+    window.open_path(saved("speckle.png", subtraction_fringes(np.full(PHASE.shape, 2.0))))
+    until(lambda: "No fringes" in panel.fringes.warning.text())
+    assert panel.fringes.pair.tint.isVisible() and panel.fringes.pair.tint.image.all()
+
+
 def test_the_two_views_zoom_together(window, panel, until, saved):
     window.open_path(saved("noisy.png", subtraction_fringes(PHASE)))
     until(lambda: panel.fringes.result)

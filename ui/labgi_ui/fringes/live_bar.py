@@ -143,6 +143,8 @@ class LiveBar(QWidget):
             self.reference, show = outcome
             self._wants_reference = renew and self.reference is None
             if show and not (self._phase.frames if is_phase else self._fringes.path):
+                if page.isVisible():  # the next frame is worked on while this one is drawn
+                    self.feed(page)
                 show()
 
         self.context.tasks.run(work, done, failed=self._failed, key=self)
