@@ -17,7 +17,7 @@ _HOMES = {
     "labgi.data.notices": ("Notice",),
     "labgi.files.images": ("read_image",),
     "labgi.ghost.loading": ("load_measurement",),
-    "labgi.fringes.denoising": ("denoise", "skeleton"),
+    "labgi.fringes.denoising": ("Denoised", "denoise", "skeleton"),
     "labgi.fringes.geometry": ("Geometry",),
     "labgi.fringes.phase": ("filter_phase", "phase_from_carrier", "phase_from_map", "phase_from_steps"),
     "labgi.ghost.options": ("Options",),
@@ -34,6 +34,7 @@ _HOMES = {
 
 __all__ = [
     "Acquisition",
+    "Denoised",
     "Flaws",
     "Geometry",
     "LabgiError",
@@ -70,7 +71,7 @@ if TYPE_CHECKING:
     from labgi.data.measurement import Measurement
     from labgi.data.notices import Notice
     from labgi.files.images import read_image
-    from labgi.fringes.denoising import denoise, skeleton
+    from labgi.fringes.denoising import Denoised, denoise, skeleton
     from labgi.fringes.geometry import Geometry
     from labgi.fringes.phase import filter_phase, phase_from_carrier, phase_from_map, phase_from_steps
     from labgi.ghost.bases import fourier, hadamard, raster

@@ -52,11 +52,15 @@ def denoise(
         raise LabgiError(f"{method} gives no confidence. Leave out --confidence, or use the method unet.")
     references, inside = reference and open_pages(reference), read_image(mask) if mask else None
 
+    written: dict[str, Path] = {}  # each result's input, by a name that ignores case as some disks do
+
     def denoise_file(source: Path, target: Output, place: int) -> list[Path]:
         pages = open_pages(source)
         for each in target.files(pages.count):
             if each.resolve() in inputs:
                 raise LabgiError(f"The result would replace the input {each}. Choose another output.")
+            if (other := written.setdefault(str(each).lower(), source)) != source:
+                raise LabgiError(f"{other} and {source} would both be saved as {each}. Rename one of them.")
 
         def results() -> Iterator[Denoised]:
             for number in range(pages.count):

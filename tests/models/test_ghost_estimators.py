@@ -101,7 +101,7 @@ def test_the_solver_of_a_basis_gives_the_textbook_posterior_mean(basis):
     values = rows @ measurement(2, (8, 16))[2].ravel()
     ones = torch.ones(len(basis), dtype=torch.float64)
     system = BasisSystem(Coefficients(basis, torch.tensor(values)[None], ones, ones[:1]), prior)
-    image = prior.synthesise(system.step(prior.variances, 0.05)(torch.zeros(1, 128)))
+    image = prior.synthesise(system.fitter(prior.variances, (slice(None),))(ones[:1], 0.05).modes)
     assert np.allclose(image.flatten(), posterior_gain(prior, rows, 0.05) @ values, atol=0.01)
 
 

@@ -59,7 +59,9 @@ def test_the_camera_keeps_the_contract_and_is_recorded_as_simulated(rig_file, tm
     session = labgi.record(rig_file, tmp_path / "run.labgi", shots=20)
     assert session.frames.shape == (20, 32, 64) and session.metadata["simulated"]
     assert session.info.settings["devices"]["camera"] == {"name": "My camera", "gain": 2.0}
-    assert [each.text for each in added_drivers()] == ['driver = "my-camera": camera, from my_camera']
+    assert [each.text for each in added_drivers() if each.topic == "driver"] == [
+        'driver = "my-camera": camera, from my_camera'
+    ]
     with pytest.raises(labgi.LabgiError, match="Unknown detector driver"):
         labgi.load_rig(rig_file, {"bucket.driver": "my-camera"})
 
@@ -92,7 +94,7 @@ def test_a_driver_that_does_not_load_is_named_and_hinders_no_other_rig(rig_file,
     monkeypatch.setitem(sys.modules, "my_camera", None)
     with pytest.raises(labgi.LabgiError, match="'my-camera' does not load from my_camera:DRIVER"):
         labgi.load_rig(rig_file)
-    assert [each.verdict for each in added_drivers()] == ["warning"]
+    assert [each.verdict for each in added_drivers() if each.topic == "driver"] == ["warning"]
     assert labgi.load_rig("simulated").simulated
 
 

@@ -16,6 +16,7 @@ from labgi_models.ghost.coefficients import Coefficients
 from labgi_models.ghost.likelihood import DECISIVE
 
 SPOILT = 3.0  # the log odds against any one reading being spoilt
+WRONG_MEAN = 6.0  # and against a mean that does not fit the other coefficients
 MEAN_DECADES = 2  # over which an image's mean may lie, above its largest other coefficient
 
 
@@ -60,6 +61,8 @@ class BasisPairing:
         sizes = groups.residual(readings[:, None])[:, 0].abs()
         is_spoilt = sizes > 2 * STANDS_OUT * (robust_deviation(sizes) + self._floor)
         is_spoilt &= sizes > 0.8 * groups.greatest(sizes)
+        # The dark partner of a spoilt fully lit pattern still gives the mean.
+        is_spoilt &= ~torch.from_numpy((self._basis.index == 0) & (self._basis.weight.real < 0))[source[rows]]
         if is_spoilt.any():
             groups = Groups(structure, (~is_spoilt).double())
         basis, norms = groups.orthonormal(self._basis.take(source[rows].numpy()))
@@ -133,4 +136,4 @@ class BasisPairing:
         mean = (found.values[0] * found.precision.sqrt())[is_mean]
         if judged.mean_fits:  # of either sign
             return total - float((mean.abs() * 2 * MEAN_DECADES * math.log(10)).log().sum())
-        return total - float(student_cost(mean, typical, 1).sum()) - SPOILT * len(mean)
+        return total - float(student_cost(mean, typical, 1).sum()) - WRONG_MEAN * len(mean)

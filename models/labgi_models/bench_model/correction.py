@@ -124,7 +124,10 @@ def _level(fit: BenchFit, found: Coefficients, of_level: Tensor) -> Tensor:
     level = (found.values @ (weights * of_level)) / (weights @ of_level**2).clamp_min(1e-300)
     scale = (found.values - level[:, None] * of_level).square() @ weights / len(found)
     error = (scale / (weights @ of_level**2).clamp_min(1e-300)).sqrt()
-    return torch.where((level - natural).abs() > OFFSET_DEVIATIONS * error, level, natural)
+    # A corner that differs from its neighbours by no more than the image's contrast may be the object's own.
+    detail = (found.values - level[:, None] * of_level)[:, ~is_mean]
+    contrast = detail.norm(dim=1) / math.sqrt(found.pixels) / of_level.norm()
+    return torch.where((level - natural).abs() > contrast.maximum(OFFSET_DEVIATIONS * error), level, natural)
 
 
 def with_plausible_mean(found: Coefficients, noise: float) -> tuple[Coefficients, bool | None]:

@@ -11,7 +11,8 @@ from labgi_models.ghost.priors import Prior
 from labgi_models.ghost.systems import Channels, Fit, Fitter, HeldOut, Step, band_sums, best_gain, per_mode
 
 MAX_ITERATIONS = 60
-TOLERANCE = 3e-3  # of the residual's energy; each round of a method takes up what the last one left
+# Of the residual's energy. A step may be rough, since each round of a method takes up what the last one left.
+STEP_TOLERANCE, FIT_TOLERANCE = 3e-3, 1e-6
 
 
 class BasisSystem(Channels):
@@ -47,7 +48,7 @@ class BasisSystem(Channels):
     def gain(self, modes: Tensor) -> Tensor:
         return best_gain(self.forward(modes) * self._seen, self.buckets)
 
-    def _solver(self, variances: Tensor, noise: float) -> Callable[[Tensor], Tensor]:
+    def _solver(self, variances: Tensor, noise: float, tolerance: float) -> Callable[[Tensor], Tensor]:
         projection, root, covariance = (
             self._projection,
             self._root * self._seen,
@@ -60,18 +61,18 @@ class BasisSystem(Channels):
             return product.mul_(root).add_(rows, alpha=noise)
 
         return lambda rows: conjugate_gradients(
-            times_matrix, rows * self._seen, scale, MAX_ITERATIONS, TOLERANCE
+            times_matrix, rows * self._seen, scale, MAX_ITERATIONS, tolerance
         )
 
     def shot_weights(self, variances: Tensor, noise: float) -> Tensor:
         """(ΦKΦᵀ + σ²)⁻¹y."""
-        return self._solver(variances, noise)(self.buckets)
+        return self._solver(variances, noise, FIT_TOLERANCE)(self.buckets)
 
-    def step(self, variances: Tensor, noise: float) -> Step:
+    def step(self, variances: Tensor, noise: float, tolerance: float = STEP_TOLERANCE) -> Step:
         if self._measured is not None:
             measured, wiener = self._measured, self._wiener(variances, noise)
             return lambda modes: wiener * (measured - modes)
-        solve = self._solver(variances, noise)
+        solve = self._solver(variances, noise, tolerance)
         return lambda modes: self.adjoint(solve(self.buckets - self.forward(modes))) * variances
 
     def _wiener(self, variances: Tensor, noise: float) -> Tensor:
@@ -83,7 +84,7 @@ class BasisSystem(Channels):
     def fitter(self, variances: Tensor, bands: tuple[slice, ...]) -> Fitter:
         def fit(gains: Tensor, noise: float) -> Fit:
             scaled = per_mode(gains, variances, bands)
-            modes = self.step(scaled, noise)(scaled.new_zeros(len(self.buckets), len(scaled)))
+            modes = self.step(scaled, noise, FIT_TOLERANCE)(scaled.new_zeros(len(self.buckets), len(scaled)))
             fixed = band_sums(self._wiener(scaled, noise), bands)
             residual = (
                 self.buckets - self.forward(modes) if self._measured is None else self._measured - modes

@@ -144,3 +144,11 @@ def test_no_answer_is_one_message_and_no_file(cli, tmp_path, arguments, message)
     run = cli("phase", *arguments, "-o", "out.tif")
     assert run.status == 1 and message in run.err
     assert not (tmp_path / "out.tif").exists()
+
+
+def test_a_skeleton_and_another_result_never_share_a_name(cli, tmp_path):
+    inputs = [tmp_path / "a.npy", tmp_path / "a-skeleton.npy"]
+    for path in inputs:
+        np.save(path, np.random.default_rng(0).random((48, 48)))
+    run = cli("denoise", *inputs, "--skeleton", "--method", "ced", "--overwrite", "-o", tmp_path / "out")
+    assert run.status == 1 and "would both be saved as" in run.err
