@@ -166,6 +166,16 @@ def test_a_diffuser_that_repeats_gets_no_lag():
         assert result.trust.independent_shots == pytest.approx(25, rel=0.1)
 
 
+def test_a_small_object_under_fringes_survives_a_slow_detector_and_clipping():
+    slit = np.zeros((32, 32))
+    slit[8:24, 10:13] = 1
+    light = light_of(PATTERNS["fourier"], slit)
+    flawless = fitted_db(solved("fourier", noisy(light)).values, slit)
+    for buckets in noisy(slow(light, 0.45)), np.minimum(noisy(light), np.quantile(light, 0.9)):
+        result = solved("fourier", buckets)
+        assert (result.lag, fitted_db(result.values, slit) > flawless - 1.5) == (0, True)
+
+
 def test_a_projectors_gamma():
     result = solved("fourier", read("fourier", light_of(PATTERNS["fourier"] ** 2.2, TRUTH)))
     harmonics = np.abs(np.fft.rfft((0.5 + 0.5 * np.cos(np.arange(64) * np.pi / 32)) ** 2.2))

@@ -81,7 +81,7 @@ def coefficients_of(fit: BenchFit, buckets: Tensor) -> tuple[Coefficients, float
     groups = Groups(structure, fit.weights * fit.gain**2)
     if fit.bench.clipped.any():
         # A coefficient with no other reading is better clipped than unknown.
-        is_alone = fit.bench.clipped & fit.is_paired & ~groups.is_measured[groups.slots].all(0)
+        is_alone = fit.bench.clipped & fit.is_paired & ~groups.is_predicted()
         readings = torch.where(is_alone[:, None], buckets.T, readings)
         groups = Groups(structure, groups.weights + is_alone * ~fit.used)
     basis, norms = groups.orthonormal(run.basis.take(fit.source.numpy()))

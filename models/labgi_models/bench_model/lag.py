@@ -54,7 +54,14 @@ def _best_pairing(
     if (surplus := score - judge.evidence(fit.bench.lags)) > 0:
         # What was found under the wrong lag has to be found again.
         fresh = replace(fit.bench, lags=lags, spikes=torch.zeros_like(fit.bench.spikes), gamma=None)
-        yield Proposal(surplus, replace(fresh, response=fit.run.fixed_response, gain=None, gain_follows=()))
+        fixed = fit.run.fixed_response
+        overlap = replace(fit.bench.response, previous_shot=fixed.previous_shot, next_shot=fixed.next_shot)
+        yield Proposal(
+            surplus,
+            replace(
+                fresh, response=overlap if fit.run.basis is not None else fixed, gain=None, gain_follows=()
+            ),
+        )
 
 
 def _cost(fit: BenchFit, lag: int) -> float:
@@ -70,7 +77,11 @@ class _Judge:
         # The response may have taken up part of a lag, so the readings are judged as they came.
         background = fit.background - fit.filtered("gamma", fit.curve("gamma"))
         readings = run.buckets - background
-        self._basis = BasisPairing(run, readings, self._usable) if run.basis is not None else None
+        self._basis: BasisPairing | None = None
+        if run.basis is not None:
+            # A detector's memory dims the fully lit pattern and lends its light to the next, as a lag would.
+            memory = replace(bench.response, previous_shot=0.0, next_shot=0.0)
+            self._basis = BasisPairing(run, memory.undo(readings), self._usable)
         centred = readings - quantiles(readings[self._usable], 0.5)[0]
         self._readings = centred if run.is_heavy_tailed or self._basis else winsorised(centred)
 

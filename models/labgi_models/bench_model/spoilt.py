@@ -102,8 +102,7 @@ def propose_clipping(fit: BenchFit) -> Iterator[Proposal]:
     beyond = -(without.residual * outwards)[suspects]
     # Where a whole group clips it predicts nothing, so there only the readings with a sound partner count.
     if isinstance(without.light, GroupLight):
-        groups = without.light.groups
-        beyond = beyond[groups.is_measured[groups.slots].all(0)[suspects]]
+        beyond = beyond[without.light.groups.is_predicted()[suspects]]
     # A sign test, since a few coefficients of a basis are far larger than the rest.
     deviations = float(beyond.sign().sum()) / math.sqrt(len(beyond) + 1)
     if run.flaws.clipping or (fit.predicts and deviations > (0 if marked.any() else 1.5)):

@@ -108,6 +108,11 @@ class Groups:
         """(N,): for each shot, the greatest of its group's values (N,), which are not negative."""
         return values.new_zeros(self.count).scatter_reduce_(0, self.slots[0], values, "amax")[self.slots[0]]
 
+    def is_predicted(self) -> Tensor:
+        """(N,): whether the shots in use fix all that each shot reads."""
+        squares = self.loadings**2
+        return (squares * self.is_measured[self.slots]).sum(0) >= 0.99 * squares.sum(0)
+
     def leverage(self, shrinkage: Tensor | float = 1.0) -> Tensor:
         """(N,): how far each shot's prediction follows its own reading."""
         return self.weights * (self.loadings**2 * (shrinkage * self._inverse)[self.slots]).sum(0)

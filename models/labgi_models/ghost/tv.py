@@ -38,10 +38,10 @@ def total_variation(problem: Problem, weight: float = 1.0) -> Tensor:
     image = shifted_to_nonnegative(start.images)
     # Cosines are the eigenvectors of the gradient's normal matrix, so the penalties act as a prior.
     roughness = (2 - 2 * prior.frequencies.cos()).sum(1)
-    # Noise leaves the posterior mean smoother than the object, whose gradient the spectrum still knows.
-    expected = UNSEEN * float((roughness * start.variances).mean().sqrt())
-    steepness = max(float(torch.hypot(*gradient(image)).mean()), expected) + 1e-3 * float(image.abs().mean())
-    threshold, variances = weight * THRESHOLD * steepness, 1 / (roughness + POSITIVE)
+    steepness = float(torch.hypot(*gradient(image)).mean()) + 1e-3 * float(image.abs().mean())
+    # Strong noise leaves that image nearly flat, so the size of the steps comes from the spectrum.
+    stride = max(steepness, UNSEEN * float((roughness * start.variances).mean().sqrt()))
+    threshold, variances = weight * THRESHOLD * stride, 1 / (roughness + POSITIVE)
     system = problem.system
     deviation = (
         start.noise * system.count * float(system.power @ prior.variances / prior.variances.sum())
