@@ -1,5 +1,6 @@
 import errno
 import os
+import signal
 from collections import Counter
 from pathlib import Path
 from types import SimpleNamespace
@@ -62,3 +63,9 @@ def sharing_violations(monkeypatch):
             monkeypatch.setattr(Path, name, held(getattr(Path, name)))
 
     return begin
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _ctrl_c():
+    """Let Ctrl-C raise KeyboardInterrupt. A shell starts a background job with that signal ignored."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
