@@ -24,8 +24,9 @@ from labgi_models.compute import limit_torch
 from labgi_models.optics.patterns import PatternSequence
 
 Signals = dict[str, tuple[NDArray[Any], ...]]  # what each sensor makes of the light, by role
-_RENDERED_PIXELS = 2**20  # at once, so that catching up never holds the lock for long
+_RENDERED_PIXELS = 2**20  # at once, at most
 _RENDERED_BUCKETS = 2048  # likewise, where no image of a shot is drawn
+_RENDERING_S = 0.1  # that a batch should take, so that catching up never holds the lock for long
 _NO_FAULTS = Faults()
 
 
@@ -60,6 +61,8 @@ class Bench:
         self._first_trigger = 0  # of the train, at which a DMD shows its first pattern
         self._next_pulse_s = math.inf
         self._period_s = 0.0
+        self._is_pulsing = False
+        self._batch = 64  # pulses that can be rendered in good time
         self._loop: Signals | None = None
         self._shared: Signals = {}  # the shot that software triggers are answering
 
@@ -85,7 +88,7 @@ class Bench:
     def late_s(self) -> float:
         """How long the train's next pulse has been due. Negative where none is."""
         silent = ("slm" if self._dmd else "clock") in (self.acting.stalled, self.acting.unplugged)
-        return -math.inf if silent else time.perf_counter() - self._next_pulse_s
+        return -math.inf if silent or not self._is_pulsing else time.perf_counter() - self._next_pulse_s
 
     def announce(self, trigger: int) -> None:
         """Give the next pulse its number in the run, which is the clock of everything that moves."""
@@ -101,9 +104,11 @@ class Bench:
     def start_pulses(self, rate_hz: float) -> None:
         with self.lock:
             self._period_s, self._next_pulse_s = 1 / rate_hz, time.perf_counter()
-            self._first_trigger = self.next_trigger
+            self._first_trigger, self._is_pulsing = self.next_trigger, True
 
     def stop_pulses(self) -> None:
+        # First of all, since a reader that has fallen behind takes the lock again as soon as it lets go.
+        self._is_pulsing = False
         with self.lock:
             self._next_pulse_s = math.inf
 
@@ -134,11 +139,13 @@ class Bench:
                 return
             most = max(1, _RENDERED_PIXELS // math.prod(self.shape)) if self._imaged else _RENDERED_BUCKETS
             ahead = (shot - self.next_trigger for shot in (self.faults.from_shot, self.faults.until_shot))
-            count = min(int(late_s / self._period_s) + 1, most, *(shots for shots in ahead if shots > 0))
+            due, begun_s = int(late_s / self._period_s) + 1, time.perf_counter()
+            count = min(due, most, self._batch, *(shots for shots in ahead if shots > 0))
             times_s = self._next_pulse_s + self._period_s * np.arange(count)
             self._next_pulse_s += self._period_s * count
             self._deliver(self._signals(count), times_s, {"clock", "free"})
             self.next_trigger += count
+            self._batch = 8 + int(count * _RENDERING_S / max(time.perf_counter() - begun_s, 1e-4))
 
     def _new_optics(self, scene: Scene, seed: int) -> EspiOptics | GhostOptics | DmdOptics:
         if self._rig.kind == "espi":

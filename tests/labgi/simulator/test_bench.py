@@ -1,3 +1,5 @@
+import threading
+
 import imageio.v3 as imageio
 import numpy as np
 import pytest
@@ -77,3 +79,18 @@ def test_a_looping_bench_repeats_real_shots():
     shots = run(source, 128)
     np.testing.assert_array_equal(shots.channels["frame"][:64], shots.channels["frame"][64:])
     assert worst_mismatch(source, shots) < 0.3
+
+
+def test_a_bench_that_has_fallen_behind_renders_nothing_more_once_it_is_asked_to_stop():
+    bench = simulated("simulated-dmd").bench
+    bench.start_pulses(1e9)
+    stopping = threading.Thread(target=bench.stop_pulses)
+    with bench.lock:  # as a reader holds it, batch after batch
+        bench.advance()
+        stopping.start()
+        while bench.late_s > 0:
+            stopping.join(0.001)
+        rendered = bench.next_trigger
+        bench.advance()
+    stopping.join()
+    assert bench.next_trigger == rendered > 0
