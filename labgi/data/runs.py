@@ -67,6 +67,12 @@ class SourceInfo:
         return not self.exposure_us
 
     @property
+    def pixel_size_um(self) -> float | None:
+        """The width on the object of one pixel before binning, where the rig gives it."""
+        size: float | None = self.settings.get("rig", {}).get("optics", {}).get("pixel_size_um")
+        return size
+
+    @property
     def shot_bytes(self) -> int:
         """The size of one shot, with its trigger number and time."""
         return 16 + sum(channel.nbytes for channel in self.channels.values())

@@ -58,8 +58,8 @@ class ExportedSession(Session):
         check_loadable(self.path, stored.nbytes)
         values = stored.get((slice(None),) * len(stored.shape))
         if self._matlab:
-            values = np.moveaxis(values, -1, 0)
-            values = values[:, 0] if values.ndim == 2 else values if name == PATTERN_STACK else values[0]
+            values, is_frame = np.moveaxis(values, -1, 0), name not in (PATTERN_STACK, "truth")
+            values = values[:, 0] if values.ndim == 2 else values[0] if is_frame else values
         return np.ascontiguousarray(values, bool if name.startswith("hot_") else None)
 
     def damage(self, progress: Callable[[float], object] | None = None) -> list[str]:

@@ -15,11 +15,12 @@ from labgi.data.errors import LabgiError
 from labgi.rig.drivers import SIMULATOR, driver_names, find_driver
 from labgi.rig.roles import USUAL_ROLES, kind_of
 from labgi.rig.simulation import Faults, Simulation
-from labgi.rig.tables import Espi, Live, Patterns, Regions, Stepping, TimingTable, checked, unknown
+from labgi.rig.tables import Espi, Live, Optics, Patterns, Regions, Stepping, TimingTable, checked, unknown
 from labgi_drivers.protocols import DeviceKind, Driver
 
 _TABLES: Mapping[str, type[Any]] = {
     "timing": TimingTable,
+    "optics": Optics,
     "stepping": Stepping,
     "regions": Regions,
     "espi": Espi,
@@ -27,6 +28,8 @@ _TABLES: Mapping[str, type[Any]] = {
     "simulator": Simulation,
     "faults": Faults,
 }
+# Two ways to say one thing, so that setting either removes the other.
+_RIVALS = {"patterns.set_size": "sampling_ratio", "patterns.sampling_ratio": "set_size"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +50,7 @@ class Rig:
     devices: Mapping[str, DeviceChoice]  # by role
     patterns: Patterns | None  # where an SLM shows them
     timing: TimingTable
+    optics: Optics
     stepping: Stepping
     regions: Regions
     espi: Espi
@@ -102,7 +106,7 @@ class Rig:
             tables[role] = {"driver": choice.name, **_plain(choice.settings)}
         if self.patterns is not None:
             tables["patterns"] = _plain(self.patterns)
-        others = ["regions", *(["stepping", "espi"] if self.kind == "espi" else ["live"])]
+        others = ["optics", "regions", *(["stepping", "espi"] if self.kind == "espi" else ["live"])]
         others += ["simulator", "faults"] * any(choice.name == SIMULATOR for choice in self.devices.values())
         return tables | {name: _plain(getattr(self, name)) for name in others}
 
@@ -140,6 +144,7 @@ def with_changes(document: Mapping[str, Any], values: Mapping[str, Any]) -> dict
             place.pop(key, None)
         else:
             place[key] = _toml_value(value)
+            place.pop(_RIVALS.get(path, ""), None)
     return changed
 
 

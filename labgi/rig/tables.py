@@ -6,19 +6,22 @@ from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from labgi.data.calibration import Region
 from labgi.data.errors import LabgiError, translated
+from labgi_drivers.keys import Key
 from labgi_models.optics.bases import Order
 from labgi_models.optics.patterns import Kind, Mode, PatternSequence
 
 T = TypeVar("T")
 SHORTEST_WINDOW = 16  # shots in a live image; fewer cannot show whether there is a signal
 MOST_PHASE_STEPS = 64  # in a cycle; benches use 3 to 8, and a live view searches this far back
+BASES = ("hadamard", "fourier", "raster")
+_RANDOM = ("uniform", "binary", "phase")
 _adapter: Any = cache(TypeAdapter)
 
 
@@ -31,20 +34,25 @@ class Table(BaseModel):
 
 
 class TimingTable(Table):
-    rate_hz: float = Field(default=100.0, gt=0, le=1e6, description="Shots a second")
-    exposure_us: float = Field(
-        default=1000.0, gt=0, le=60e6, description="Exposure of cameras and detectors, in µs"
+    rate_hz: Annotated[float, Key("Shots a second", "Shot rate")] = Field(default=100.0, gt=0, le=1e6)
+    exposure_us: Annotated[float, Key("Of the cameras and the detectors")] = Field(
+        default=1000.0, gt=0, le=60e6
     )
-    timeout_s: float = Field(
-        default=3.0, gt=0, le=600, description="A device silent for this long ends the run"
+    timeout_s: Annotated[float, Key("A device that is silent for this long ends the run", rare=True)] = Field(
+        default=3.0, gt=0, le=600
     )
-    start_timeout_s: float = Field(
-        default=60.0,
-        gt=0,
-        le=3600,
-        description="Time allowed for opening a device, or for an external clock to start",
+    start_timeout_s: Annotated[
+        float, Key("Time allowed for opening a device, or for an external clock to start", rare=True)
+    ] = Field(default=60.0, gt=0, le=3600)
+    ring_mb: Annotated[float, Key("Memory for the newest shots", "Shot memory", rare=True)] = Field(
+        default=256.0, gt=0, le=65536
     )
-    ring_mb: float = Field(default=256.0, gt=0, le=65536, description="Memory for the newest shots, in MB")
+
+
+class Optics(Table):
+    pixel_size_um: float | None = Field(
+        default=None, gt=0, le=1e9, description="The width on the object of one pixel, before binning"
+    )
 
 
 class Stepping(Table):
@@ -71,30 +79,55 @@ class Regions(Table):
 class Patterns(Table):
     """What the SLM shows: the settings of a `PatternSequence`, with a file in place of its array."""
 
-    kind: Kind = PatternSequence.kind
-    shape: tuple[int, int] = Field(default=PatternSequence.shape, description="Rows and columns of cells")
-    mode: Mode = PatternSequence.mode
-    order: Order = Field(default=PatternSequence.order, description="Of Hadamard patterns")
-    inverse_pairs: bool | None = Field(default=None, description="Each pattern is followed by its inverse")
-    set_size: int | None = Field(default=None, description="Patterns in a set, counting inverses")
-    set_repeats: int = Field(
-        default=PatternSequence.set_repeats,
-        description="Showings of each random set; 0 repeats the first for ever",
+    mode: Annotated[
+        Mode, Key("amplitude images the patterns onto the object; far-field makes speckle from phase masks")
+    ] = PatternSequence.mode
+    kind: Annotated[Kind, Key("A basis, random patterns, or a stack from a file")] = PatternSequence.kind
+    file: Annotated[Path | None, Key("Your own stack of patterns", only={"kind": ("stack",)})] = None
+    shape: Annotated[
+        tuple[int, int], Key("Rows and columns of cells", "Size", only={"kind": (*BASES, *_RANDOM)})
+    ] = PatternSequence.shape
+    order: Annotated[Order, Key("In which the patterns are shown", only={"kind": ("hadamard",)})] = (
+        PatternSequence.order
     )
-    seed: int = PatternSequence.seed
-    oversample: int = Field(
-        default=PatternSequence.oversample, description="Far field: pixels across a grain"
+    sampling_ratio: Annotated[
+        float | None, Key("The part of the basis that is shown, from its start", only={"kind": BASES})
+    ] = Field(default=None, gt=0, le=1)
+    set_size: Annotated[
+        int | None, Key("Patterns in a set, counting inverses", only={"kind": (*_RANDOM, "stack")})
+    ] = None
+    set_repeats: Annotated[
+        int, Key("Showings of each random set; 0 repeats the first for ever", only={"kind": _RANDOM})
+    ] = PatternSequence.set_repeats
+    inverse_pairs: Annotated[
+        bool | None,
+        Key(
+            "Each pattern is followed by its inverse. By default, where the patterns stand for signed values",
+            only={"mode": ("amplitude",), "kind": ("hadamard", "fourier", "uniform", "binary", "stack")},
+        ),
+    ] = None
+    balanced: Annotated[
+        bool, Key("The bucket is the difference of a DMD's two outputs", only={"mode": ("amplitude",)})
+    ] = False
+    seed: Annotated[int, Key("Of the random patterns", only={"kind": _RANDOM})] = PatternSequence.seed
+    oversample: Annotated[int, Key("Pixels across a grain", only={"mode": ("far-field",)})] = (
+        PatternSequence.oversample
     )
-    zero_order_px: float = Field(
-        default=PatternSequence.zero_order_px, description="Far field: radius of the masked centre, in px"
+    zero_order_px: Annotated[float, Key("Radius of the masked centre", only={"mode": ("far-field",)})] = (
+        PatternSequence.zero_order_px
     )
-    balanced: bool = Field(default=False, description="The bucket is the difference of a DMD's two outputs")
-    file: Path | None = Field(default=None, description="Your own stack of patterns, in place of kind")
 
     def sequence(self, stack: NDArray[Any] | None = None) -> PatternSequence:
         """The patterns themselves. `stack` is the (N, h, w) array in `file`, where there is one."""
         with translated():
-            return PatternSequence(**self.model_dump(exclude={"file"}), stack=stack)
+            whole = PatternSequence(**self.model_dump(exclude={"file", "sampling_ratio"}), stack=stack)
+        if self.sampling_ratio is None:
+            return whole
+        if self.set_size is not None or self.kind not in BASES or whole.period is None:
+            raise LabgiError("[patterns] sampling_ratio is for a basis, in place of set_size. Remove one.")
+        showings = 1 + whole.paired
+        count = max(1, round(self.sampling_ratio * whole.period / showings))
+        return dataclasses.replace(whole, set_size=count * showings)
 
 
 class Espi(Table):
