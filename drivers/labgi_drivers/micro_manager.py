@@ -7,13 +7,14 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from labgi_drivers.channels import FRAME, frame_channel
 from labgi_drivers.errors import DataLostError, DeviceError, release
+from labgi_drivers.keys import Key
 from labgi_drivers.protocols import CameraInfo, Records, Timing, Trigger
 
 BLOCK_BYTES = 8e6  # of one read, so that a backlog reaches the ring in pieces
@@ -23,16 +24,35 @@ FIRST_FRAME_S = 5.0
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class MicroManagerSettings:
-    config: Path  # a .cfg file from Micro-Manager's Hardware Configuration Wizard
-    folder: Path | None = (
-        None  # of its device adapters; by default, the installation that pymmcore-plus finds
-    )
-    camera: str | None = None  # its label in that file; by default, the file's own camera
-    shape: tuple[int, int] | None = None  # rows and columns; by default, the whole sensor
-    corner: tuple[int, int] | None = None  # the region's top row and left column; by default it is centred
-    trigger: Trigger = "software"  # for a wire, also put the camera in its external mode under `properties`
-    id_tag: str | None = None  # the frames' metadata that holds the camera's own count of them
-    properties: Mapping[str, int | float | str] = field(default_factory=dict)  # of the camera, set in order
+    config: Annotated[
+        Path, Key("A .cfg file from Micro-Manager's Hardware Configuration Wizard", "Configuration")
+    ]
+    folder: Annotated[
+        Path | None,
+        Key("Of its device adapters; by default, the installation that pymmcore-plus finds", rare=True),
+    ] = None
+    camera: Annotated[
+        str | None, Key("Its label in that file; by default, the file's own camera", rare=True)
+    ] = None
+    shape: Annotated[
+        tuple[int, int] | None, Key("Rows and columns; by default, the whole sensor", "Size")
+    ] = None
+    corner: Annotated[
+        tuple[int, int] | None,
+        Key("The region's top row and left column; by default it is centred", rare=True),
+    ] = None
+    trigger: Annotated[
+        Trigger,
+        Key("What starts each exposure. For a wire, also set the camera's external mode in its properties"),
+    ] = "software"
+    id_tag: Annotated[
+        str | None,
+        Key("The frames' metadata that holds the camera's own count of them", "Counter tag", rare=True),
+    ] = None
+    properties: Annotated[
+        Mapping[str, int | float | str],
+        Key("Of the camera, set in order, such as { Binning = 1 }", rare=True),
+    ] = field(default_factory=dict)
 
 
 class MicroManagerCamera:

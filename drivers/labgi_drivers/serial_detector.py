@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from re import fullmatch
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
 
 from labgi_drivers.channels import BUCKET, CLIPPED, voltage_channels
 from labgi_drivers.errors import DataLostError, DeviceError, release
+from labgi_drivers.keys import Key
 from labgi_drivers.protocols import DetectorInfo, Records, Timing
 
 RESTART_S = 5.0  # opening the port restarts an Arduino, which takes about 2 s
@@ -21,10 +22,13 @@ LINE_BITS = 200  # of one answer, on the wire
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class SerialSettings:
-    port: str | None = None  # such as "COM3" or "/dev/ttyACM0"; by default, the only port on USB
-    baud: int = 115_200
-    full_scale_v: float = 5.0  # the voltage of the board's highest reading
-    trigger: Literal["software", "clock", "camera"] = "software"
+    port: Annotated[str | None, Key("Such as COM3 or /dev/ttyACM0; by default, the only port on USB")] = None
+    baud: Annotated[int, Key("As set in the board's sketch", rare=True)] = 115_200
+    full_scale_v: Annotated[float, Key("The voltage of the board's highest reading")] = 5.0
+    trigger: Annotated[
+        Literal["software", "clock", "camera"],
+        Key("What starts each reading: labgi itself, the shot clock, or the camera's exposure output"),
+    ] = "software"
 
     def __post_init__(self) -> None:
         if not (0 < self.baud <= 12_000_000 and self.full_scale_v > 0):

@@ -26,7 +26,7 @@ from labgi_drivers.channels import CLIPPED, FRAME, MONITOR, OBJECT_FRAME, PATTER
 from labgi_models.optics.bases import BasisPatterns
 
 MAX_ACQUIRED_BYTES = 4 * 2**30  # of raw shots; calibrated frames can take four times as much again
-_POLL_S = 0.1  # waits go in slices, since Ctrl+C cannot interrupt one on Windows
+POLL_S = 0.1  # waits go in slices, since Ctrl+C cannot interrupt one on Windows
 
 
 def acquire(
@@ -46,7 +46,7 @@ def acquire(
     Raises:
         LabgiError: The run ended early, or its shots would take over 4 GiB. Use `record` for long runs.
     """
-    source, shots = _bench(rig, calibration), whole_number("The number of shots", shots, least=1)
+    source, shots = bench(rig, calibration), whole_number("The number of shots", shots, least=1)
     if source.rig.kind != "ghost":
         raise LabgiError(
             f"{source.rig.name} is an ESPI rig, with no buckets. Use labgi.record for its frames."
@@ -56,7 +56,7 @@ def acquire(
         raw = _every_shot(source, shots)
     finally:
         source.stop()
-    return _measurement(source, raw)
+    return measurement_of(source, raw)
 
 
 def record(
@@ -82,11 +82,11 @@ def record(
     Raises:
         LabgiError: The run ended early. The message says how many shots the session holds.
     """
-    source, path = _bench(rig, calibration), Path(path)
+    source, path = bench(rig, calibration), Path(path)
     check_new_session(path)
     source.start(whole_number("The number of shots", shots, least=1))
     with recording(source, path, notes) as recorder:
-        while not recorder.wait(_POLL_S):
+        while not recorder.wait(POLL_S):
             pass
     return open_session(path)
 
@@ -109,7 +109,7 @@ def recording(source: Acquisition, path: Path, notes: str) -> Iterator[Recorder]
         raise LabgiError(f"{source.status.message} {path} holds the first {recorder.shots:,} shots.")
 
 
-def _bench(rig: str | PathLike[str] | Rig, calibration: Calibration | None) -> Acquisition:
+def bench(rig: str | PathLike[str] | Rig, calibration: Calibration | None) -> Acquisition:
     source = Acquisition(load_rig(rig))
     source.calibration = calibration or source.calibration
     return source
@@ -125,7 +125,7 @@ def _every_shot(source: Acquisition, count: int) -> Shots:
     shots, block = Shots.zeros(count, info.channels), max(1, BLOCK_BYTES // info.shot_bytes)
     with source.ring.reader("script", 0) as reader:
         while not reader.finished:
-            new = reader.read(block, _POLL_S)
+            new = reader.read(block, POLL_S)
             shots.put(slice(taken, taken + len(new)), new)
             taken += len(new)
     if source.status.message:
@@ -133,7 +133,8 @@ def _every_shot(source: Acquisition, count: int) -> Shots:
     return shots
 
 
-def _measurement(source: Acquisition, raw: Shots) -> Measurement:
+def measurement_of(source: Acquisition, raw: Shots) -> Measurement:
+    """A run's raw shots, under its calibration."""
     calibration, status = source.calibration, source.status
     patterns: Stack | BasisPatterns | NDArray[Any]
     if FRAME in raw.channels or source.sequence is None:
@@ -161,7 +162,12 @@ def _measurement(source: Acquisition, raw: Shots) -> Measurement:
         calibration.buckets(raw),
         raw.trigger,
         notices,
-        {"rig": source.rig.name, "simulated": source.info.simulated, "settings": source.info.settings},
+        {
+            "rig": source.rig.name,
+            "simulated": source.info.simulated,
+            "settings": source.info.settings,
+            "pixel_size_um": (size := source.info.pixel_size_um) and size * calibration.binning,
+        },
         calibration.lag,
         None if seen is None else Stack.of(seen[:]),
         {**raw.channels, TIME: raw.time_s},

@@ -1,4 +1,4 @@
-"""What the commands share: a progress bar, and the options --overwrite and --set."""
+"""What the commands share: a progress bar, and common options."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,6 +7,13 @@ from typing import Annotated, Protocol
 import typer
 
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace output files that exist.")]
+RigName = Annotated[str, typer.Option(help="A rig file, or the name of one that ships, such as simulated.")]
+Shots = Annotated[int | None, typer.Option(min=1, help="End a run after this many shots.")]
+Cycles = Annotated[int | None, typer.Option(min=1, help="End it after this many cycles of the patterns.")]
+UntilSteady = Annotated[
+    float | None,
+    typer.Option(help="End it once doubling the shots changed the image by less than this, such as 0.05."),
+]
 RigChanges = Annotated[
     list[str] | None,
     typer.Option(

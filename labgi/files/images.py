@@ -18,6 +18,7 @@ from PIL import Image, ImageOps, PngImagePlugin
 from labgi import __version__
 from labgi.data.errors import LabgiError
 from labgi.data.json_values import to_json
+from labgi.files.figures import Picture, ghost_picture, panel_figure, save_figure, side_by_side
 from labgi.files.limits import check_pixels, reading, sized
 from labgi.files.output import check_output, new_file
 
@@ -167,21 +168,22 @@ def write_image(
     path: str | Path,
     values: NDArray[Any],
     image: NDArray[Any],
-    metadata: Mapping[str, object],
+    metadata: Mapping[str, Any],
     overwrite: bool = False,
     *,
     pixel_size_um: float | None = None,
-    label: str = "Value (arbitrary units)",
+    label: str | None = None,
     colours: str = "gray",
 ) -> None:
     """Save a result with the settings that made it. The suffix picks the format.
 
     TIFF and NPY hold `values` as float32, PNG holds `image` (0..1) in 8 bits, and PDF and SVG are a figure of
-    `values`, whose colour bar has `label` and `colours`. NPY's settings go in NAME.npy.json.
-    Of channels (C, H, W), a PNG shows three as colour. Otherwise pictures show them side by side.
+    `values`, whose colour bar has `label` and `colours`, or else runs up to 1. NPY's settings go in
+    NAME.npy.json. Of channels (C, H, W), pictures show three as colour, and any other number side by side.
     """
     path = Path(path)
     check_image_output(path, overwrite)
+    pixel_size_um = pixel_size_um or metadata.get("pixel_size_um")  # a session's own
     size = {"pixel_size_um": pixel_size_um} if pixel_size_um else {}
     settings = to_json({"labgi": __version__, **metadata, **size})
     suffix = path.suffix.lower()
@@ -194,15 +196,16 @@ def write_image(
             text = PngImagePlugin.PngInfo()
             text.add_text("Description", settings)
             counts = np.rint(np.clip(np.nan_to_num(image), 0, 1) * 255).astype(np.uint8)
-            counts = np.moveaxis(counts, 0, -1) if counts.shape[:-2] == (3,) else _side_by_side(counts)
+            counts = np.moveaxis(counts, 0, -1) if counts.shape[:-2] == (3,) else side_by_side(counts)
             Image.fromarray(counts).save(partial, pnginfo=text)
         elif suffix in FIGURE_SUFFIXES:
-            from labgi.files.figures import draw_figure, save_figure  # matplotlib takes half a second to load
-
-            title = "Simulated data" if metadata.get("simulated") else ""
-            save_figure(
-                draw_figure(_side_by_side(values), label, pixel_size_um, title, colours), partial, settings
+            picture = (
+                ghost_picture(values, "", pixel_size_um)
+                if label is None
+                else Picture(side_by_side(values), "", label, colours, pixel_size_um=pixel_size_um)
             )
+            note = "Simulated data" if metadata.get("simulated") else ""
+            save_figure(panel_figure([picture], note), partial, settings)
         else:
             tifffile.imwrite(
                 partial,
@@ -213,14 +216,6 @@ def write_image(
                 resolution=(1e4 / pixel_size_um,) * 2 if pixel_size_um else None,
                 resolutionunit="CENTIMETER" if pixel_size_um else None,
             )
-
-
-def _side_by_side(values: NDArray[Any]) -> NDArray[Any]:
-    if values.ndim == 2:
-        return values
-    from skimage.util import montage
-
-    return np.asarray(montage(values, fill=values.min(), padding_width=1))
 
 
 def _sidecar(path: Path) -> Path:

@@ -145,7 +145,9 @@ class Live(Table):
 
     method: str = "auto"
     prior: str = "general"
-    motion: Literal["none", "rotation", "translation"] = "none"
+    motion: Literal["auto", "none", "rotation", "translation", "rigid", "affine", "bending", "layers"] = (
+        "none"
+    )
     accumulate: bool = True
     shots_per_image: int = Field(default=512, ge=SHORTEST_WINDOW, le=10**6)
 

@@ -10,7 +10,7 @@ import tifffile
 from PIL import Image
 
 from labgi import LabgiError
-from labgi.files.figures import scale_bar
+from labgi.data.measuring import scale_bar
 from labgi.files.images import list_images, read_image, write_image
 from labgi.files.output import new_file, write_csv
 

@@ -23,7 +23,7 @@ def test_an_image_builds_up_and_follows_the_controls(window, run_rig, until):
     assert view.verdict.tone == "good"
     assert view.reference.values.shape == truth.shape
     assert np.isfinite(view.trace.curve.yData).sum() > 100
-    until(lambda: "dB" in window.panels["Metrics"].readings["PSNR; SSIM"].text())
+    until(lambda: "dB" in window.panels["Trust"].readings["PSNR"].text())
     assert window.panels["Trust"].readings["Signal"].text() == "yes"
 
     controls.method.setCurrentText("bayes")
@@ -167,7 +167,7 @@ def test_a_flaw_can_be_switched_off_or_fixed_and_tv_given_a_weight(window, run_r
 def test_three_channels_show_as_colour_and_more_with_a_spectrum(window, run_rig, until):
     source, view = run_rig("simulated-colour"), window.panels["Ghost image"]
     until(lambda: resembles(view.reconstruction, np.moveaxis(source.truth(0), 0, 2), 0.85))
-    until(lambda: window.panels["Trust"].readings["Split half"].text() != "–")
+    until(lambda: window.panels["Trust"].readings["Halves agree"].text() != "–")
     assert view.correlation.values.shape == (64, 64, 3)
     assert not view.reconstruction.slider.isVisible()
 

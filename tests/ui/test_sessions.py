@@ -69,13 +69,13 @@ def test_record_end_and_save_the_ring(window, run_rig, until, tmp_path, monkeypa
     window.context.change_options(method="dgi")
     panel.folder.edit.setText(str(tmp_path / "sessions"))
     source = run_rig("simulated", {"simulator.shape": [16, 16], "live.method": "dgi"})
-    panel.record_button.click()
+    panel.record_action.trigger()
     until(lambda: panel.recorder and panel.recorder.shots > 20 and "minutes of disk" in panel.disk.text())
     recorder = panel.recorder
     panel.notes.setText("<b>lens</b> moved")
     monkeypatch.setattr(QMessageBox, "question", lambda *_: QMessageBox.StandardButton.No)
     assert not window.close()
-    panel.record_button.click()
+    panel.record_action.trigger()
     until(lambda: panel.recorder is None)
     session = open_session(recorder.path)
     assert window.context.running

@@ -16,7 +16,7 @@ def test_the_layout_and_recent_files_are_remembered(open_window, until, tmp_path
     rig.write_text(load_rig("simulated").to_toml(tmp_path))
     first = open_window()
     first.addDockWidget(Qt.DockWidgetArea.LeftDockWidgetArea, first.workspace.docks["Trust"])
-    first.workspace.docks["Metrics"].close()
+    first.workspace.docks["Speed"].close()
     dropped = QMimeData()
     dropped.setUrls([QUrl.fromLocalFile(str(rig))])
     keys = (Qt.MouseButton.LeftButton, Qt.KeyboardModifier.NoModifier)
@@ -29,11 +29,11 @@ def test_the_layout_and_recent_files_are_remembered(open_window, until, tmp_path
     second = open_window()
     docks = second.workspace.docks
     assert second.dockWidgetArea(docks["Trust"]) == Qt.DockWidgetArea.LeftDockWidgetArea
-    assert (docks["Trust"].isHidden(), docks["Metrics"].isHidden()) == (False, True)
+    assert (docks["Trust"].isHidden(), docks["Speed"].isHidden()) == (False, True)
     assert second.recent.paths == [rig]
     second.workspace.reset()
     assert second.dockWidgetArea(docks["Trust"]) == Qt.DockWidgetArea.RightDockWidgetArea
-    assert not docks["Metrics"].isHidden()
+    assert not docks["Speed"].isHidden()
 
 
 def test_errors_reach_the_window_and_the_log_as_plain_text(window, until, caplog, tmp_path):

@@ -8,6 +8,8 @@ from typing import Any
 
 from PyQt6.QtCore import QObject, QSettings, pyqtSignal
 
+from labgi.acquisition.replay import Replay
+from labgi.acquisition.run import Acquisition
 from labgi.acquisition.settings_history import SettingsHistory
 from labgi.acquisition.source import Source
 from labgi.data.errors import LabgiError
@@ -15,6 +17,8 @@ from labgi.data.runs import FinishReason, RunState, SourceInfo
 from labgi.ghost.methods import find_method
 from labgi.live.pipeline import Pipeline
 from labgi.live.settings import LiveSettings
+from labgi.sessions.session import Session
+from labgi.studies.plans import Plan, Steadiness
 from labgi_ui.tasks import Tasks
 
 _log = logging.getLogger("labgi")
@@ -29,6 +33,7 @@ class Context(QObject):
     finished = pyqtSignal()  # however the run ended
     state_changed = pyqtSignal()
     settings_changed = pyqtSignal()
+    pixel_size_changed = pyqtSignal()
     ticked = pyqtSignal()  # about 30 times a second, whatever is visible
     message = pyqtSignal(str, str)  # its text and tone
     panel_wanted = pyqtSignal(object, bool)
@@ -40,6 +45,11 @@ class Context(QObject):
         self.preferences = preferences
         self.tasks = Tasks(self.report, self)
         self.settings = LiveSettings()
+        self.plan = Plan()  # of a bench's next run
+        self.most_shots: int | None = None  # of the latest run
+        self.steadiness = Steadiness()
+        self.pixel_size_um: float | None = None  # on the object, before binning
+        self.bench_holder = ""  # the job that has the devices to itself, such as "The sweep"
         self.state = RunState.IDLE
         self.source: Source | None = None
         self.source_name = ""
@@ -54,6 +64,18 @@ class Context(QObject):
     @property
     def running(self) -> bool:
         return self.state is RunState.RUNNING
+
+    @property
+    def image_pixel_size_um(self) -> float | None:
+        """Of a ghost image, whose pixels may be binned."""
+        return self.pixel_size_um and self.pixel_size_um * (
+            self.source.calibration.binning if self.source else 1
+        )
+
+    def set_pixel_size(self, size_um: float | None) -> None:
+        if size_um != self.pixel_size_um:
+            self.pixel_size_um = size_um
+            self.pixel_size_changed.emit()
 
     def use(self, source: Source, name: str, start: bool = False) -> bool:
         """End any run, and change to another source. False if a guard refused."""
@@ -116,6 +138,8 @@ class Context(QObject):
             self.history.note()
         if self.running and self.source is not None and self.source.status.state is RunState.FINISHED:
             self._ended()
+        if self.running and isinstance(self.source, Acquisition) and self.pipeline and self.plan.until_steady:
+            self._stop_if_steady(self.pipeline, self.plan.until_steady)
         while self.pipeline is not None and self.pipeline.notices:
             self.warn(self.pipeline.notices.popleft().text)
         self.ticked.emit()
@@ -129,6 +153,12 @@ class Context(QObject):
             self.source.stop()
         if self.pipeline is not None:
             self.pipeline.close()
+
+    def _stop_if_steady(self, pipeline: Pipeline, least_change: float) -> None:
+        if not self.settings.accumulate:
+            self.change_settings(accumulate=True)  # or the image would never gain from more shots
+        elif self.steadiness.follow(pipeline.image) < least_change:
+            self.stop()
 
     def _wish(self, start: bool, stop: bool) -> None:
         self._start_wanted, self._stop_wanted = start, stop
@@ -149,15 +179,19 @@ class Context(QObject):
             (self.source, self.source_name), self._next_source = self._next_source, None
             self._forget_run()
             self._enter(RunState.IDLE)
+            self.set_pixel_size(_pixel_size_of(self.source))
             self.source_changed.emit()
-        if start and self.source is not None and self.state in (RunState.IDLE, RunState.FINISHED):
+        if start and self.bench_holder and isinstance(self.source, Acquisition):
+            self.warn(f"{self.bench_holder} is using the bench. Wait for it, or cancel it.")
+        elif start and self.source is not None and self.state in (RunState.IDLE, RunState.FINISHED):
             self._forget_run()
             self._enter(RunState.STARTING)
             self.tasks.run(self._start_run, self._began, failed=self._failed)
 
     def _start_run(self) -> None:
         assert self.source is not None
-        self.source.start()
+        self.most_shots = self.plan.most_shots(self.source) if isinstance(self.source, Acquisition) else None
+        self.source.start(self.most_shots)
         if self.source.info.kind == "ghost":
             self.pipeline = Pipeline(self.source, self.settings)
 
@@ -206,8 +240,15 @@ class Context(QObject):
         if self.pipeline is not None:
             self.tasks.run(self.pipeline.close)
         self.info = self.pipeline = self.history = None
+        self.steadiness = Steadiness()
 
     def _enter(self, state: RunState) -> None:
         self.state = state
         self.tasks.acquiring = state in (RunState.STARTING, RunState.RUNNING)
         self.state_changed.emit()
+
+
+def _pixel_size_of(source: Source) -> float | None:
+    if isinstance(source, Replay) and isinstance(source.recording, Session):
+        return source.info.pixel_size_um
+    return source.rig.optics.pixel_size_um if isinstance(source, Acquisition) else None

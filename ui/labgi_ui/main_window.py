@@ -4,30 +4,38 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import get_args
 
-from PyQt6.QtCore import QSettings, QSize, Qt, QTimer
-from PyQt6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent
+from PyQt6.QtCore import QMargins, QSettings, QSize, Qt, QTimer
+from PyQt6.QtGui import QAction, QCloseEvent, QDragEnterEvent, QDropEvent
 from PyQt6.QtWidgets import (
     QFileDialog,
+    QLabel,
     QMainWindow,
     QMenu,
     QMenuBar,
     QStatusBar,
     QToolBar,
-    QVBoxLayout,
-    QWidget,
+    QToolButton,
 )
 
 from labgi import __version__
+from labgi.acquisition.replay import Replay
 from labgi.data.runs import RunState
 from labgi_ui.context import Context
+from labgi_ui.help import help_actions
 from labgi_ui.messages import Banner
 from labgi_ui.panel import Menu, new_action
 from labgi_ui.panels import PANELS, PanelEntry
 from labgi_ui.recent_files import RecentFiles
+from labgi_ui.run_controls import PlanField, pixel_size_field, run_progress
+from labgi_ui.sessions.export import Exports
+from labgi_ui.theme import icon
+from labgi_ui.widgets.channel_view import ChannelView
 from labgi_ui.widgets.text import Text
 from labgi_ui.workspace import Workspace
 
 _FRAME_MS = 30
+_USUAL_SIZE = QSize(1600, 940)
+_FRAME = QMargins(8, 40, 8, 8)
 
 
 class MainWindow(QMainWindow):
@@ -35,32 +43,36 @@ class MainWindow(QMainWindow):
         super().__init__()
         self.setAcceptDrops(True)
         self.context = context = Context(preferences, self)
-        self.banner = Banner(context)
-        self.workspace = Workspace(self, context, entries)
-        self.panels = self.workspace.panels
-        middle = QWidget()
-        column = QVBoxLayout(middle)
-        column.setContentsMargins(0, 0, 0, 0)
-        column.addWidget(self.banner)
-        column.addWidget(self.workspace.views, stretch=1)
-        self.setCentralWidget(middle)
+        self.workspace = workspace = Workspace(self, context, entries)
+        self.exports = Exports(context, lambda: workspace.panels[workspace.view_title])
+        self.panels = {**workspace.panels, "Export": self.exports}
+        self.setCentralWidget(workspace.views)
+        self._ghost_images = workspace.views.findChildren(ChannelView)
+        self.banner = Banner(context, workspace.views)
         self.recent = RecentFiles(preferences, self.open_path, self)
-        self.start_action = new_action(self, "Start", context.start, "F5", "Begin a run")
-        self.stop_action = new_action(self, "Stop", context.stop, "F6", "End the run")
-        self.clear_action = new_action(self, "Clear", context.clear, "F7", "Begin the images again")
-        self.source_label = Text(bold=True)
-        self.news = Text()
+        self.start_action = new_action(self, "Start", context.start, "F5", "Begin a run", "start")
+        self.stop_action = new_action(self, "Stop", context.stop, "F6", "End the run", "stop")
+        self.clear_action = new_action(self, "Clear", context.clear, "F7", "Begin the images again", "clear")
+        self.plan, self.pixel_size = PlanField(), pixel_size_field(context)
+        self.plan.changed.connect(self._take_plan)
+        self.source_label, self.progress, self.news = Text(bold=True), Text(), Text()
+        self.source_label.setIndent(4)
         status_bar = QStatusBar()
-        status_bar.addWidget(self.source_label, stretch=2)
-        status_bar.addWidget(self.news, stretch=3)
+        for widget, stretch in (
+            (self.source_label, 3),
+            (self.progress, 2),
+            (self.news, 5),
+            (self.exports, 1),
+        ):
+            status_bar.addWidget(widget, stretch)
         self.setStatusBar(status_bar)
         self._build_menus()
         self._restore_layout()
         context.state_changed.connect(self._show_state)
         context.started.connect(self._show_run)
-        context.message.connect(self.news.say)
+        context.message.connect(lambda text, tone: self.news.say(text if tone == "plain" else ""))
         context.opened.connect(self.recent.remember)
-        context.ticked.connect(self.workspace.refresh)
+        context.ticked.connect(self._refresh)
         self._show_state()
         self._timer = QTimer(self)
         self._timer.setTimerType(Qt.TimerType.PreciseTimer)
@@ -91,7 +103,7 @@ class MainWindow(QMainWindow):
             return
         self._timer.stop()
         self.context.preferences.setValue("geometry", self.saveGeometry())
-        self.context.preferences.setValue("docks", self.workspace.state())
+        self.context.preferences.setValue("layout", self.workspace.state())
         self.hide()
         self.context.close()
         for panel in self.panels.values():
@@ -103,19 +115,13 @@ class MainWindow(QMainWindow):
         menus = {name: QMenu(f"&{name}", self) for name in get_args(Menu)}
         for menu in menus.values():
             bar.addMenu(menu)
-        toolbar = QToolBar("Run")
-        toolbar.setObjectName("Run")
-        toolbar.setMovable(False)
-        self.addToolBar(toolbar)
-        menus["File"].addAction(new_action(self, "&Open…", self._choose_file, "Ctrl+O"))
-        menus["File"].addAction(
-            new_action(self, "Open a session or &folder…", self._choose_folder, "Ctrl+Shift+O")
-        )
+        open_file = new_action(self, "&Open…", self._choose_file, "Ctrl+O", "Open data, a picture or a rig")
+        open_folder = new_action(self, "Open a session or &folder…", self._choose_folder, "Ctrl+Shift+O")
+        menus["File"].addActions([open_file, open_folder])
         menus["File"].addMenu(self.recent)
         menus["File"].addSeparator()
-        for holder in (menus["Run"], toolbar):
-            holder.addActions([self.start_action, self.stop_action, self.clear_action])
-            holder.addSeparator()
+        menus["Run"].addActions([self.start_action, self.stop_action, self.clear_action])
+        menus["Run"].addSeparator()
         for number, title in enumerate(self.workspace.view_titles, 1):
             menus["View"].addAction(
                 new_action(self, title, self.panels[title].bring_forward, f"Ctrl+{number}")
@@ -129,19 +135,61 @@ class MainWindow(QMainWindow):
         for panel in self.panels.values():
             for command in panel.commands:
                 menus[command.menu].addAction(command.action)
-                if command.on_toolbar:
-                    toolbar.addAction(command.action)
         menus["File"].addSeparator()
         menus["File"].addAction(new_action(self, "&Quit", self.close, "Ctrl+Q"))
+        menus["Help"].addActions(help_actions(self))
+        self._build_toolbar([open_file, open_folder])
+
+    def _build_toolbar(self, openers: list[QAction]) -> None:
+        toolbar = QToolBar("Toolbar")
+        toolbar.setObjectName("Run")
+        toolbar.setMovable(False)
+        toolbar.setIconSize(QSize(18, 18))
+        toolbar.setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonTextBesideIcon)
+        self.addToolBar(toolbar)
+        opener = QToolButton()
+        opener.setText("Open")
+        opener.setIcon(icon("open"))
+        opener.setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonTextBesideIcon)
+        opener.setPopupMode(QToolButton.ToolButtonPopupMode.InstantPopup)
+        opener.setStyleSheet("::menu-indicator { image: none; }")
+        opener.addActions(openers)
+        opener.addAction(self.recent.menuAction())
+        toolbar.addWidget(opener)
+        toolbar.addSeparator()
+        toolbar.addActions([self.start_action, self.stop_action, self.clear_action])
+        shown = [
+            command for panel in self.panels.values() for command in panel.commands if command.on_toolbar
+        ]
+        toolbar.addActions([command.action for command in shown if command.menu == "Run"])
+        toolbar.addSeparator()
+        self._plan_action = toolbar.addWidget(self.plan)
+        toolbar.addSeparator()
+        toolbar.addActions([command.action for command in shown if command.menu != "Run"])
+        toolbar.addSeparator()
+        toolbar.addWidget(QLabel("Pixel size"))
+        toolbar.addWidget(self.pixel_size)
 
     def _restore_layout(self) -> None:
-        preferences = self.context.preferences
-        size, screen = QSize(1366, 768), self.screen()
-        self.resize(size.boundedTo(screen.availableSize()) if screen else size)
+        preferences, screen = self.context.preferences, self.screen()
+        # The desktop draws a frame and a title around the window, and does not say how large they will be.
+        room = screen.availableSize().shrunkBy(_FRAME) if screen else _USUAL_SIZE
+        self.resize(_USUAL_SIZE.boundedTo(room))
         self.workspace.reset()
         if preferences.contains("geometry"):
             self.restoreGeometry(preferences.value("geometry"))
-            self.restoreState(preferences.value("docks"))
+        if preferences.contains("layout"):
+            self.restoreState(preferences.value("layout"))
+            self.workspace.suit_docks()
+
+    def _take_plan(self) -> None:
+        self.context.plan = self.plan.plan
+
+    def _refresh(self) -> None:
+        self.progress.say(*run_progress(self.context))
+        for view in self._ghost_images:
+            view.set_pixel_size(self.context.image_pixel_size_um)
+        self.workspace.refresh()
 
     def _show_state(self) -> None:
         context = self.context
@@ -149,6 +197,9 @@ class MainWindow(QMainWindow):
         self.start_action.setEnabled(context.source is not None and not active)
         self.stop_action.setEnabled(active)
         self.clear_action.setEnabled(context.running and context.pipeline is not None)
+        self.plan.setEnabled(not active)
+        if self._plan_action is not None:
+            self._plan_action.setVisible(not isinstance(context.source, Replay))
         simulated = context.info is not None and context.info.simulated
         name = f"{context.state} · {context.source_name}" if context.source else "No rig"
         self.source_label.say(

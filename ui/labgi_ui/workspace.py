@@ -1,4 +1,4 @@
-"""Where the panels sit in the window, and how that is remembered."""
+"""Where the panels sit in the window, which of them the present job needs, and how that is remembered."""
 
 from collections.abc import Sequence
 
@@ -8,44 +8,50 @@ from PyQt6.QtWidgets import QDockWidget, QFrame, QMainWindow, QScrollArea, QTabW
 from labgi_ui.context import Context
 from labgi_ui.panel import Panel
 from labgi_ui.panels import PanelEntry, Place
+from labgi_ui.theme import icon
 
 _AREAS: dict[Place, Qt.DockWidgetArea] = {
     "left": Qt.DockWidgetArea.LeftDockWidgetArea,
     "left-lower": Qt.DockWidgetArea.LeftDockWidgetArea,
     "right": Qt.DockWidgetArea.RightDockWidgetArea,
-    "right-middle": Qt.DockWidgetArea.RightDockWidgetArea,
     "right-lower": Qt.DockWidgetArea.RightDockWidgetArea,
     "bottom": Qt.DockWidgetArea.BottomDockWidgetArea,
 }
-_DOCK_CHARACTERS = 37  # the first width of a side dock
+_DOCK_CHARACTERS = 34  # the first width of a side dock
 
 
 class Workspace:
     def __init__(self, window: QMainWindow, context: Context, entries: Sequence[PanelEntry]) -> None:
-        self._window = window
+        self._window, self._context = window, context
         self._entries = {entry.title: entry for entry in entries}
         self.panels = {entry.title: entry.build(context) for entry in entries}
         self.views = QTabWidget()
         self.views.setDocumentMode(True)
         self.docks: dict[str, QDockWidget] = {}
-        self._set_aside: list[QDockWidget] = []
+        self._set_aside: set[str] = set()
+        self._fronts: dict[Place, str] = {}  # the tab that was last seen in each place
+        self._no_titles: dict[str, QWidget] = {}
         for entry in entries:
             holder = _scrolling(self.panels[entry.title])
             if entry.place == "view":
-                self.views.addTab(holder, entry.title)
+                self.views.setTabToolTip(self.views.addTab(holder, icon(entry.icon), entry.title), entry.tip)
             else:
                 self.docks[entry.title] = dock = QDockWidget(entry.title, window)
                 dock.setObjectName(entry.title)
                 dock.setWidget(holder)
+                self._no_titles[entry.title] = QWidget(dock)
+        window.setDockOptions(window.dockOptions() | QMainWindow.DockOption.GroupedDragging)
         window.setTabPosition(Qt.DockWidgetArea.AllDockWidgetAreas, QTabWidget.TabPosition.North)
         window.setCorner(Qt.Corner.BottomLeftCorner, Qt.DockWidgetArea.LeftDockWidgetArea)
         window.setCorner(Qt.Corner.BottomRightCorner, Qt.DockWidgetArea.RightDockWidgetArea)
-        self.views.currentChanged.connect(self._suit_docks_to_view)
+        self.views.currentChanged.connect(self.suit_docks)
+        context.source_changed.connect(self.suit_docks)
         context.view_wanted.connect(self.show_kind)
         context.panel_wanted.connect(self.show_panel)
 
     def reset(self) -> None:
         self._set_aside.clear()
+        self._fronts.clear()
         for dock in self.docks.values():
             dock.setFloating(False)
             self._window.removeDockWidget(dock)
@@ -58,34 +64,38 @@ class Workspace:
                 if dock is not docks[0]:
                     self._window.tabifyDockWidget(docks[0], dock)
                 dock.setVisible(self._entries[title].shown)
-            for dock in docks[:1]:
-                dock.raise_()
-                if place != "bottom":
-                    narrowed = min(width, self._window.width() // 4)
-                    self._window.resizeDocks([dock], [narrowed], Qt.Orientation.Horizontal)
+            if titles:
+                self._fronts[place] = titles[0]
+                docks[0].raise_()
+            if titles and place != "bottom":
+                narrowed = min(width, self._window.width() // 4)
+                self._window.resizeDocks(docks[:1], [narrowed], Qt.Orientation.Horizontal)
         self._share_heights()
-        self._suit_docks_to_view()
+        self.suit_docks()
 
     def _share_heights(self) -> None:
-        """In each column the panels get the height they ask for, and one that can use the rest takes it."""
-        fronts = {self._entries[title].place: title for title in reversed(self.docks)}
+        """In each column one panel gets the height that it asks for, and the other takes the rest."""
         line = self._window.fontMetrics().height()
-        for column in (("left-lower", "left"), ("right", "right-lower", "right-middle")):
-            if titles := [fronts[place] for place in column if place in fronts]:
-                frame = (6 if column[0] == "left-lower" else 2) * line  # tabs, a title, and text yet to come
-                heights = [self.panels[title].sizeHint().height() + frame for title in titles[:-1]]
-                heights.append(max(8 * line, self._window.height() - 6 * line - sum(heights)))
+        columns: tuple[tuple[Place, Place], ...] = (("left-lower", "left"), ("right", "right-lower"))
+        for column in columns:
+            if len(titles := [self._fronts[place] for place in column if place in self._fronts]) == 2:
+                asked = self.panels[titles[0]].sizeHint().height() + 3 * line  # its title, and text to come
+                heights = [asked, max(8 * line, self._window.height() - 6 * line - asked)]
                 self._window.resizeDocks([self.docks[t] for t in titles], heights, Qt.Orientation.Vertical)
 
     def state(self) -> QByteArray:
-        self._bring_back()
+        for title in self._set_aside:
+            self.docks[title].show()
+        self._set_aside.clear()
         return self._window.saveState()
 
     def show_panel(self, panel: Panel, wanted: bool = True) -> None:
         title = next(title for title, each in self.panels.items() if each is panel)
         if title in self.docks:
+            self._set_aside.discard(title)
             self.docks[title].setVisible(wanted)
             self.docks[title].raise_()
+            self._fronts[self._entries[title].place] = title
         elif wanted:
             self.views.setCurrentIndex(self.view_titles.index(title))
 
@@ -95,32 +105,46 @@ class Workspace:
 
     def suit_view_to_run(self, kind: str) -> None:
         """Leave a view that is for the other kind of rig."""
-        if self._kind_in_view not in (None, kind):
+        if self._entries[self.view_title].kind not in (None, kind):
             self.show_kind(kind)
 
+    def suit_docks(self) -> None:
+        """Set aside the docks that the view in front and the source have no use for."""
+        for title, dock in self.docks.items():
+            entry = self._entries[title]
+            if entry.needed(self._context) and (not entry.views or self.view_title in entry.views):
+                if title in self._set_aside:
+                    self._set_aside.remove(title)
+                    dock.show()
+            elif not dock.isHidden():
+                self._set_aside.add(title)
+                dock.hide()
+        for title in self._fronts.values():
+            self.docks[title].raise_()
+
     def refresh(self) -> None:
-        for panel in self.panels.values():
+        for title, panel in self.panels.items():
             if not panel.visibleRegion().isEmpty():  # a dock behind another's tab still counts as visible
                 panel.refresh()
+                if (
+                    title in self.docks
+                    and self._fronts.get(place := self._entries[title].place) not in self._set_aside
+                ):
+                    self._fronts[place] = title
+        for title, dock in self.docks.items():
+            # Its tab already names a dock.
+            has_tab = any(not each.isHidden() for each in self._window.tabifiedDockWidgets(dock))
+            if has_tab != (dock.titleBarWidget() is not None):
+                dock.setTitleBarWidget(self._no_titles[title] if has_tab else None)
 
     @property
     def view_titles(self) -> list[str]:
         return [title for title in self.panels if title not in self.docks]
 
     @property
-    def _kind_in_view(self) -> str | None:
-        return self._entries[self.view_titles[self.views.currentIndex()]].kind if self.view_titles else None
-
-    def _bring_back(self) -> None:
-        while self._set_aside:
-            self._set_aside.pop().show()
-
-    def _suit_docks_to_view(self) -> None:
-        self._bring_back()
-        for title, dock in self.docks.items():
-            if len({self._kind_in_view, self._entries[title].kind} - {None}) == 2 and not dock.isHidden():
-                self._set_aside.append(dock)
-                dock.hide()
+    def view_title(self) -> str:
+        """Of the view in front."""
+        return self.view_titles[self.views.currentIndex()]
 
 
 def _scrolling(panel: QWidget) -> QScrollArea:

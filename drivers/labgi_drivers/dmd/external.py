@@ -1,14 +1,18 @@
 """A DMD or a projector that its own software runs. labgi only listens to its triggers."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
+from labgi_drivers.keys import Key
 from labgi_drivers.protocols import ExternalModulatorInfo, Timing
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ExternalSettings:
-    cycle_start: Literal["sync", "data"] = "sync"
+    cycle_start: Annotated[
+        Literal["sync", "data"],
+        Key("How each cycle's first pattern is found: by a sync pulse, or from the data"),
+    ] = "sync"
 
 
 class ExternalDmd:

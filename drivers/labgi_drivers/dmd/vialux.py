@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Annotated, Any, Literal, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
 from labgi_drivers.dmd.mirrors import dithered
 from labgi_drivers.errors import DeviceError, release
+from labgi_drivers.keys import Key
 from labgi_drivers.protocols import Levels, SequenceModulatorInfo, Timing
 from labgi_drivers.slm.layout import Placement, PlacementSettings
 
@@ -26,9 +27,11 @@ PADDED_ROWS = {1400: (176, 1), 1920: (256, 0)}
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class VialuxSettings(PlacementSettings):
-    version: Version = "4.3"  # of the ALP controller
-    library: Path | None = None  # the folder of ViALUX's API; by default, where its installer put it
-    serial: str | None = None  # may be left out where there is one DMD
+    version: Annotated[Version, Key("Of the ALP controller")] = "4.3"
+    library: Annotated[
+        Path | None, Key("The folder of ViALUX's API; by default, where its installer put it", rare=True)
+    ] = None
+    serial: Annotated[str | None, Key("Needed only where there are several DMDs", rare=True)] = None
 
     def __post_init__(self) -> None:
         PlacementSettings.__post_init__(self)

@@ -2,18 +2,26 @@
 
 from contextlib import ExitStack
 from dataclasses import dataclass
+from typing import Annotated
 
 from labgi_drivers.errors import release
+from labgi_drivers.keys import Key
 from labgi_drivers.nidaq.session import connection, explained, new_task
 from labgi_drivers.protocols import ClockInfo, Timing
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ClockSettings:
-    counter: str = "Dev1/ctr0"
-    terminal: str | None = None  # the pin that the cameras are wired to; by default, the counter's own
-    pulse_us: float = 100.0  # cut to half the time between shots
-    server: str | None = None  # host:port of NI's gRPC Device Server, for a card in another computer
+    counter: Annotated[str, Key("The card's counter that makes the pulses")] = "Dev1/ctr0"
+    terminal: Annotated[
+        str | None, Key("The pin that the cameras are wired to; by default, the counter's own")
+    ] = None
+    pulse_us: Annotated[float, Key("Its length, which is cut to half the time between shots", rare=True)] = (
+        100.0
+    )
+    server: Annotated[
+        str | None, Key("The host:port of NI's gRPC Device Server, for a card in another computer", rare=True)
+    ] = None
 
     def __post_init__(self) -> None:
         if not 1 <= self.pulse_us <= 1e6:

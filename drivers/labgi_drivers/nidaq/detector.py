@@ -3,13 +3,14 @@
 import time
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from labgi_drivers.channels import BUCKET, CLIPPED, MONITOR, SYNC, Channel, voltage_channels
 from labgi_drivers.errors import DataLostError, DeviceError, release
+from labgi_drivers.keys import Key
 from labgi_drivers.nidaq.inputs import POLL_S, READ_EVERY_S, Timestamps, TriggerSettings, buffer_size
 from labgi_drivers.nidaq.session import (
     connection,
@@ -29,17 +30,39 @@ WIRINGS = {"differential": "DIFF", "rse": "RSE", "nrse": "NRSE", "pseudo-differe
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class DetectorSettings(TriggerSettings):
-    channel: str | tuple[str, ...] = "Dev1/ai0"  # several give a bucket of as many numbers, such as colours
-    minus_channel: str | None = None  # subtracted from `channel`: the other output of a DMD
-    monitor_channel: str | None = None
-    sync_channel: str | None = None  # a logic pulse that comes with the first pattern of each cycle
-    range_v: tuple[float, float] = (-10.0, 10.0)
-    wiring: Literal["differential", "rse", "nrse", "pseudo-differential"] = "differential"
-    # burst: retriggered input (X series). counter: a retriggered counter clocks the input (M series).
-    # single: one sample at each trigger, for a detector that integrates by itself.
-    sampling: Literal["burst", "counter", "single"] = "burst"
-    burst_counter: str = "ctr1"
-    sample_rate_hz: float | None = None
+    channel: Annotated[
+        str | tuple[str, ...],
+        Key("The card's analog input. A list of several gives as many numbers, such as colours", "Input"),
+    ] = "Dev1/ai0"
+    minus_channel: Annotated[
+        str | None, Key("Subtracted from the input: the other output of a DMD", "Minus input", rare=True)
+    ] = None
+    monitor_channel: Annotated[str | None, Key("A second photodiode, on the laser", "Monitor input")] = None
+    sync_channel: Annotated[
+        str | None,
+        Key("A logic pulse that comes with the first pattern of each cycle", "Sync input", rare=True),
+    ] = None
+    range_v: Annotated[tuple[float, float], Key("The lowest and the highest that the input can read")] = (
+        -10.0,
+        10.0,
+    )
+    wiring: Annotated[
+        Literal["differential", "rse", "nrse", "pseudo-differential"],
+        Key("How the photodiode is connected to the input"),
+    ] = "differential"
+    sampling: Annotated[
+        Literal["burst", "counter", "single"],
+        Key(
+            "burst for X-series cards, counter for M-series, single for a detector that integrates",
+            only={"trigger": ("clock", "camera")},
+        ),
+    ] = "burst"
+    burst_counter: Annotated[
+        str, Key("The card's counter that clocks the input", only={"sampling": ("counter",)})
+    ] = "ctr1"
+    sample_rate_hz: Annotated[
+        float | None, Key("Of the samples that are averaged in each exposure", rare=True)
+    ] = None
 
     def __post_init__(self) -> None:
         TriggerSettings.__post_init__(self)

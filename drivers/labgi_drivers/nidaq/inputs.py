@@ -1,12 +1,13 @@
 """What the analog detector and the photon counter share: triggers, buffers and reading counters."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from labgi_drivers.errors import DataLostError
+from labgi_drivers.keys import Key
 from labgi_drivers.protocols import Timing
 
 BUFFERED_S = 10.0  # of samples; they are small, so the buffer can outlast a long pause of the computer
@@ -17,11 +18,36 @@ TIMEBASE_HZ = 20e6  # the one that M-series cards, X-series cards and cDAQ chass
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class TriggerSettings:
-    trigger: Literal["clock", "camera", "software"] = "clock"
-    trigger_terminal: str | None = None  # by default, the output of ctr0 inside the same card
-    trigger_edge: Literal["rising", "falling"] = "rising"
-    timestamp_counter: str | None = None  # a spare counter that times each shot, to locate a lost trigger
-    server: str | None = None
+    trigger: Annotated[
+        Literal["clock", "camera", "software"],
+        Key("What starts each reading: the shot clock, the camera's exposure output, or labgi itself"),
+    ] = "clock"
+    trigger_terminal: Annotated[
+        str | None,
+        Key(
+            "The pin; by default, the output of ctr0 inside the same card",
+            "Trigger pin",
+            only={"trigger": ("clock", "camera")},
+        ),
+    ] = None
+    trigger_edge: Annotated[
+        Literal["rising", "falling"],
+        Key(
+            "Falling suits an open collector with a pull-up", only={"trigger": ("clock", "camera")}, rare=True
+        ),
+    ] = "rising"
+    timestamp_counter: Annotated[
+        str | None,
+        Key(
+            "A spare counter that times each shot, to locate a lost trigger",
+            "Shot timer",
+            only={"trigger": ("clock", "camera")},
+            rare=True,
+        ),
+    ] = None
+    server: Annotated[
+        str | None, Key("The host:port of NI's gRPC Device Server, for a card in another computer", rare=True)
+    ] = None
 
     def __post_init__(self) -> None:
         if self.trigger == "camera" and self.trigger_terminal is None:

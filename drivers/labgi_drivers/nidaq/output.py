@@ -2,17 +2,23 @@
 
 from contextlib import ExitStack
 from dataclasses import dataclass
+from typing import Annotated
 
 from labgi_drivers.errors import DeviceError, release
+from labgi_drivers.keys import Key
 from labgi_drivers.nidaq.session import CALL_LIMIT_S, connection, explained, new_task
 from labgi_drivers.protocols import OutputInfo, Timing
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class OutputSettings:
-    channel: str = "Dev1/ao0"
-    limits_v: tuple[float, float] = (0.0, 5.0)  # what the amplifier may be given
-    server: str | None = None
+    channel: Annotated[str, Key("The card's analog output")] = "Dev1/ao0"
+    limits_v: Annotated[
+        tuple[float, float], Key("The lowest and the highest that the amplifier may be given")
+    ] = (0.0, 5.0)
+    server: Annotated[
+        str | None, Key("The host:port of NI's gRPC Device Server, for a card in another computer", rare=True)
+    ] = None
 
     def __post_init__(self) -> None:
         if not self.limits_v[0] < self.limits_v[1]:

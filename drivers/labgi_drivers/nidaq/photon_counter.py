@@ -3,10 +3,12 @@
 import time
 from contextlib import ExitStack
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 
 from labgi_drivers.errors import DeviceError, release
+from labgi_drivers.keys import Key
 from labgi_drivers.nidaq.inputs import (
     POLL_S,
     READ_EVERY_S,
@@ -24,10 +26,10 @@ GATE_DELAY_S = 1e-6  # from the trigger to the gate; a counter needs some, and a
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class CounterSettings(TriggerSettings):
-    terminal: str = "/Dev1/PFI8"  # the pin that the detector's pulses come in on
-    dead_time_ns: float = 0.0  # from the detector's data sheet; 0 corrects nothing
-    counter: str = "ctr2"
-    gate_counter: str = "ctr1"
+    terminal: Annotated[str, Key("The pin that the detector's pulses come in on")] = "/Dev1/PFI8"
+    dead_time_ns: Annotated[float, Key("From the detector's data sheet; 0 corrects nothing")] = 0.0
+    counter: Annotated[str, Key("The card's counter that counts the photons")] = "ctr2"
+    gate_counter: Annotated[str, Key("The card's counter that times the exposure")] = "ctr1"
 
     def __post_init__(self) -> None:
         TriggerSettings.__post_init__(self)

@@ -12,12 +12,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from labgi_drivers.errors import DeviceError, release
+from labgi_drivers.keys import Key
 from labgi_drivers.protocols import ModulatorInfo, Timing
 from labgi_drivers.slm.layout import PanelSettings
 
@@ -27,14 +28,20 @@ OPEN_LIMIT_S = 30.0  # a new process loads Qt or the maker's SDK, which is slow 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ScreenSettings(PanelSettings):
     display: ClassVar[str] = "labgi_drivers.slm.screen:ScreenDisplay"
-    screen: str | None = None  # its name, or part of its model; by default, the one beside the main screen
+    screen: Annotated[
+        str | None, Key("Its name, or part of its model; by default, the one beside the main screen")
+    ] = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class HoloeyeSettings(PanelSettings):
     display: ClassVar[str] = "labgi_drivers.slm.holoeye:HoloeyeDisplay"
-    sdk: Path | None = None  # the SDK's folder; by default, the one that its installer announced
-    device: str = "index:0"  # version 4's preselect, such as "name:pluto"; empty, it would open a chooser
+    sdk: Annotated[
+        Path | None, Key("Its folder; by default, the one that its installer announced", "SDK", rare=True)
+    ] = None
+    device: Annotated[
+        str, Key("Which SLM version 4 opens, such as name:pluto. Empty, it would open a chooser")
+    ] = "index:0"
 
 
 class HostedSlm:

@@ -1,19 +1,22 @@
 """Where a pattern goes on the panel, and in which greys."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from labgi_drivers.errors import DeviceError
+from labgi_drivers.keys import Key
 from labgi_drivers.protocols import ModulatorInfo
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class PlacementSettings:
-    macro_pixel: int = 8  # panel pixels along one side of a pattern's cell
-    centre: tuple[int, int] | None = None  # the panel row and column under the middle of the beam
+    macro_pixel: Annotated[int, Key("Panel pixels along one side of a pattern's cell", "Cell size")] = 8
+    centre: Annotated[
+        tuple[int, int] | None, Key("The panel row and column under the middle of the beam")
+    ] = None
 
     def __post_init__(self) -> None:
         if self.macro_pixel < 1:
@@ -24,9 +27,13 @@ class PlacementSettings:
 class PanelSettings(PlacementSettings):
     """The keys that every SLM driver takes."""
 
-    # The greys that give evenly spaced levels: dark to bright, or a phase of 0 to 2π. Linear in between.
-    grey_table: tuple[int, ...] = (0, 255)
-    settle_ms: float = 150.0  # covers two video frames on the way to the panel, and its liquid crystal
+    grey_table: Annotated[
+        tuple[int, ...],
+        Key("The greys that give even steps from dark to bright, or from 0 to 2π. Linear in between"),
+    ] = (0, 255)
+    settle_ms: Annotated[
+        float, Key("The wait after each pattern, for two video frames and the liquid crystal")
+    ] = 150.0
 
     def __post_init__(self) -> None:
         PlacementSettings.__post_init__(self)

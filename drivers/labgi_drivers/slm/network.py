@@ -13,12 +13,13 @@ import time
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from labgi_drivers.errors import DeviceError
+from labgi_drivers.keys import Key
 from labgi_drivers.protocols import ModulatorInfo, Timing
 from labgi_drivers.slm.layout import Layout, PanelSettings
 
@@ -42,12 +43,18 @@ def hang_up() -> None:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class SlmpySettings(PanelSettings):
-    host: str
-    port: int = 9999
-    panel: tuple[int, int] = (1080, 1920)  # rows and columns of the server's screen; it does not tell them
-    refresh_hz: float = 60.0
-    compression: Literal["zlib", "gzip", "bz2", "none"] = "zlib"  # as the server was started
-    settle_ms: float = 250.0  # `done` means queued, so this also covers the server's drawing
+    host: Annotated[str, Key("The computer that runs slmPy's server")]
+    port: Annotated[int, Key("Of that server")] = 9999
+    panel: Annotated[
+        tuple[int, int], Key("Rows and columns of the server's screen, which it does not tell")
+    ] = (1080, 1920)
+    refresh_hz: Annotated[float, Key("Of that screen")] = 60.0
+    compression: Annotated[
+        Literal["zlib", "gzip", "bz2", "none"], Key("As the server was started", rare=True)
+    ] = "zlib"
+    settle_ms: Annotated[
+        float, Key("The wait after each pattern is queued, so it includes the server's drawing")
+    ] = 250.0
 
     def __post_init__(self) -> None:
         PanelSettings.__post_init__(self)

@@ -1,11 +1,11 @@
 """A rectangle on an image that the user drags, in whole pixels."""
 
-import pyqtgraph as pg
 from PyQt6.QtCore import QRectF, pyqtSignal
 from PyQt6.QtWidgets import QCheckBox
 
 from labgi.data.calibration import Region
 from labgi_ui.widgets.image_view import ImageView
+from labgi_ui.widgets.measuring import rectangle, region_of
 from labgi_ui.widgets.text import plain_tip
 
 
@@ -18,13 +18,7 @@ class RegionBox(QCheckBox):
         super().__init__(text)
         self.setToolTip(plain_tip(tip))
         self.setStyleSheet(f"QCheckBox:checked {{ color: {colour}; }}")
-        self.roi = pg.ROI(
-            (0, 0), pen=pg.mkPen(colour, width=2), handlePen=colour, snapSize=1, rotatable=False
-        )
-        self.roi.translateSnap = self.roi.scaleSnap = True
-        self.roi.handleSize = 8
-        self.roi.addScaleHandle((1, 1), (0, 0))
-        self.roi.addScaleHandle((0, 0), (1, 1))
+        self.roi = rectangle(colour)
         self.roi.hide()
         self.roi.sigRegionChangeFinished.connect(self._dragged)
         self.clicked.connect(self._switched)
@@ -56,10 +50,7 @@ class RegionBox(QCheckBox):
         )
 
     def _dragged(self) -> None:
-        rows, columns = self._shape
-        (left, top), (width, height) = (map(round, each) for each in (self.roi.pos(), self.roi.size()))
-        top, left = min(max(top, 0), rows - 1), min(max(left, 0), columns - 1)
-        self._choose(Region(top, left, max(1, min(height, rows - top)), max(1, min(width, columns - left))))
+        self._choose(region_of(self.roi, self._shape))
 
     def _choose(self, region: Region | None) -> None:
         self._shown = None  # so that it is put back if the choice is refused

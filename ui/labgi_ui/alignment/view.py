@@ -4,11 +4,9 @@ import math
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 from PyQt6.QtWidgets import QFrame, QGridLayout, QHBoxLayout, QLabel, QSpinBox, QVBoxLayout
 
 from labgi.diagnostics.gauges import GAUGES, Gauge
-from labgi.diagnostics.light import Level
 from labgi.diagnostics.survey import Survey
 from labgi.ghost.verdict import why_unfit
 from labgi_drivers.channels import BUCKET, FRAME, OBJECT_FRAME
@@ -19,7 +17,7 @@ from labgi_ui.panel import Panel
 from labgi_ui.theme import ACCENT, CANVAS, DIM, TONES
 from labgi_ui.widgets.image_view import ImageView
 from labgi_ui.widgets.text import Text, plain_tip
-from labgi_ui.widgets.trace import Trace
+from labgi_ui.widgets.trace import Histogram
 
 _SMALLEST_SIDE = 4  # of an image, after binning
 _MOST_FINDINGS = 3
@@ -58,9 +56,9 @@ class AlignView(Panel):
         self.views = {FRAME: ImageView("Camera"), OBJECT_FRAME: ImageView("Object camera")}
         self.peak = ImageView("Correlation peak")
         self.histograms = {
-            FRAME: Trace("Camera (log₁₀)", "% of full scale"),
-            OBJECT_FRAME: Trace("Object (log₁₀)", "% of full scale"),
-            BUCKET: Trace("Bucket (log₁₀)", "V"),
+            FRAME: Histogram("Camera levels", "% of full scale"),
+            OBJECT_FRAME: Histogram("Object camera levels", "% of full scale"),
+            BUCKET: Histogram("Bucket readings", "V"),
         }
         self.region = RegionBox(
             "Reference region", "Drag the part of the frame that makes the image.", ACCENT
@@ -121,7 +119,7 @@ class AlignView(Panel):
         for name, trace in self.histograms.items():
             trace.setVisible(survey is not None and name in survey.levels)
             if survey is not None and name in survey.levels:
-                _draw_histogram(trace, survey.levels[name])
+                trace.set_bins(survey.levels[name].edges, survey.levels[name].fractions)
 
     def _mark_stale(self) -> None:
         self._stale = True
@@ -163,6 +161,7 @@ class AlignView(Panel):
             view.setVisible(name in survey.pictures)
             if name in survey.pictures:
                 view.set_notice("")
+                view.set_pixel_size(self.context.pixel_size_um if name == FRAME else None)
                 view.set_image(survey.pictures[name])
         self.peak.setVisible(len(survey.info.bit_depths) == 2)
         if survey.arms is None:
@@ -170,7 +169,7 @@ class AlignView(Panel):
         else:
             self.peak.set_notice("")
             self.peak.set_image(survey.arms.peak, (0.0, 1.0))
-        self.histograms[BUCKET].plot.setLabel("bottom", survey.info.bucket_unit)
+        self.histograms[BUCKET].set_x_label(survey.info.bucket_unit)
 
     def _show_regions(self, survey: Survey) -> None:
         if self.context.source is None:
@@ -204,11 +203,3 @@ class AlignView(Panel):
         else:
             source.calibration = changed
         self._stale = True
-
-
-def _draw_histogram(trace: Trace, level: Level) -> None:
-    """On a log scale, thermal light falls along a straight line, and clipping is a spike at the right."""
-    floor = level.fractions[level.fractions > 0].min() / 2
-    trace.set_data(
-        np.repeat(level.edges, 2)[1:-1], np.repeat(np.log10(np.maximum(level.fractions, floor)), 2)
-    )

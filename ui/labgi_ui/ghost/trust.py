@@ -11,11 +11,13 @@ from labgi_ui.widgets.text import Readings, Text
 
 _TIPS = {
     "Signal": "Whether the buckets hold an image for these patterns, beyond what shifted buckets show.",
-    "Fits": "Whether the image predicts buckets that it has not seen, as well as the textbook image does.",
+    "Fits the data": "Whether the image predicts unseen buckets at least as well as the textbook image does.",
     "Contrast to noise": "Bright less dark in the textbook image, over the noise in one pixel.",
-    "Split half": "The correlation between the images of two halves of the shots: 0 for noise, 1 at best.",
-    "Held-out residual": "The error in predicting unseen buckets, over their spread: 1 is no skill, 0 exact.",
+    "Halves agree": "The correlation between two images, each from half the shots: 0 for noise, 1 at best.",
+    "Prediction error": "The held-out residual: the error in unseen buckets over their spread. 0 is exact.",
     "Independent shots": "The shots with a new pattern. A diffuser or a basis repeats with every cycle.",
+    "PSNR": "Against the simulated object, after a fitted gain and offset. A real bench has no such truth.",
+    "SSIM": "The structural similarity to the simulated object: 1 is a perfect likeness.",
 }
 
 
@@ -33,6 +35,7 @@ class TrustPanel(Panel):
 
     def refresh(self) -> None:
         image = self.context.pipeline.image if self.context.pipeline else None
+        self._show_scores()
         if image is self._shown:
             return
         self._shown = image
@@ -41,14 +44,23 @@ class TrustPanel(Panel):
             self.notes.say("")
             return
         result, trust = image.reconstruction, image.reconstruction.trust
-        for name, holds in (("Signal", result.has_signal), ("Fits", result.fits)):
+        for name, holds in (("Signal", result.has_signal), ("Fits the data", result.fits)):
             self.readings[name].say("yes" if holds else "no", "good" if holds else "bad")
         for name, value, digits in (
             ("Contrast to noise", trust.contrast_to_noise, 1),
-            ("Split half", trust.split_half, 2),
-            ("Held-out residual", trust.held_out_residual, 2),
+            ("Halves agree", trust.split_half, 2),
+            ("Prediction error", trust.held_out_residual, 2),
             ("Independent shots", trust.independent_shots, 0),
         ):
             self.readings[name].say(f"{value:,.{digits}f}" if math.isfinite(value) else "–")
         scope = ["These figures are of the newest shots that were checked."] * image.is_streamed
         self.notes.say("\n".join([*result.warnings, *scope]), "warning" if result.warnings else "plain")
+
+    def _show_scores(self) -> None:
+        metrics = self.context.pipeline.meter.newest if self.context.pipeline else None
+        is_known = metrics is not None and metrics.psnr_db is not None
+        for name in ("PSNR", "SSIM"):
+            self.readings.show_row(name, is_known)
+        if metrics is not None and is_known:
+            self.readings["PSNR"].say(f"{metrics.psnr_db:.1f} dB")
+            self.readings["SSIM"].say(f"{metrics.ssim:.2f}")

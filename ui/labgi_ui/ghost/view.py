@@ -1,10 +1,14 @@
-"""The live reconstruction beside the plain correlation, over the reference frame and the bucket trace."""
+"""The live reconstruction beside the plain correlation, the reference frame and the bucket trace."""
 
 import time
+from typing import Any
 
 import numpy as np
-from PyQt6.QtWidgets import QGridLayout, QHBoxLayout, QProgressBar, QPushButton, QWidget
+from PyQt6.QtCore import Qt
+from PyQt6.QtWidgets import QHBoxLayout, QProgressBar, QPushButton, QSplitter, QVBoxLayout, QWidget
 
+from labgi.files.figures import Picture, Plot
+from labgi.ghost.record import result_record
 from labgi.live.pipeline import Pipeline
 from labgi.live.results import Correlation, LiveImage
 from labgi.live.running_sums import TRACE_SHOTS
@@ -25,10 +29,12 @@ class GhostView(Panel):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self.verdict = Text(wrap=True, bold=True, scale=1.15)
-        self.reconstruction = ChannelView("Reconstruction")
+        self.reconstruction = ChannelView("Reconstruction", tools=True)
         self.correlation = ChannelView("Plain correlation (DGI)")
         self.reference = ImageView("Reference frame", "inferno")
-        self.trace = Trace("Bucket", "Shots from the newest")
+        self.trace = Trace("Bucket", "")
+        self.trace.setToolTip("The newest readings of the bucket, with the very newest at the right.")
+        self.trace.plot.hideAxis("bottom")
         self.shown_image: LiveImage | None = None
         self.shown_correlation: Correlation | None = None
         self._shown_raw: Correlation | None = None
@@ -45,18 +51,23 @@ class GhostView(Panel):
         line.addWidget(progress)
         line.addWidget(self.cancel)
         self._working.hide()
-        grid = QGridLayout(self)
-        grid.setContentsMargins(4, 4, 4, 0)
-        grid.setSpacing(2)
         top = QHBoxLayout()
         top.addWidget(self.verdict, stretch=1)
         top.addWidget(self._working)
-        grid.addLayout(top, 0, 0, 1, 2)
-        for place, widget in enumerate((self.reconstruction, self.correlation, self.reference, self.trace)):
-            grid.addWidget(widget, 1 + place // 2, place % 2)
-        for row, stretch in ((1, 5), (2, 3)):
-            grid.setRowStretch(row, stretch)
-            grid.setColumnStretch(row - 1, 1)
+        # The reconstruction gets the room. What it is judged against stands in a column beside it.
+        self.beside = QSplitter(Qt.Orientation.Vertical)
+        for widget in (self.correlation, self.reference, self.trace):
+            self.beside.addWidget(widget)
+        self.beside.setSizes([4500, 3500, 2000])
+        halves = QSplitter()
+        halves.addWidget(self.reconstruction)
+        halves.addWidget(self.beside)
+        halves.setSizes([6900, 3100])
+        column = QVBoxLayout(self)
+        column.setContentsMargins(6, 4, 6, 0)
+        column.setSpacing(2)
+        column.addLayout(top)
+        column.addWidget(halves, stretch=1)
         context.started.connect(self._name_units)
 
     def refresh(self) -> None:
@@ -79,6 +90,16 @@ class GhostView(Panel):
             self._shown_raw, self._raw_at = correlation, time.monotonic()
             self._show_raw(correlation)
 
+    def figure(self) -> list[Picture | Plot]:
+        """The reconstruction with its profile, and the correlation unless its pane has been closed."""
+        is_open = not self.correlation.visibleRegion().isEmpty()
+        return [*self.reconstruction.figure(), *(self.correlation.figure() if is_open else ())]
+
+    def figure_record(self) -> dict[str, Any]:
+        image = self.shown_image
+        made = result_record(image.reconstruction, image.options) if image else {}
+        return {**super().figure_record(), **made, "preview": self.context.running}
+
     def _cancel(self) -> None:
         if self.context.pipeline is not None:
             self.context.pipeline.cancel()
@@ -96,6 +117,7 @@ class GhostView(Panel):
             return
         newest = correlation.triggers[-1]
         self.reference.set_image(correlation.reference)
+        self.reference.set_pixel_size(self.context.image_pixel_size_um)
         self.reference.set_caption(f"Shot {newest:,}")
         # A lost shot shows as a break in the line.
         ago = newest - correlation.triggers
@@ -114,5 +136,5 @@ def _title(pipeline: Pipeline | None, image: LiveImage | None) -> str:
         return "Reconstruction"
     name = "Preview" if pipeline.settled else "Working… Preview"
     result = image.reconstruction
-    how = ", merged" if result.motion is not None else ", streamed" if image.is_streamed else ""
+    how = ", motion undone" if result.motion is not None else ""
     return f"{name if pipeline.outdated else 'Reconstruction'} ({result.method}{how})"

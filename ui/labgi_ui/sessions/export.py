@@ -1,15 +1,16 @@
-"""The dock that saves the image, the metrics, or the whole session."""
+"""The commands that save the image, a figure, the metrics, or the whole session."""
 
 from collections.abc import Callable
 from dataclasses import astuple, fields
 from pathlib import Path
 
-from PyQt6.QtWidgets import QDoubleSpinBox, QHBoxLayout, QMessageBox, QProgressBar, QPushButton
+from PyQt6.QtWidgets import QMessageBox, QProgressBar
 
 from labgi.acquisition.replay import Replay
 from labgi.data.errors import LabgiError
 from labgi.files.export import export_session
 from labgi.files.exported import open_recording
+from labgi.files.figures import write_figure
 from labgi.files.images import write_image
 from labgi.files.output import write_csv
 from labgi.ghost.record import result_record
@@ -17,43 +18,55 @@ from labgi.live.metrics import Metrics
 from labgi.sessions.session import Session
 from labgi_ui.context import Context
 from labgi_ui.panel import Panel
-from labgi_ui.widgets.dialogs import IMAGE_FILTERS, choose_output
-from labgi_ui.widgets.text import form_layout
+from labgi_ui.widgets.dialogs import choose_output
+from labgi_ui.widgets.rows import row
 
+_IMAGES = "Float TIFF (*.tif);;8-bit PNG (*.png);;NumPy (*.npy)"
+_FIGURES = "PDF (*.pdf);;SVG (*.svg);;PNG, 300 dots an inch (*.png)"
 _SESSIONS = "HDF5 (*.h5);;MATLAB (*.mat);;Buckets and times (*.csv)"
 
 
-class ExportPanel(Panel):
-    def __init__(self, context: Context) -> None:
+class Exports(Panel):
+    """It sits in the status bar, where it shows only the progress of a session's export."""
+
+    def __init__(self, context: Context, view_in_front: Callable[[], Panel]) -> None:
         super().__init__(context)
+        self._view_in_front = view_in_front
         self._done: float | None = None  # of a session's export
         self._closing = False
-        self.pixel_size = QDoubleSpinBox()
-        self.pixel_size.setRange(0, 1e6)
-        self.pixel_size.setDecimals(3)
-        self.pixel_size.setSuffix(" µm")
-        self.pixel_size.setSpecialValueText("unknown")
-        self.pixel_size.setToolTip("The width on the object of one pixel before binning, for the scale bar.")
         self.progress = QProgressBar()
-        self.progress.hide()
-        self.actions_by_name = {
-            "Image": self.add_command("File", "Save the &image…", self.save_image, shortcut="Ctrl+E"),
-            "Metrics": self.add_command("File", "Save the &metrics…", self.save_metrics),
-            "Session": self.add_command("File", "&Export the session…", self.save_session),
-        }
-        buttons = QHBoxLayout()
-        for name, action in self.actions_by_name.items():
-            button = QPushButton(f"{name}…")
-            button.setMinimumWidth(50)
-            button.clicked.connect(action.trigger)
-            action.enabledChanged.connect(button.setEnabled)
-            buttons.addWidget(button)
-        form = form_layout(self)
-        form.addRow("Pixel size", self.pixel_size)
-        form.addRow(buttons)
-        form.addRow(self.progress)
+        self.progress.setFormat("Exporting %p%")
+        self.setLayout(row(self.progress))
+        self.image_action = self.add_command(
+            "File",
+            "Save the &image…",
+            self.save_image,
+            shortcut="Ctrl+E",
+            tip="Save the ghost image's own pixels, with the settings that made it",
+            on_toolbar="Save image",
+            icon_name="save",
+        )
+        self.figure_action = self.add_command(
+            "File",
+            "Save a &figure…",
+            self.save_figure,
+            shortcut="Ctrl+Shift+E",
+            tip="Save this view for a paper, with its colours, levels and scale bars",
+            on_toolbar="Save figure",
+            icon_name="figure",
+        )
+        self.metrics_action = self.add_command("File", "Save the run's &metrics…", self.save_metrics)
+        self.session_action = self.add_command("File", "&Export the session…", self.save_session)
         context.ticked.connect(self._show)
         self._show()
+
+    def save_figure(self) -> None:
+        view = self._view_in_front()
+        panels, record = view.figure(), view.figure_record()
+        if not panels:
+            self.context.warn("This view shows no image yet, so there is no figure to save.")
+            return
+        self._save("Save a figure", _FIGURES, lambda path: write_figure(path, panels, record, overwrite=True))
 
     def save_image(self) -> None:
         """The image as it was when asked for; but in place of an outdated one, the one that is being made."""
@@ -62,11 +75,11 @@ class ExportPanel(Panel):
             return
         is_live, name = self.context.running, self.context.source_name
         shown = pipeline.image if is_live and not pipeline.outdated else None
-        pixel_um = self.pixel_size.value()
+        size_um = self.context.image_pixel_size_um
 
         def write(path: Path) -> str:
             image, calibration = shown or pipeline.wait_for_image(), source.calibration
-            result, size_um = image.reconstruction, pixel_um * calibration.binning or None
+            result = image.reconstruction
             record = {
                 "input": name,
                 "simulated": info.simulated,
@@ -79,7 +92,7 @@ class ExportPanel(Panel):
             write_image(path, result.values, result.image, record, True, pixel_size_um=size_um)
             return f" It is a preview from {image.span}. Stop the run for the last image." * is_live
 
-        if self._save("Save the image", IMAGE_FILTERS, write) and pipeline.outdated:
+        if self._save("Save the image", _IMAGES, write) and pipeline.outdated:
             self.context.inform("The image will be saved as soon as it is finished.")
 
     def save_metrics(self) -> None:
@@ -138,8 +151,8 @@ class ExportPanel(Panel):
 
     def _show(self) -> None:
         pipeline, done = self.context.pipeline, self._done
-        self.actions_by_name["Image"].setEnabled(pipeline is not None and pipeline.image is not None)
-        self.actions_by_name["Metrics"].setEnabled(pipeline is not None)
-        self.actions_by_name["Session"].setEnabled(self._session is not None and done is None)
-        self.progress.setVisible(done is not None)
+        self.image_action.setEnabled(pipeline is not None and pipeline.image is not None)
+        self.metrics_action.setEnabled(pipeline is not None)
+        self.session_action.setEnabled(self._session is not None and done is None)
+        self.setVisible(done is not None)
         self.progress.setValue(round(100 * (done or 0)))

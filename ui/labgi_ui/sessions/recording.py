@@ -1,4 +1,4 @@
-"""The dock that records a run, or saves what is still in the ring."""
+"""The dock that records a run, or saves the shots that are still in memory."""
 
 import re
 from datetime import datetime
@@ -6,11 +6,12 @@ from itertools import count
 from pathlib import Path
 
 from PyQt6.QtCore import QTimer
-from PyQt6.QtWidgets import QFileDialog, QHBoxLayout, QLineEdit, QMessageBox, QPushButton
+from PyQt6.QtWidgets import QFileDialog, QLineEdit, QMessageBox, QPushButton
 
 from labgi.acquisition.recorder import Recorder, minutes_of_disk
 from labgi.acquisition.replay import Replay
 from labgi.acquisition.source import Source
+from labgi.data.errors import LabgiError
 from labgi.sessions.layout import SUFFIX
 from labgi_ui.context import Context
 from labgi_ui.panel import Panel
@@ -26,31 +27,33 @@ class RecordingPanel(Panel):
         self.recorder: Recorder | None = None
         self._wanted = False  # the user has pressed Record, and not yet released it
         self._opening = False
-        self._ring_saved = False
-        self.folder = PathField("Where new sessions go.", {"Choose…": self._browse})
+        self._is_saved = False
+        self.folder = PathField("Where new sessions go.", {"…": self._browse})
         self.folder.edit.setText(context.preferences.value("sessions", str(Path.home() / "labgi sessions")))
         self.notes = QLineEdit()
         self.notes.setPlaceholderText("Object, alignment, laser…")
         self.notes.setToolTip("Kept with the session. They can be changed until the recording ends.")
         self.notes.textChanged.connect(self._pass_notes)
         self.record_action = self.add_command(
-            "Run", "Record", self.toggle, shortcut="Ctrl+R", tip="Begin or end a recording", on_toolbar=True
+            "Run",
+            "Record",
+            self.toggle,
+            shortcut="Ctrl+R",
+            tip="Begin or end a recording",
+            on_toolbar="Record",
+            icon_name="record",
         )
         self.record_action.setCheckable(True)
-        self.record_button, self.ring_button = QPushButton("Record"), QPushButton("Save the ring")
-        self.record_button.clicked.connect(self.toggle)
-        self.ring_button.setToolTip("Save the latest shots, which are still in memory, as a session.")
+        self.ring_button = QPushButton("Save the last shots")
+        self.ring_button.setToolTip("Forgot to record? The newest shots are still in memory.")
         self.ring_button.clicked.connect(self.save_ring)
         self.progress, self.disk = Text(wrap=True), Text()
-        buttons = QHBoxLayout()
-        buttons.addWidget(self.record_button)
-        buttons.addWidget(self.ring_button)
         form = form_layout(self)
         form.addRow("Folder", self.folder)
         form.addRow("Notes", self.notes)
-        for row in (buttons, self.progress, self.disk):
+        for row in (self.ring_button, self.progress, self.disk):
             form.addRow(row)
-        context.guards.append(self.may_close)
+        context.guards.append(self._may_end_recording)
         context.started.connect(self._run_started)
         context.state_changed.connect(self._show)
         timer = QTimer(self)  # its own, since a hidden dock must still see its recording end
@@ -74,6 +77,35 @@ class RecordingPanel(Panel):
         self._begin(None)
 
     def may_close(self) -> bool:
+        if not self._unsaved:
+            return self._may_end_recording()
+        buttons = QMessageBox.StandardButton
+        answer = QMessageBox.question(
+            self,
+            "Unsaved run",
+            f"The last {self._unsaved:,} shots are not saved. Save them in {self.folder.path}?",
+            buttons.Save | buttons.Discard | buttons.Cancel,
+            buttons.Save,
+        )
+        return self._save_now() if answer == buttons.Save else answer == buttons.Discard
+
+    def _save_now(self) -> bool:
+        """End the run and save it before the window closes. Whether that worked."""
+        source = self._bench
+        assert source is not None
+        try:
+            source.stop()
+            path = _free_name(self.folder.path, source.info.name)
+            self.recorder = Recorder(source, path, self.notes.text(), None, self.context.history)
+        except (LabgiError, OSError) as error:
+            self.context.report(str(error))
+            return False
+        self._pass_notes()
+        self.recorder.wait()
+        self._collect()
+        return not self._unsaved
+
+    def _may_end_recording(self) -> bool:
         if not (self._wanted and self._busy):
             return True
         answer = QMessageBox.question(self, "Recording", "This ends the recording. Go on?")
@@ -89,11 +121,22 @@ class RecordingPanel(Panel):
         return None if isinstance(source, Replay) else source
 
     @property
+    def _has_ended(self) -> bool:
+        return self._bench is None or self.context.info is None or self._bench.ring.closed
+
+    @property
     def _busy(self) -> bool:
         return self._opening or self.recorder is not None
 
+    @property
+    def _unsaved(self) -> int:
+        """The shots in memory, unless the run was recorded or is being so."""
+        if (bench := self._bench) is None or self.context.info is None or self._busy or self._is_saved:
+            return 0
+        return bench.ring.written - bench.ring.oldest
+
     def _run_started(self) -> None:
-        self._ring_saved = False
+        self._is_saved = False
         if self._wanted and self.recorder is not None and self._bench is not None:
             self.recorder.wait(5)  # a restart: the next run goes to a session of its own
             self._collect()
@@ -139,7 +182,7 @@ class RecordingPanel(Panel):
         recorder = self.recorder
         if recorder is None or not recorder.wait(0):
             return
-        self.recorder, self._ring_saved = None, not recorder.error and not self.context.running
+        self.recorder, self._is_saved = None, not recorder.error and self._has_ended
         if recorder.error:
             self._wanted = False
             self.context.report(recorder.error)
@@ -153,14 +196,16 @@ class RecordingPanel(Panel):
         may_record = bench is not None and (self._wanted or not self._busy)
         self.record_action.setChecked(self._wanted)
         self.record_action.setEnabled(may_record)
-        self.record_button.setEnabled(may_record)
-        self.record_button.setText("End recording" if self._wanted else "Record")
+        self.record_action.setVisible(not isinstance(self.context.source, Replay))
+        self.record_action.setIconText("End recording" if self._wanted else "Record")
         self.ring_button.setEnabled(held > 0 and not self._busy)
         self.folder.setEnabled(not self._busy)
         if recorder is not None:
             asleep = " Keep the computer from sleeping." if recorder.keeps_awake is False else ""
             self.progress.say(f"● {recorder.shots:,} shots, {recorder.nbytes / 1e6:,.0f} MB.{asleep}", "bad")
-        elif held and not self.context.running and not self._ring_saved:
+        elif self._opening:
+            self.progress.say("Opening a session…")
+        elif self._unsaved and not self.context.running:
             self.progress.say(f"The last {held:,} shots can still be saved.", "warning")
         else:
             self.progress.say("Not recording.")

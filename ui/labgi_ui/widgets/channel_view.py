@@ -16,13 +16,13 @@ _COLOURS = 3  # red, green and blue
 
 
 class ChannelView(ImageView):
-    """All the channels share one scale, so that they can be compared."""
+    """A ghost image. All the channels share one scale, so that they can be compared."""
 
-    def __init__(self, title: str) -> None:
+    def __init__(self, title: str, *, tools: bool = False) -> None:
         self.channels: NDArray[Any] | None = None  # (C, H, W), unless they show as colour
         self.slider, self._number = QSlider(Qt.Orientation.Horizontal), Text()
         self.spectrum = Trace("Mean spectrum", "Channel")
-        super().__init__(title)
+        super().__init__(title, tools=tools, relative=True)
         self.slider.setToolTip("The channel to show.")
         self.slider.valueChanged.connect(self._show_channel)
         self._chooser = QWidget()
@@ -58,7 +58,7 @@ class ChannelView(ImageView):
         else:
             title, spectrum = "Spectrum under the pointer", self.channels[:, *pixel]
         self.spectrum.title.say(title)
-        self.spectrum.set_data(np.arange(len(spectrum)), spectrum)
+        self.spectrum.set_data(np.arange(len(spectrum)), spectrum / self.bar.scale)
 
     def _keep(self, channels: NDArray[Any] | None) -> None:
         self.channels = channels

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from PyQt6.QtCore import QLocale
 from PyQt6.QtWidgets import QComboBox, QDoubleSpinBox, QSizePolicy
 
 from labgi_ui.widgets.text import plain_tip
@@ -15,6 +16,23 @@ def narrow_combo(tip: str, names: Iterable[str] = ()) -> QComboBox:
     combo.setToolTip(plain_tip(tip))
     combo.addItems(names)
     return combo
+
+
+class CompactNumber(QDoubleSpinBox):
+    """A number of any size, with no trailing zeros. It is reported when it has been typed."""
+
+    def __init__(self, tip: str, low: float, high: float, suffix: str = "") -> None:
+        super().__init__()
+        self.setLocale(QLocale.c())
+        self.setDecimals(9)
+        self.setRange(low, high)
+        self.setSuffix(suffix)
+        self.setKeyboardTracking(False)
+        self.setStepType(QDoubleSpinBox.StepType.AdaptiveDecimalStepType)
+        self.setToolTip(plain_tip(tip))
+
+    def textFromValue(self, value: float) -> str:
+        return f"{value:.9f}".rstrip("0").rstrip(".")
 
 
 def number_box(tip: str, low: float, high: float, decimals: int = 0, suffix: str = "") -> QDoubleSpinBox:

@@ -7,6 +7,8 @@ from PyQt6.QtCore import QPointF, Qt, pyqtSignal
 from PyQt6.QtGui import QPainter, QPaintEvent
 from PyQt6.QtWidgets import QHBoxLayout, QLineEdit, QToolButton, QWidget
 
+from labgi_ui.widgets.text import number_text
+
 COLOUR_MAPS = ("grey", "viridis", "inferno", "turbo", "diverging", "cyclic")
 _PYQTGRAPH_NAMES = {"diverging": "CET-D1", "cyclic": "CET-C2"}
 
@@ -29,25 +31,31 @@ class _Strip(QWidget):
 
 
 class ColourBar(QWidget):
-    """Follows the image until the user types a level. pyqtgraph's bar costs milliseconds to redraw."""
+    """Follows the image until the user types a level. pyqtgraph's bar costs milliseconds to redraw.
+
+    Where the image's unit means nothing, a `relative` bar reads 1 at its brightest pixel.
+    """
 
     edited = pyqtSignal()
 
-    def __init__(self) -> None:
+    def __init__(self, relative: bool = False) -> None:
         super().__init__()
-        self.levels = (0.0, 1.0)
+        self.levels, self.relative = (0.0, 1.0), relative
+        self.scale = 1.0  # the value that reads as 1
         self._strip = _Strip()
         self.low, self.high = QLineEdit(), QLineEdit()
+        unit = "as a share of the brightest pixel" if relative else "in the image's unit"
         self.low.setAlignment(Qt.AlignmentFlag.AlignRight)
         for end, name in ((self.low, "lowest"), (self.high, "highest")):
             end.setFrame(False)
             end.setFocusPolicy(Qt.FocusPolicy.ClickFocus)
-            end.setFixedWidth(end.fontMetrics().horizontalAdvance("-8.8e+08") + 6)
-            end.setToolTip(f"The value of the {name} colour, in the image's units. Type one to hold it.")
+            end.setFixedWidth(end.fontMetrics().horizontalAdvance("-8.88" if relative else "-8.88e+08") + 10)
+            end.setToolTip(f"The value of the {name} colour, {unit}. Type one to hold it.")
             end.editingFinished.connect(self._typed)
         self.automatic = QToolButton()
         self.automatic.setText("Auto")
         self.automatic.setToolTip("Let the levels follow the image.")
+        self.automatic.setAutoRaise(True)
         self.automatic.setCheckable(True)
         self.automatic.setChecked(True)
         self.automatic.toggled.connect(self.edited)
@@ -64,11 +72,12 @@ class ColourBar(QWidget):
     def follow(self, low: float, high: float) -> None:
         if self.automatic.isChecked():
             self.levels = (low, high if high > low else low + max(1, abs(low)))
+            self.scale = max(map(abs, self.levels)) if self.relative else 1.0
             self._write()
 
     def _write(self) -> None:
         for end, level in zip((self.low, self.high), self.levels, strict=True):
-            text = f"{level:.0f}" if 100 <= abs(level) < 1e6 else f"{level:.2g}"
+            text = number_text(round(level / self.scale, 2) if self.relative else level)
             if not end.isModified() and not end.hasSelectedText() and text != end.text():
                 end.setText(text)
 
@@ -76,7 +85,7 @@ class ColourBar(QWidget):
         ends = (self.low, self.high)
         try:
             low, high = (
-                float(end.text().replace(",", ".")) if end.isModified() else level
+                float(end.text().replace(",", ".")) * self.scale if end.isModified() else level
                 for end, level in zip(ends, self.levels, strict=True)
             )
         except ValueError:

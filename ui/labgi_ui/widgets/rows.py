@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 
-from PyQt6.QtWidgets import QCheckBox, QHBoxLayout, QLabel, QPushButton, QSpinBox, QWidget
+from PyQt6.QtWidgets import QCheckBox, QHBoxLayout, QLabel, QPushButton, QSpinBox, QToolButton, QWidget
 
+from labgi_ui.theme import icon
 from labgi_ui.widgets.text import plain_tip
 
 
@@ -19,6 +20,15 @@ def row(*items: QWidget | str) -> QHBoxLayout:
 
 def button(text: str, tip: str, run: Callable[[], object]) -> QPushButton:
     widget = QPushButton(text)
+    widget.setToolTip(plain_tip(tip))
+    widget.clicked.connect(lambda: run())
+    return widget
+
+
+def icon_button(name: str, tip: str, run: Callable[[], object]) -> QToolButton:
+    widget = QToolButton()
+    widget.setIcon(icon(name))
+    widget.setAutoRaise(True)
     widget.setToolTip(plain_tip(tip))
     widget.clicked.connect(lambda: run())
     return widget

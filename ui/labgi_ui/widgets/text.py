@@ -1,6 +1,7 @@
 """Labels that show text as text. A bare QLabel would read a file called `<b>.npy` as markup."""
 
 import html
+import math
 from collections.abc import Mapping
 
 from PyQt6.QtCore import Qt
@@ -13,6 +14,13 @@ from labgi_ui.theme import TONES, Tone
 def plain_tip(text: str) -> str:
     """`text` as a tooltip, which Qt wraps and never reads as markup."""
     return f"<qt>{html.escape(text)}</qt>"
+
+
+def number_text(value: float) -> str:
+    """To three figures, with an exponent only where nothing else is readable."""
+    if not math.isfinite(value):
+        return "–"
+    return f"{value:.0f}" if 100 <= abs(value) < 1e6 else f"{value + 0.0:.3g}"
 
 
 class Text(QLabel):
@@ -67,6 +75,9 @@ class Readings(QWidget):
 
     def __getitem__(self, name: str) -> Text:
         return self._values[name]
+
+    def show_row(self, name: str, is_shown: bool) -> None:
+        self._form.setRowVisible(self._values[name], is_shown)
 
     def clear(self) -> None:
         for value in self._values.values():

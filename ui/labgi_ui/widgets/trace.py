@@ -1,5 +1,6 @@
 """A line plot that is cheap enough to redraw live."""
 
+import html
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ class Trace(QWidget):
         self.plot = pg.PlotWidget(enableMenu=False)
         self.plot.setMinimumSize(80, 60)
         self.plot.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Ignored)
-        self.plot.setLabel("bottom", x_label)
+        self.set_x_label(x_label)
         self.plot.setMouseEnabled(False, False)
         self.plot.hideButtons()
         self.plot.disableAutoRange()
@@ -42,6 +43,10 @@ class Trace(QWidget):
         self._cover("xRange", x, margin=0.01)
         self._cover("yRange", y, margin=0.25)
 
+    def set_x_label(self, text: str) -> None:
+        if self.plot.getAxis("bottom").labelText != (markup := html.escape(text)):
+            self.plot.setLabel("bottom", markup)
+
     def clear(self) -> None:
         self.curve.clear()
 
@@ -55,3 +60,23 @@ class Trace(QWidget):
         if low < shown_low or high > shown_high or shown_high - shown_low > 3 * span:
             self._ranges[axis] = (low - margin * span, high + margin * span)
             self.plot.setRange(**{axis: self._ranges[axis]}, padding=0)
+
+
+class Histogram(Trace):
+    """On a log scale, where thermal light falls in a straight line and clipping is a spike at the right."""
+
+    def __init__(self, title: str, x_label: str) -> None:
+        super().__init__(title, x_label)
+        self.setToolTip("The share of the readings at each level, on a log scale.")
+        self.plot.getAxis("left").setTicks([[(-n, f"{100 / 10**n:g} %") for n in range(6)]])
+        self.bars = pg.BarGraphItem(x0=[], x1=[], y0=0, y1=[], pen=pg.mkPen(None), brush=ACCENT)
+        self.plot.addItem(self.bars)
+
+    def set_bins(self, edges: NDArray[Any], fractions: NDArray[Any]) -> None:
+        """An empty bin gets no bar."""
+        filled = fractions > 0
+        heights = np.log10(fractions[filled])
+        floor = np.floor(heights.min(initial=-1) - 0.3)
+        self.bars.setOpts(x0=edges[:-1][filled], x1=edges[1:][filled], y0=floor, y1=heights)
+        self._cover("xRange", edges, margin=0.01)
+        self._cover("yRange", np.array([floor, 0]), margin=0.05)

@@ -1,0 +1,1 @@
+"""Many runs or many methods at once: plans, sweeps and comparisons."""
