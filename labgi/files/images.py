@@ -90,7 +90,7 @@ def read_image(path: str | Path, *, unit: bool = False) -> NDArray[Any]:
     """
     path = Path(path)
     with reading(path, "a picture"):
-        pixels = _read_pixels(path)
+        pixels = read_pixels(path)
     if pixels.dtype.kind not in "buif":
         raise LabgiError(f"{path} holds {pixels.dtype} values. Save the intensity as real numbers.")
     picture = grey(pixels) if pixels.ndim == 3 else pixels
@@ -127,7 +127,8 @@ def tiff_pixels(page: tifffile.TiffPage) -> NDArray[Any]:
     return pixels
 
 
-def _read_pixels(path: Path) -> NDArray[Any]:
+def read_pixels(path: Path) -> NDArray[Any]:
+    """The file's own values, (H, W) or (H, W, channels), NaN included. Call it within `reading`."""
     kind = image_format(path)
     if kind is None:
         raise LabgiError(f"{path} is not a picture. Give a PNG, TIFF, BMP, JPEG, PGM or NPY file.")

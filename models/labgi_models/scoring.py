@@ -34,6 +34,14 @@ def fitted(estimate: ArrayLike, truth: ArrayLike) -> NDArray[np.float64]:
     return np.asarray(gain * ours + theirs.mean(), np.float64)
 
 
+def fitted_score(estimate: ArrayLike, truth: ArrayLike) -> Score:
+    """Of (H, W), or the mean of (C, H, W), after one fitted gain and offset."""
+    ours, theirs = (
+        np.reshape(each, (-1, *np.shape(truth)[-2:])) for each in (fitted(estimate, truth), truth)
+    )
+    return mean_score(map(score, ours, theirs))
+
+
 def mean_score(scores: Iterable[Score]) -> Score:
     """The mean of each score over a test set."""
     return Score(*map(float, np.mean(list(scores), axis=0)))
