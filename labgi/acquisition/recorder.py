@@ -55,6 +55,7 @@ class Recorder:
         self.error: str | None = None
         self.keeps_awake: bool | None = None  # known once the thread has asked the system
         self._source, self._ring, self._info = source, source.ring, source.info
+        self.pixel_size_um = self._info.pixel_size_um  # like the notes, it can be changed until the end
         self._history = history or SettingsHistory(source)
         self._start, self._end = self._first_position(start), None
         self._block = max(1, min(CHUNK_BYTES // self._info.shot_bytes, self._ring.capacity // 8))
@@ -147,6 +148,8 @@ class Recorder:
     def _record(self) -> None:
         committed = time.monotonic()
         while isinstance(shots := self._waiting.get(), Shots):
+            if len(shots) and not self._writer.appended:
+                self._keep_truth(int(shots.trigger[0]))
             self._writer.append(shots)
             if time.monotonic() - committed > COMMIT_S:
                 committed = time.monotonic()
@@ -156,6 +159,10 @@ class Recorder:
         self._commit()
         if shots is not None:
             raise shots
+
+    def _keep_truth(self, trigger: int) -> None:
+        if self._info.kind == "ghost" and (bench := getattr(self._source, "bench", None)) is not None:
+            self._writer.keep_truth(bench.truth(trigger))
 
     def _first_position(self, start: int | None) -> int:
         ring = self._ring
@@ -168,7 +175,7 @@ class Recorder:
 
     def _commit(self) -> None:
         record, status = self._writer.record, self._source.status
-        record.notes = self.notes
+        record.notes, record.pixel_size_um = self.notes, self.pixel_size_um
         # After a restart, the source speaks of its next run.
         if self._source.ring is self._ring and status.shots >= record.run.shots:
             record.run = status

@@ -139,10 +139,6 @@ def save_figure(figure: "Figure", path: Path, settings: str) -> None:
     path.write_bytes(drawn.getbuffer())
 
 
-def draw_figure(values: NDArray[Any], label: str, title: str = "") -> "Figure":
-    return panel_figure([Picture(values, title, label)])
-
-
 def _draw_picture(axes: "Axes", picture: Picture) -> None:
     from matplotlib.colors import ListedColormap
     from matplotlib.patches import Rectangle

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from labgi import __version__
 from labgi.data.errors import LabgiError
 from labgi.data.json_values import to_json
+from labgi.files.figures import Picture, panel_figure, save_figure
 from labgi.files.frames import tiff_frames
 from labgi.files.images import FIGURE_SUFFIXES, check_image_output, image_format, read_image, write_image
 from labgi.files.limits import reading
@@ -138,11 +139,10 @@ def _save_figure(path: Path, result: Denoised, record: Mapping[str, object], ove
     from matplotlib.colors import ListedColormap
     from matplotlib.patches import Patch
 
-    from labgi.files.figures import draw_figure, save_figure
-
-    figure = draw_figure(result.fringes, _LABEL, title="Simulated data" if record.get("simulated") else "")
+    # With its own levels, an even grey would be stretched into a pattern.
+    picture = Picture(result.fringes, label=_LABEL, levels=(0, 1))
+    figure = panel_figure([picture], "Simulated data" if record.get("simulated") else "")
     axes = figure.axes[0]
-    axes.images[0].set_clim(0, 1)  # or an even grey would be stretched into a pattern
     if result.unsure.any():
         red, green, blue, alpha = (part / 255 for part in UNSURE_RGBA)
         tint = ListedColormap([(0, 0, 0, 0), (red, green, blue, alpha)])

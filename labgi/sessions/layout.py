@@ -18,6 +18,7 @@ FORMAT_VERSION = 1
 SUFFIX = ".labgi"
 TRIGGER, TIME = "trigger", "time_s"
 PATTERN_STACK = "pattern_stack"
+TRUTH = "truth"  # (C, H, W): a simulated object at the first shot, before any region or binning
 
 ArrayName = Annotated[str, Field(pattern=r"^\w+$")]  # never a path out of the session
 
@@ -40,6 +41,7 @@ class Record(BaseModel):
     shots: int = Field(default=0, ge=0, le=10 * MAX_SHOTS)  # readers trust this count alone
     simulated: bool
     notes: str = ""
+    pixel_size_um: float | None = Field(default=None, gt=0, le=1e9)  # on the object, before binning
     updated_unix_s: float = 0.0
     ended: Literal["completed", "stopped", "failed"] | None = None
     message: str = ""  # why it failed

@@ -21,7 +21,7 @@ from labgi.data.shots import Shots
 from labgi.data.stacks import BLOCK_BYTES, Stack
 from labgi.sessions.checksums import Checksums, crc32
 from labgi.sessions.chunks import MAX_ARRAY_BYTES, ChunkedArray
-from labgi.sessions.layout import PATTERN_STACK, TIME, TRIGGER, Record, read_record, reading_session
+from labgi.sessions.layout import PATTERN_STACK, TIME, TRIGGER, TRUTH, Record, read_record, reading_session
 from labgi_drivers.channels import BUCKET, CLIPPED, FRAME, MONITOR, OBJECT_FRAME, PATTERN
 from labgi_models.optics.patterns import PatternSequence
 
@@ -109,6 +109,18 @@ class Session:
                 stored.values, {name: self.array(folder) for name, folder in stored.arrays.items()}
             )
 
+    @property
+    def truth(self) -> NDArray[np.float32] | None:
+        """A simulated object at the first shot, (H, W) or (3, H, W), before any region or binning.
+
+        It is for scoring only. None for real data, and where the object was exchanged during the run.
+        """
+        exchanged = any("simulator.object" in change.values for change in self.record.changes)
+        if exchanged or TRUTH not in self.record.array_checksums:
+            return None
+        colours = self.array(TRUTH)
+        return colours[0] if len(colours) == 1 else colours
+
     @cached_property
     def sequence(self) -> PatternSequence | None:
         """The SLM's patterns, by number."""
@@ -126,6 +138,7 @@ class Session:
     def fixed_arrays(self) -> list[str]:
         """The names of the arrays that are not per shot: dark frames, a stack of patterns and the like."""
         names = {folder for each in self.record.calibrations for folder in each.arrays.values()}
+        names |= {TRUTH} & self.record.array_checksums.keys()
         return sorted(names) + [PATTERN_STACK] * ((self.record.sequence or {}).get("kind") == "stack")
 
     def array(self, name: str) -> NDArray[Any]:
@@ -194,6 +207,7 @@ class Session:
             "input": str(self.path),
             "simulated": self.record.simulated,
             "binning": calibration.binning,
+            "pixel_size_um": (size := self.record.pixel_size_um) and size * calibration.binning,
             "calibration": calibration.to_record()[0],
         }
         patterns, buckets = self._patterns(calibration).part(rows), self._buckets(calibration, rows)

@@ -17,7 +17,7 @@ from labgi.data.runs import FinishReason, SourceInfo
 from labgi.data.shots import Shots
 from labgi.sessions.checksums import ChecksumWriter, crc32
 from labgi.sessions.chunks import CHUNK_BYTES, Appender, write_array
-from labgi.sessions.layout import PATTERN_STACK, TIME, TRIGGER, Record, StoredCalibration, write_record
+from labgi.sessions.layout import PATTERN_STACK, TIME, TRIGGER, TRUTH, Record, StoredCalibration, write_record
 from labgi_drivers.channels import Channel
 from labgi_models.atomic import partial_name, sync_folder, with_retries
 from labgi_models.optics.patterns import PatternSequence
@@ -45,6 +45,7 @@ class SessionWriter:
             labgi_version=__version__,
             simulated=info.simulated,
             notes=notes,
+            pixel_size_um=info.pixel_size_um,
             channels=list(info.channels),
             source=info,
         )
@@ -104,6 +105,9 @@ class SessionWriter:
             StoredCalibration(first_shot=self.appended, values=values, arrays=names)
         )
         self._calibration = calibration
+
+    def keep_truth(self, truth: NDArray[np.float32]) -> None:
+        self._write_array(TRUTH, truth.reshape(-1, *truth.shape[-2:]))
 
     def commit(self) -> None:
         self._checksums.end_span()
