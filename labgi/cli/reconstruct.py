@@ -66,6 +66,7 @@ def reconstruct(
     trim: Annotated[bool, Option("--trim", help="Drop surplus patterns or buckets from the end.")] = False,
     kind: Annotated[str, Option("--format", help="Of the files in an output folder.")] = "png",
     pixel_size_um: Annotated[float | None, Option(help="On the object, for the scale bar.")] = None,
+    std: Annotated[bool, Option("--std", help="Add each pixel's error to the TIFF or figure.")] = False,
     metrics: Annotated[Path | None, Option(help="Also save a CSV with a row for each input.")] = None,
     device: Annotated[str, Option(help="auto, cpu or cuda.")] = "auto",
     json: Annotated[bool, Option("--json", help="Print the result as JSON; a list, for several.")] = False,
@@ -123,6 +124,7 @@ def reconstruct(
         binning=binning,
         pixel_size_um=pixel_size_um,
         overwrite=overwrite,
+        with_std=std,
     )
     outputs = outputs_for(inputs, output, kind)
     if metrics is not None:

@@ -74,6 +74,12 @@ def ghost_picture(values: NDArray[Any], title: str = "", pixel_size_um: float | 
     return Picture(shown / (np.abs(shown).max() or 1), title, RELATIVE, pixel_size_um=pixel_size_um)
 
 
+def error_picture(values: NDArray[Any], std: NDArray[Any], pixel_size_um: float | None = None) -> Picture:
+    """The error of each pixel of a ghost image, on the scale of `ghost_picture`. Channels are pooled."""
+    pooled = np.sqrt(np.square(std / (np.abs(values).max() or 1)).reshape(-1, *std.shape[-2:]).mean(0))
+    return Picture(pooled, "Error (1σ)", RELATIVE, "inferno", (0, float(pooled.max())), pixel_size_um)
+
+
 def side_by_side(values: NDArray[Any]) -> NDArray[Any]:
     """The channels of (C, H, W) in one image."""
     if values.ndim == 2:

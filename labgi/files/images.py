@@ -18,13 +18,14 @@ from PIL import Image, ImageOps, PngImagePlugin
 from labgi import __version__
 from labgi.data.errors import LabgiError
 from labgi.data.json_values import to_json
-from labgi.files.figures import Picture, ghost_picture, panel_figure, save_figure, side_by_side
+from labgi.files.figures import Picture, error_picture, ghost_picture, panel_figure, save_figure, side_by_side
 from labgi.files.limits import check_pixels, reading, sized
 from labgi.files.output import check_output, new_file
 
 READ_SUFFIXES = (".png", ".tif", ".tiff", ".bmp", ".jpg", ".jpeg", ".pgm", ".npy")
 FIGURE_SUFFIXES = (".pdf", ".svg")
 WRITE_SUFFIXES = (".png", ".tif", ".tiff", ".npy", *FIGURE_SUFFIXES)
+STD_SUFFIXES = (".tif", ".tiff", *FIGURE_SUFFIXES)
 NUMBER = re.compile(r"(\d+(?:[.,]\d+)?(?:e[-+]\d\d)?)")  # in a picture's name
 
 _SIGNATURES = {
@@ -158,9 +159,11 @@ def read_pixels(path: Path) -> NDArray[Any]:
         return np.asarray(upright.convert("RGBA") if upright.mode in ("P", "PA", "CMYK") else upright)
 
 
-def check_image_output(path: Path, overwrite: bool = False) -> None:
+def check_image_output(path: Path, overwrite: bool = False, with_std: bool = False) -> None:
     """Refuse what `write_image` would refuse, before the work is done."""
     check_output(path, overwrite, WRITE_SUFFIXES)
+    if with_std and path.suffix.lower() not in STD_SUFFIXES:
+        raise LabgiError(f"{path} has no room for each pixel's error. Use one of {', '.join(STD_SUFFIXES)}.")
     if path.suffix.lower() == ".npy":
         check_output(_sidecar(path), overwrite)
 
@@ -175,15 +178,17 @@ def write_image(
     pixel_size_um: float | None = None,
     label: str | None = None,
     colours: str = "gray",
+    std: NDArray[Any] | None = None,
 ) -> None:
     """Save a result with the settings that made it. The suffix picks the format.
 
     TIFF and NPY hold `values` as float32, PNG holds `image` (0..1) in 8 bits, and PDF and SVG are a figure of
     `values`, whose colour bar has `label` and `colours`, or else runs up to 1. NPY's settings go in
     NAME.npy.json. Of channels (C, H, W), pictures show three as colour, and any other number side by side.
+    `std`, the error of each value, follows the image: in a TIFF as a second series, in a figure as a panel.
     """
     path = Path(path)
-    check_image_output(path, overwrite)
+    check_image_output(path, overwrite, std is not None)
     pixel_size_um = pixel_size_um or metadata.get("pixel_size_um")  # a session's own
     size = {"pixel_size_um": pixel_size_um} if pixel_size_um else {}
     settings = to_json({"labgi": __version__, **metadata, **size})
@@ -206,17 +211,20 @@ def write_image(
                 else Picture(side_by_side(values), "", label, colours, pixel_size_um=pixel_size_um)
             )
             note = "Simulated data" if metadata.get("simulated") else ""
-            save_figure(panel_figure([picture], note), partial, settings)
+            errors = [] if std is None else [error_picture(values, std, pixel_size_um)]
+            save_figure(panel_figure([picture, *errors], note), partial, settings)
         else:
-            tifffile.imwrite(
-                partial,
-                np.asarray(values, np.float32),
-                photometric="minisblack",
-                description=settings,
-                metadata=None,
-                resolution=(1e4 / pixel_size_um,) * 2 if pixel_size_um else None,
-                resolutionunit="CENTIMETER" if pixel_size_um else None,
-            )
+            with tifffile.TiffWriter(partial) as tiff:
+                for name, series in {"image": values, "std": std}.items():
+                    if series is not None:
+                        tiff.write(
+                            np.asarray(series, np.float32),
+                            photometric="minisblack",
+                            description=settings,
+                            metadata=None if std is None else {"name": name},
+                            resolution=(1e4 / pixel_size_um,) * 2 if pixel_size_um else None,
+                            resolutionunit="CENTIMETER" if pixel_size_um else None,
+                        )
 
 
 def _sidecar(path: Path) -> Path:

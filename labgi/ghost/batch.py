@@ -8,7 +8,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from labgi.data.calibration import Region
-from labgi.data.errors import translated
+from labgi.data.errors import LabgiError, translated
 from labgi.data.json_values import plain
 from labgi.data.stacks import Stack
 from labgi.files.choices import ImportOptions
@@ -31,11 +31,12 @@ class ImageJob:
     binning: int | None
     pixel_size_um: float | None  # before binning
     overwrite: bool
+    with_std: bool = False
 
     @translated()
     def run(self, source: Path, output: Path, progress: Callable[[float], object]) -> dict[str, Any]:
         """Save the image, and give its record. `progress` is told how far each pass has come."""
-        check_image_output(output, self.overwrite)
+        check_image_output(output, self.overwrite, self.with_std)
         found = read_measurement(source, self.reading, self.shots, self.region, self.binning)
         # Only now, so that a wrong file is refused without the wait for torch.
         from labgi.ghost.reconstruction import reconstruct_with
@@ -58,7 +59,14 @@ class ImageJob:
         notes = [each.text for each in found.notices if each not in doubts]
         record = {**found.origin, "notes": notes, **result_record(result, options), "output": output}
         size_um = self.pixel_size_um and self.pixel_size_um * found.origin["binning"]
-        write_image(output, result.values, result.image, record, self.overwrite, pixel_size_um=size_um)
+        if self.with_std and result.std is None:
+            raise LabgiError(
+                f"The image of {result.method} has no error for each pixel. Use unrolled or bayes."
+            )
+        std = result.std if self.with_std else None
+        write_image(
+            output, result.values, result.image, record, self.overwrite, pixel_size_um=size_um, std=std
+        )
         return dict(plain(record))
 
 

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from labgi.data.errors import LabgiError, translated
 from labgi.data.measurement import Measurement
 from labgi.data.notices import Notice
-from labgi.ghost.estimating import NETWORK_GRID, Estimate, Estimator, weights_for
+from labgi.ghost.estimating import Estimate, Estimator, weights_for
 from labgi.ghost.external import run_external
 from labgi.ghost.inputs import Inputs, check
 from labgi.ghost.methods import METHODS, Method, MethodFunction, find_method
@@ -22,6 +22,7 @@ from labgi.ghost.result import Reconstruction, for_viewing
 from labgi_models.bench_model.flaws import Flaws
 from labgi_models.compute import find_device, inference
 from labgi_models.ghost.evidence import prior_fits
+from labgi_models.ghost.grids import NETWORK_GRID
 from labgi_models.motion.kinds import Motion
 
 _NO_SIGNAL = Notice(
@@ -123,10 +124,15 @@ def reconstruct_with(
         )
         notices.append(Notice("coarse_grid", text))
     unit = 1 if asked.load else inputs.bucket_unit * inputs.pattern_unit**entry.pattern_power
-    scaled = estimate.images.cpu().numpy()[slice(None) if inputs.has_channels else 0]
+    scaled, std = (
+        None if each is None else each.cpu().numpy()[slice(None) if inputs.has_channels else 0]
+        for each in (estimate.images, estimate.std)
+    )
+    assert scaled is not None
     return Reconstruction(
         values=np.multiply(scaled, unit, dtype=np.float64).astype(np.float32),
         image=for_viewing(scaled, from_zero=entry.kind not in ("correlation", "external")),
+        std=None if std is None else np.multiply(std, unit, dtype=np.float64).astype(np.float32),
         method=entry.name,
         prior=str(options.prior if preprocessed.has_signal else "general") if entry.takes_prior else None,
         has_signal=preprocessed.has_signal,

@@ -14,7 +14,7 @@ from labgi.ghost.result import Reconstruction
 
 def result_record(result: Reconstruction, options: Options) -> dict[str, Any]:
     """What was asked for, under "settings", and what was found and done."""
-    skipped = ("values", "image")
+    skipped = ("values", "image", "std")
     record = {each.name: getattr(result, each.name) for each in fields(result) if each.name not in skipped}
     record["warnings"] = result.warnings
     if result.motion is not None:

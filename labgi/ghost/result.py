@@ -23,6 +23,9 @@ class Reconstruction:
         values: (H, W), or (C, H, W) on one scale and with one sign. Unclipped; larger means that more light
             reached the bucket.
         image: The same in 0..1, for viewing.
+        std: The error of each value, as one standard deviation. It is large where the prior had to supply
+            what the shots did not measure. None unless the method is `unrolled`, `bayes`, or `lsq` on a
+            whole basis.
         method: The one that made the image.
         prior: The one that it used, if it takes any.
         has_signal: False where the buckets hold no image for these patterns.
@@ -43,6 +46,7 @@ class Reconstruction:
 
     values: NDArray[np.float32]
     image: NDArray[np.float32]
+    std: NDArray[np.float32] | None
     method: str
     prior: str | None
     has_signal: bool

@@ -268,14 +268,6 @@ def test_a_lag_is_found_in_a_basis_but_never_invented_from_its_middle(lag):
     assert {labgi.reconstruct(patterns[window], buckets[window], "dgi").lag for window in windows} == {0}
 
 
-def test_auto_takes_tv_only_where_it_is_better():
-    box = np.zeros((64, 64))
-    box[20:40, 15:45] = 1
-    assert labgi.reconstruct(*measurement(100, truth=box)[:2]).method == "unrolled"
-    exact = labgi.reconstruct(*measurement(400, truth=box, noise=0)[:2])
-    assert (exact.method, score(exact.image, box).psnr > 40) == ("tv", True)
-
-
 def test_auto_keeps_up_with_the_best_linear_image_from_no_noise_to_a_long_faint_run():
     truth = scene(20)
     patterns = np.random.default_rng(0).integers(0, 2, (6000, 20, 20), np.uint8)

@@ -15,8 +15,10 @@ from torch import nn
 
 import labgi
 from labgi_models.errors import ModelError
-from labgi_models.training import loop
+from labgi_models.training import episodes, loop
+from labgi_models.training.basis_benches import basis_problem, orthonormal
 from labgi_models.training.images import read_images
+from labgi_models.training.optimisers import Optimiser
 from labgi_models.training.recipe import Job, Lesson, Recipe
 from labgi_models.training.recipes import RECIPES
 from labgi_models.weights import SHIPPED, load_weights
@@ -84,7 +86,8 @@ def test_a_run_outlasts_files_that_other_programs_hold(tmp_path, sharing_violati
 
 
 @pytest.fixture
-def pictures(tmp_path):
+def pictures(tmp_path, monkeypatch):
+    monkeypatch.setattr(episodes, "BATCH_PIXELS", 1)  # one picture a step is enough here
     (tmp_path / "pictures").mkdir()
     for number in range(12):
         image = np.roll(letter_f((40, 40)), (number % 3 - 1, number % 4 - 2), (0, 1))
@@ -104,6 +107,49 @@ def test_weights_from_my_pictures_and_recorded_speckle_serve_as_a_prior(
     result = labgi.reconstruct(patterns, buckets, prior=tmp_path / f"{recipe}.safetensors")
     assert result.method == method
     assert similarity(result.values, truth) > 0.85
+
+
+@pytest.mark.parametrize(
+    "changes", [(), ("patterns.kind=binary", "patterns.set_repeats=0")], ids=["basis", "dense"]
+)
+def test_a_network_is_tuned_to_a_rigs_own_patterns(cli, tmp_path, pictures, changes):
+    changes = [f"--set={each}" for each in ("patterns.shape=[16, 32]", "patterns.set_size=80", *changes)]
+    command = ("train", "my-bench", "--images", pictures, "--steps", 2, "-o", tmp_path, "--rig")
+    assert cli(*command, "simulated-dmd", *changes).status == 0
+    assert f"fixed set of {80 if changes[2:] else 40}" in (tmp_path / "my-bench.md").read_text(
+        encoding="utf-8"
+    )
+    assert (
+        "differs in its patterns"
+        in cli(*command, "simulated-dmd", *changes, "--set=patterns.set_size=60").err
+    )
+    assert "no fixed set" in cli(*command, "simulated").err
+
+
+def test_the_gradient_of_a_basis_step_is_that_of_its_values():
+    generator = torch.Generator().manual_seed(3)
+    objects, direction, weights = torch.rand(3, 2, 16, 16, generator=generator)
+    problem, _ = basis_problem(orthonormal(labgi.hadamard((16, 16), count=90)), objects, generator)
+    step, modes = (
+        problem.system.step(problem.prior.variances, 1e-3, 1e-12),
+        torch.zeros(2, 256, requires_grad=True),
+    )
+    (step(modes) * weights.flatten(1)).sum().backward()
+    change = (step(direction.flatten(1)) - step(modes.detach())) * weights.flatten(1)
+    assert float((modes.grad * direction.flatten(1)).sum()) == pytest.approx(float(change.sum()), rel=1e-3)
+
+
+def test_muon_takes_the_steps_of_torchs_own():
+    ours, theirs = (nn.Linear(48, 16, bias=False) for _ in range(2))
+    nn.init.zeros_(ours.weight), nn.init.zeros_(theirs.weight)
+    ours.register_parameter("unused", nn.Parameter(torch.zeros(1)))
+    optimiser = Optimiser(ours, replace(regression(), decay=0))
+    reference = torch.optim.Muon([theirs.weight], 0.03, weight_decay=0.02, adjust_lr_fn="match_rms_adamw")
+    for step in range(50, 54):
+        theirs.weight.grad = 0.01 * torch.randn(16, 48, generator=CPU.generator(step))
+        ours.weight.grad = theirs.weight.grad.clone()
+        optimiser.step(step, 100), reference.step()
+    assert (ours.weight - theirs.weight).norm() < 0.03 * theirs.weight.norm()
 
 
 def test_two_processes_share_one_run(tmp_path, pictures):

@@ -177,3 +177,16 @@ def test_three_channels_show_as_colour_and_more_with_a_spectrum(window, run_rig,
     picture.canvas.scene().sigMouseMoved.emit(picture.box.mapViewToScene(QPointF(5.5, 2.5)))
     assert picture.slider.isVisible() and np.array_equal(picture.values, cube[4])
     assert np.array_equal(picture.spectrum.curve.yData, cube[:, 2, 5])
+
+
+def test_each_pixels_error_shows_beside_the_image_and_goes_into_its_figure(window, run_rig, until):
+    run_rig(changes={"simulator.shape": [32, 32]})
+    view = window.panels["Ghost image"]
+    until(lambda: shown(view) and shown(view).has_signal)
+    window.stop_action.trigger()
+    until(lambda: window.context.pipeline.settled and shown(view).std is not None)
+    assert not view.error.isVisible()
+    view.error_action.trigger()
+    assert view.error.isVisible()
+    assert view.error.values == pytest.approx(shown(view).std / shown(view).values.max(), rel=1e-4)
+    assert view.figure()[1].title.startswith("Error of each pixel")

@@ -48,6 +48,7 @@ class Context(QObject):
         self.plan = Plan()  # of a bench's next run
         self.most_shots: int | None = None  # of the latest run
         self.steadiness = Steadiness()
+        self.shows_error = False  # of each pixel, beside the image and in what is saved
         self.pixel_size_um: float | None = None  # on the object, before binning
         self.bench_holder = ""  # the job that has the devices to itself, such as "The sweep"
         self.state = RunState.IDLE
@@ -241,6 +242,7 @@ class Context(QObject):
             self.tasks.run(self.pipeline.close)
         self.info = self.pipeline = self.history = None
         self.steadiness = Steadiness()
+        self.shows_error = False  # of each pixel, beside the image and in what is saved
 
     def _enter(self, state: RunState) -> None:
         self.state = state

@@ -75,6 +75,9 @@ class BasisSystem(Channels):
         solve = self._solver(variances, noise, tolerance)
         return lambda modes: self.adjoint(solve(self.buckets - self.forward(modes))) * variances
 
+    def unknown(self, variances: Tensor, noise: float) -> Tensor:
+        return variances * (1 - self._wiener(variances, noise)).clamp_min(0)
+
     def _wiener(self, variances: Tensor, noise: float) -> Tensor:
         """(M,): how far the data fix each mode, were the covariance of the buckets diagonal."""
         if self._measured is not None:

@@ -93,23 +93,21 @@ class Problem:
         return problem
 
     def solved_by(self, method: Callable[[Self], Tensor]) -> Tensor:
-        """The images (B, h, w) that a method makes, from one batch for each level of noise."""
+        """What a method makes of each channel, (B, ...), from one batch for each level of noise."""
         levels = (self.noise_ratio / self.noise_ratio.min()).log().cpu() // torch.tensor(ALIKE_NOISE).log()
         if not levels.any():
             return method(self)
-        images = self.system.buckets.new_empty(len(levels), *self.prior.shape)
-        for level in levels.unique():
-            rows = (levels == level).nonzero()[:, 0]
-            images[rows] = method(
-                replace(
-                    self,
-                    system=self.system.select(rows),
-                    noise_ratio=self.noise_ratio[rows],
-                    degrees_of_freedom=self.degrees_of_freedom[rows],
-                    known_noise=None if self.known_noise is None else self.known_noise[rows],
-                )
-            )
-        return images
+        groups = [(levels == level).nonzero()[:, 0] for level in levels.unique()]
+        return torch.cat([method(self._of_channels(rows)) for rows in groups])[torch.cat(groups).argsort()]
+
+    def _of_channels(self, rows: Tensor) -> Self:
+        return replace(
+            self,
+            system=self.system.select(rows),
+            noise_ratio=self.noise_ratio[rows],
+            degrees_of_freedom=self.degrees_of_freedom[rows],
+            known_noise=None if self.known_noise is None else self.known_noise[rows],
+        )
 
     def noise(self, variances: Tensor) -> float:
         """σ² in the units of these prior variances, for the whole batch."""
@@ -118,6 +116,14 @@ class Problem:
     def zeros(self) -> Tensor:
         """The coefficients of dark images."""
         return self.system.buckets.new_zeros(len(self.system.buckets), len(self.prior.variances))
+
+    @property
+    def level(self) -> float:
+        """The factor that brings the prior's variances, and their noise, to the data's units."""
+        variances = self.prior.variances
+        return float(
+            self.system.buckets.square().mean() / (self.system.power @ variances + self.noise(variances))
+        )
 
     @cached_property
     def posterior(self) -> "Posterior":
@@ -145,7 +151,7 @@ def adapt(problem: Problem) -> Posterior:
     system, prior = problem.system, problem.prior
     variances, bands = prior.variances, prior.bands
     observed = float(system.buckets.square().mean())
-    gain = observed / (float(system.power @ variances) + problem.noise(variances))
+    gain = problem.level
     gains = torch.full((len(bands),), gain, dtype=torch.float64, device=variances.device)
     noise = gain * problem.noise(variances)
     if problem.known_noise is not None:
@@ -178,10 +184,16 @@ def adapt(problem: Problem) -> Posterior:
     return Posterior(prior.synthesise(modes), variances, noise)
 
 
-def bayes(problem: Problem) -> Tensor:
-    """The posterior mean images (B, h, w). A stored prior has one band, and few shots fix its level well."""
+def unadapted(problem: Problem) -> Posterior:
+    """The posterior under the prior as it stands."""
+    variances, level = problem.prior.variances, problem.level
+    return Posterior(problem.mean, level * variances, level * problem.noise(variances))
+
+
+def bayes(problem: Problem) -> Posterior:
+    """The posterior that the data choose. A stored prior has one band, and few shots fix its level well."""
     is_settled = problem.prior.rotation is not None and problem.system.count <= NOISE_SHOTS
-    return problem.mean if is_settled else problem.posterior.images
+    return unadapted(problem) if is_settled else problem.posterior
 
 
 def least_squares(system: System, prior: Prior) -> Tensor:

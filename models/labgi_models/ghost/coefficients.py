@@ -124,6 +124,15 @@ class Coefficients:
         """The textbook images (C, H, W), in float64. What was not measured is zero."""
         return transforms.adjoint(self.basis, self.values)
 
+    @property
+    def plain_std(self) -> Tensor | None:
+        """(C, H, W): the error of the plain inverse, where the whole basis was measured."""
+        if len(self) < self.pixels:
+            return None
+        std = (self.noise * self.precision.reciprocal().mean()).sqrt()
+        rounding = torch.finfo(torch.float32).eps * self.plain_inverse.abs().amax((1, 2))
+        return std.maximum(rounding)[:, None, None].expand(-1, *self.shape)
+
     @cached_property
     def prior_variances(self) -> Tensor:
         """(K,): how large each value is expected to be, in proportion."""

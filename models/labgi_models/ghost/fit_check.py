@@ -67,11 +67,12 @@ class FitCheck:
 
     def split(self, images: Tensor, sign: int, is_checked: bool) -> tuple[Tensor, Tensor | None]:
         """From a batch's images: those of the channels in their own units, and the blind copies' errors."""
-        count = len(self._scales)
-        own = images[:count] * self._scales[:, None, None].float()
-        return own, self._errors(
-            sign * images[count:], fits_gain=False
-        ) if is_checked and self.shots else None
+        blind = sign * images[len(self._scales) :]
+        return self.own(images), self._errors(blind, fits_gain=False) if is_checked and self.shots else None
+
+    def own(self, images: Tensor) -> Tensor:
+        """Of a batch's images, those of the channels, in their own units."""
+        return images[: len(self._scales)] * self._scales[:, None, None].float()
 
     def _errors(self, images: Tensor, fits_gain: bool, with_total: bool = False) -> Tensor:
         """(T, n): the held-out buckets of the checked channels less what these images (T, H, W) predict."""

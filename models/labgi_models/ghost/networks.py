@@ -1,6 +1,6 @@
 """Running trained ghost networks on a group frame of any size and length."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -10,9 +10,11 @@ from torch import Tensor, nn
 from labgi_models.compute import for_inference, graphed
 from labgi_models.errors import ModelError
 from labgi_models.ghost.baselines import DnCNN, ImageUNet
-from labgi_models.ghost.bayes import Problem
+from labgi_models.ghost.bayes import Problem, unadapted
 from labgi_models.ghost.gfnn import GFNN
+from labgi_models.ghost.pixel_errors import gaussian_std
 from labgi_models.ghost.priors import Prior, StoredCovariance
+from labgi_models.ghost.recurrent import Recurrent
 from labgi_models.ghost.unet import Levels, UNet
 from labgi_models.ghost.unrolled import Unrolled
 from labgi_models.weights import load_weights, shipped
@@ -22,6 +24,7 @@ STORED_PRIORS = ("digits", "fashion")
 ARCHITECTURES: dict[str, type[nn.Module]] = {
     "covariance": StoredCovariance,
     "unrolled": Unrolled,
+    "recurrent": Recurrent,
     "gfnn": GFNN,
     "unet": ImageUNet,
     "dncnn": DnCNN,
@@ -36,6 +39,11 @@ class Trained:
     network: nn.Module
     stored: Prior | None
     sha256: str
+
+    @property
+    def method(self) -> str:
+        """The name of the method that runs it."""
+        return {"covariance": "bayes", "recurrent": "unrolled"}.get(self.architecture, self.architecture)
 
 
 def load_trained(path: Path, device: torch.device) -> Trained:
@@ -68,6 +76,14 @@ def stored_prior(name: str) -> Prior | None:
 
 
 def run_network(problem: Problem, network: nn.Module) -> Tensor:
-    """The images (B, h, w) of `unrolled` or `gfnn`. Their gain is free, so the buckets set it."""
+    """The images (B, h, w) of a network with fixed rounds. Their gain is free, so the buckets set it."""
     images: Tensor = network(problem)[-1]
     return images * problem.system.gain(problem.prior.analyse(images)).abs()[:, None, None]
+
+
+def images_and_std(problem: Problem, network: nn.Module) -> Tensor:
+    """(B, 2, h, w): a network's images and their errors. If it states none, those of its first image."""
+    if isinstance(network, Recurrent):
+        return torch.stack(network.solve(problem), 1)
+    images = run_network(problem, network)
+    return torch.stack([images, gaussian_std(problem, replace(unadapted(problem), images=images))], 1)

@@ -63,6 +63,9 @@ class System(Protocol):
     def fitter(self, variances: Tensor, bands: tuple[slice, ...]) -> Fitter:
         """Prepare for fits with a noise, and a gain on all the variances or on each of the prior's bands."""
 
+    def unknown(self, variances: Tensor, noise: float) -> Tensor:
+        """(M,): about the posterior variance of each mode, without a factorisation."""
+
     def gain(self, modes: Tensor) -> Tensor:
         """(B,): the factor on each image that fits its buckets best."""
 
@@ -146,6 +149,8 @@ class Projection:
 class Channels:
     """The buckets (B, N), and which of them each channel sees."""
 
+    power: Tensor
+
     def __init__(self, buckets: Tensor, held_out: HeldOut | None) -> None:
         self.buckets, self.count, self._seen = buckets, buckets.shape[1], torch.ones_like(buckets)
         if held_out:
@@ -155,6 +160,18 @@ class Channels:
         part = copy.copy(self)
         part.buckets, part._seen = self.buckets[channels], self._seen[channels]
         return part
+
+    def unknown(self, variances: Tensor, noise: float) -> Tensor:
+        signal, level = self._signal_and_crosstalk(variances, noise)
+        return variances * level / (signal + level)
+
+    def _signal_and_crosstalk(self, variances: Tensor, noise: float) -> tuple[Tensor, Tensor]:
+        """Each mode's signal energy, and the noise plus crosstalk under which random patterns show it."""
+        signal = self.count * self.power * variances
+        level = signal.sum() / self.count + noise
+        for _ in range(30):
+            level = noise + level * (signal / (signal + level)).sum() / self.count
+        return signal, level
 
 
 class _InMemory(Channels):
@@ -282,14 +299,6 @@ class IterativeSystem(_InMemory):
 
     ITERATIONS = 40
     LATER_ITERATIONS = 6  # where a solve starts from the one before
-
-    def _signal_and_crosstalk(self, variances: Tensor, noise: float) -> tuple[Tensor, Tensor]:
-        """Each mode's signal energy, and the noise plus crosstalk under which it is seen."""
-        signal = self.count * self.power * variances
-        level = signal.sum() / self.count + noise
-        for _ in range(30):
-            level = noise + level * (signal / (signal + level)).sum() / self.count
-        return signal, level
 
     def step(self, variances: Tensor, noise: float) -> Step:
         signal, level = self._signal_and_crosstalk(variances, noise)

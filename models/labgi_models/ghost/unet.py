@@ -41,9 +41,9 @@ class Levels(nn.Module):
         return result
 
 
-def padded(images: Tensor, levels: int) -> Tensor:
+def padded(images: Tensor, levels: int, cell: int = CELL) -> Tensor:
     """Images (B, C, H, W), extended to a size that every level can halve, channels last."""
-    unit = CELL << (levels - 1)
+    unit = cell << (levels - 1)
     rows, columns = (-size % unit for size in images.shape[-2:])
     if rows or columns:
         images = functional.pad(images, (0, columns, 0, rows), mode="replicate")

@@ -7,10 +7,13 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
+from labgi_models.errors import ModelError
 from labgi_models.ghost.bayes import Problem
+from labgi_models.ghost.grids import NETWORK_GRID, working_grid
 from labgi_models.ghost.measurement import DenseMeasurement
 from labgi_models.ghost.priors import Prior, stationary_prior
 from labgi_models.ghost.systems import DualSystem, Projection
+from labgi_models.optics import bases
 from labgi_models.optics.speckle import beam_profile, speckle
 from labgi_models.training.recipe import Job
 
@@ -26,6 +29,7 @@ class Conditions:
     speckled: float  # the share of benches with speckle; the others have uniform random patterns
     noiseless: float  # the share of batches
     snr_db: tuple[float, float] = (8.0, 45.0)
+    has_any_grid: bool = False  # so that a fixed set is met on the grid that a reconstruction will take
 
 
 class _Bench:
@@ -48,7 +52,8 @@ class Benches:
 
     def at(self, step: int) -> _Bench:
         """The bench of a training step."""
-        return self._numbered(step // (POOL * REUSE) * POOL + step % POOL)
+        is_fixed = self._job.patterns is not None
+        return self._numbered(0 if is_fixed else step // (POOL * REUSE) * POOL + step % POOL)
 
     def buckets(self, bench: _Bench, objects: Tensor, generator: torch.Generator) -> Tensor:
         """Noisy buckets (B, N) of objects (B, H, W)."""
@@ -65,7 +70,13 @@ class Benches:
         side, fewest, most = grids[number % len(grids)]
         size, kind, grain, width, row, column = torch.rand(6, generator=generator).tolist()
         count, shape, recorded = round(fewest * (most / fewest) ** size), (side, side), self._job.speckle
-        if recorded is not None:
+        if isinstance(fixed := self._job.patterns, bases.BasisPatterns):
+            raise ModelError("Only the recipe my-bench can be tuned to a Hadamard, Fourier or raster set.")
+        if fixed is not None:
+            whole = DenseMeasurement.of(fixed, torch.zeros(len(fixed)))
+            shape = working_grid(whole, NETWORK_GRID) if self._conditions.has_any_grid else shape
+            patterns = whole.on_grid(shape).gather()
+        elif recorded is not None:
             start = int(kind * max(0, len(recorded) - count))
             frames = recorded[start : start + count]
             patterns = DenseMeasurement.of(frames, torch.zeros(len(frames))).on_grid(shape).gather()

@@ -71,9 +71,11 @@ def _blobs(count: int, side: int, generator: torch.Generator) -> Tensor:
     return _edge(torch.where(_uniform(generator, 0, 1, count) < 0.55, field / slope, band), side)
 
 
-def _scenes(count: int, side: int, generator: torch.Generator) -> Tensor:
+def _scenes(
+    count: int, side: int, generator: torch.Generator, layers: int = 8, largest: float = 0.9
+) -> Tensor:
     """Shaded, textured shapes that hide each other."""
-    shapes = _shapes(count, side, generator, 8, 0.9)
+    shapes = _shapes(count, side, generator, layers, largest)
     image = _uniform(generator, 0, 0.9, count) + 0.1 * _fields(count, side, generator, 2, torch.tensor(3.0))
     for shape in shapes.unbind(1):
         image = torch.lerp(image, _uniform(generator, 0, 1, count), shape)
@@ -113,5 +115,23 @@ def general_objects(digits: Tensor, fashion: Tensor) -> Maker:
             _uniform(generator, 0, 1, count) < 0.15
         )
         return (images + ground) * (0.15 * shading).exp()
+
+    return make
+
+
+def with_scenes(general: Maker, photographs: Maker | None) -> Maker:
+    """Those objects among photographs and "dead leaves": many shapes of all sizes that hide each other."""
+
+    def make(count: int, side: int, generator: torch.Generator) -> Tensor:
+        kinds = torch.rand(count, generator=generator)
+        objects, scenes = int((kinds < 0.36).sum()), int((kinds > 0.42).sum()) * (photographs is not None)
+        parts = [photographs(scenes, side, generator)] if photographs and scenes else []
+        if objects:
+            parts.append(general(16, side, generator)[torch.randperm(16, generator=generator)[:objects]])
+        if leaves := count - sum(map(len, parts)):
+            parts.append(_scenes(leaves, side, generator, 40, 0.5))
+        # Some are faint marks on a clear slide, and none is wholly dark.
+        ground = _uniform(generator, math.log(0.2), math.log(30), count).exp()
+        return torch.cat(parts) + torch.where(_uniform(generator, 0, 1, count) < 0.08, ground, 1e-4)
 
     return make

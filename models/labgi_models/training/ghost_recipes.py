@@ -12,13 +12,20 @@ from labgi_models.ghost.correlation import CorrelationSums
 from labgi_models.ghost.networks import ARCHITECTURES, SIDE, STORED_PRIORS, stored_prior
 from labgi_models.ghost.priors import StoredCovariance
 from labgi_models.scoring import fitted, mean_score, score
+from labgi_models.training import episodes
 from labgi_models.training.ghost_benches import Benches, Conditions
-from labgi_models.training.ghost_objects import Maker, general_objects, glyphs
+from labgi_models.training.ghost_objects import Maker, general_objects, glyphs, with_scenes
 from labgi_models.training.images import data_set, read_images, resized
+from labgi_models.training.photographs import photographs
 from labgi_models.training.recipe import Job, Lesson, Recipe
 
 _MNIST = "MNIST's training set (Y. LeCun and C. Cortes, CC BY-SA 3.0)"
 _FASHION = "Fashion-MNIST's training set (Zalando Research, MIT)"
+_PHOTOGRAPHS = (
+    "Photographs from Debian's packages lomiri-wallpapers-16.04 and -20.04, mate-backgrounds, "
+    "plasma-workspace-wallpapers, palapeli-data, tuxpaint-data and tuxpaint-stamps-default. They are under "
+    "the GPL, the LGPL and Creative Commons licences, and each package's copyright file names their makers."
+)
 _DATA = {
     "general": f"Generated masks, blobs and scenes, with {_MNIST} and {_FASHION}.",
     "digits": f"{_MNIST}.",
@@ -165,14 +172,45 @@ def _shipped(prior: str, unrolled_steps: int) -> list[Recipe]:
     ]
 
 
-_GENERAL = _shipped("general", 9000)
+def _recurrent(has_photographs: bool, job: Job) -> Lesson:
+    makers = _makers(job, "general", None)
+    if not job.images:
+        makers = list(map(with_scenes, makers, photographs() if has_photographs else (None, None)))
+    return episodes.lesson(job, {"widths": _WIDTHS}, *makers)
+
+
+_WIDTHS = [48, 64, 80]
+_UNROLLED = Recipe(
+    "unrolled-general",
+    "recurrent",
+    {"widths": _WIDTHS, "prior": "general"},
+    partial(_recurrent, True),
+    30_000,
+    f"{_PHOTOGRAPHS} {_DATA['general']}",
+    _LIMITS["general"],
+    learning_rate=1e-3,
+    decay=0.7,
+    weight_decay=0.1,
+    takes_user_data=True,
+)
+_QUICK, *_GENERAL = _shipped("general", 9000)
 RECIPES = (
     *(_covariance(f"covariance-{prior}", prior) for prior in STORED_PRIORS),
     _covariance("covariance", "general"),
+    _UNROLLED,
+    replace(_QUICK, name="unrolled-quick"),
     *_GENERAL,
     *_shipped("digits", 3000),
     *_shipped("fashion", 3600),
-    replace(_GENERAL[0], name="my-bench", steps=1500, learning_rate=5e-4, start_from="unrolled-general"),
+    replace(
+        _UNROLLED,
+        name="my-bench",
+        prepare=partial(_recurrent, False),
+        steps=1500,
+        data=_DATA["general"],
+        learning_rate=2e-4,
+        start_from="unrolled-general",
+    ),
     *_papers("digits", 2000, 100),
     *_papers("fashion", 20_000, 5),
 )

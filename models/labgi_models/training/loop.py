@@ -19,6 +19,7 @@ from torch import distributed, nn
 from labgi_models.atomic import replacing
 from labgi_models.compute import placed
 from labgi_models.errors import ModelError
+from labgi_models.optics.bases import BasisPatterns
 from labgi_models.training.images import read_images
 from labgi_models.training.optimisers import Optimiser
 from labgi_models.training.recipe import Job, Recipe
@@ -40,9 +41,9 @@ def train(
     recipe: Recipe, job: Job, folder: Path, steps: int | None = None, start: Path | None = None
 ) -> Path:
     """Train into `folder`, or go on from its checkpoint, and return the path of the weights."""
-    if (job.images or job.speckle is not None) and not recipe.takes_user_data:
+    if (job.images or job.speckle is not None or job.patterns is not None) and not recipe.takes_user_data:
         raise ModelError(
-            f"The recipe {recipe.name} makes its own data: leave out the images and the speckle."
+            f"The recipe {recipe.name} makes its own data: leave out the images and the patterns."
         )
     steps = steps if steps and recipe.steps else recipe.steps  # a covariance is computed, in no steps
     output, checkpoint = folder / f"{recipe.name}.safetensors", folder / f"{recipe.name}.checkpoint"
@@ -103,9 +104,17 @@ def train(
 
 def _identity(job: Job, start: Path | None) -> dict[str, Any]:
     """What a run learns from. Its checkpoint is of no use to a run that learns from anything else."""
-    run: dict[str, Any] = {"seed": job.seed, "images": str(job.images or ""), "speckle": False}
+    run: dict[str, Any] = {
+        "seed": job.seed,
+        "images": str(job.images or ""),
+        "speckle": False,
+        "patterns": False,
+    }
     if job.speckle is not None:
         run["speckle"] = hashlib.sha256(job.speckle.cpu().contiguous().numpy().data).hexdigest()
+    if (fixed := job.patterns) is not None:
+        numbers = fixed.index if isinstance(fixed, BasisPatterns) else fixed.cpu().contiguous().numpy()
+        run["patterns"] = hashlib.sha256(numbers.tobytes()).hexdigest()
     if job.images:
         run["pictures"] = hashlib.sha256(read_images(job.images).contiguous().numpy().data).hexdigest()
     return run | {"first weights": load_weights(start).sha256 if start else None}
@@ -178,6 +187,8 @@ def _card(recipe: Recipe, job: Job, history: _History, scores: dict[str, float])
     data = f"The images in {job.images.name}." if job.images else recipe.data
     if job.speckle is not None:
         data += f" The patterns were {len(job.speckle)} recorded frames."
+    if job.patterns is not None:
+        data += f" The patterns were one fixed set of {len(job.patterns)}."
     return Card(
         recipe.name, recipe.architecture, recipe.settings, data, recipe.limits, job.seed, history.step,
         round(history.minutes, 1), round(history.cpu_minutes, 1), f"{processes} × {hardware}",

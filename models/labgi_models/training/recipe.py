@@ -8,6 +8,8 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
+from labgi_models.optics.bases import BasisPatterns
+
 
 @dataclass(frozen=True, slots=True)
 class Job:
@@ -18,6 +20,7 @@ class Job:
     rank: int = 0
     images: Path | None = None  # an idx file, or a folder of pictures
     speckle: Tensor | None = None  # recorded frames (N, H, W), to use as patterns
+    patterns: Tensor | BasisPatterns | None = None  # or a fixed set, all of which is shown for every image
 
     def generator(self, *keys: int) -> torch.Generator:
         """A CPU generator that depends only on the seed, the rank and the keys, so a resumed run repeats."""
@@ -30,7 +33,7 @@ class Lesson:
 
     network: nn.Module
     # (network, step) -> loss. It makes the step's batch and calls the network, which may be wrapped for DDP,
-    # once. It wraps whatever suits bfloat16 in `hardware.mixed_precision`.
+    # once. It wraps whatever suits bfloat16 in `compute.mixed_precision`.
     loss: Callable[[nn.Module, int], Tensor]
     validate: Callable[[nn.Module], dict[str, float]]
 

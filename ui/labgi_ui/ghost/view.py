@@ -7,7 +7,7 @@ import numpy as np
 from PyQt6.QtCore import Qt
 from PyQt6.QtWidgets import QHBoxLayout, QProgressBar, QPushButton, QSplitter, QVBoxLayout, QWidget
 
-from labgi.files.figures import Picture, Plot
+from labgi.files.figures import Picture, Plot, error_picture
 from labgi.ghost.record import result_record
 from labgi.live.pipeline import Pipeline
 from labgi.live.results import Correlation, LiveImage
@@ -30,6 +30,7 @@ class GhostView(Panel):
         super().__init__(context)
         self.verdict = Text(wrap=True, bold=True, scale=1.15)
         self.reconstruction = ChannelView("Reconstruction", tools=True)
+        self.error = ImageView("Error of each pixel (1σ)", "inferno", "of the brightest pixel")
         self.correlation = ChannelView("Plain correlation (DGI)")
         self.reference = ImageView("Reference frame", "inferno")
         self.trace = Trace("Bucket", "")
@@ -61,8 +62,17 @@ class GhostView(Panel):
         self.beside.setSizes([4500, 3500, 2000])
         halves = QSplitter()
         halves.addWidget(self.reconstruction)
+        halves.addWidget(self.error)
         halves.addWidget(self.beside)
-        halves.setSizes([6900, 3100])
+        halves.setSizes([6900, 5000, 3100])
+        self.error.hide()
+        self.error_action = self.add_command(
+            "View",
+            "Each pixel's &error",
+            self._choose_error,
+            tip="Show where the shots fix the image, and where the prior guessed. Saved TIFFs then carry it",
+        )
+        self.error_action.setCheckable(True)
         column = QVBoxLayout(self)
         column.setContentsMargins(6, 4, 6, 0)
         column.setSpacing(2)
@@ -79,6 +89,7 @@ class GhostView(Panel):
         if image is not self.shown_image:
             self.shown_image = image
             self._show_image(image)
+            self._show_error(image)
         if correlation is not self.shown_correlation:
             self.shown_correlation = correlation
             if correlation is None:
@@ -93,7 +104,8 @@ class GhostView(Panel):
     def figure(self) -> list[Picture | Plot]:
         """The reconstruction with its profile, and the correlation unless its pane has been closed."""
         is_open = not self.correlation.visibleRegion().isEmpty()
-        return [*self.reconstruction.figure(), *(self.correlation.figure() if is_open else ())]
+        error = self.error.figure() if self.context.shows_error else ()
+        return [*self.reconstruction.figure(), *error, *(self.correlation.figure() if is_open else ())]
 
     def figure_record(self) -> dict[str, Any]:
         image = self.shown_image
@@ -109,6 +121,22 @@ class GhostView(Panel):
             self.reconstruction.clear()
         else:
             present(self.reconstruction, image.reconstruction, str(image.span))
+
+    def _choose_error(self) -> None:
+        self.context.shows_error = self.error_action.isChecked()
+        self.error.setVisible(self.context.shows_error)
+        self._show_error(self.shown_image)
+
+    def _show_error(self, image: LiveImage | None) -> None:
+        if image is None or not self.context.shows_error:
+            self.error.clear()
+        elif (result := image.reconstruction).std is None:
+            self.error.clear("This image has no stated error. The last image of unrolled or bayes has one.")
+        else:
+            picture = error_picture(result.values, result.std)
+            self.error.set_notice("")
+            self.error.set_image(picture.values, picture.levels)
+            self.error.set_pixel_size(self.context.image_pixel_size_um)
 
     def _show_raw(self, correlation: Correlation | None) -> None:
         if correlation is None:

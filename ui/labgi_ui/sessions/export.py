@@ -11,7 +11,7 @@ from labgi.data.errors import LabgiError
 from labgi.files.export import export_session
 from labgi.files.exported import open_recording
 from labgi.files.figures import write_figure
-from labgi.files.images import write_image
+from labgi.files.images import STD_SUFFIXES, write_image
 from labgi.files.output import write_csv
 from labgi.ghost.record import result_record
 from labgi.live.metrics import Metrics
@@ -75,7 +75,7 @@ class Exports(Panel):
             return
         is_live, name = self.context.running, self.context.source_name
         shown = pipeline.image if is_live and not pipeline.outdated else None
-        size_um = self.context.image_pixel_size_um
+        size_um, with_std = self.context.image_pixel_size_um, self.context.shows_error
 
         def write(path: Path) -> str:
             image, calibration = shown or pipeline.wait_for_image(), source.calibration
@@ -89,7 +89,8 @@ class Exports(Panel):
                 "calibration": calibration.to_record()[0],
                 "source": info,
             }
-            write_image(path, result.values, result.image, record, True, pixel_size_um=size_um)
+            std = result.std if with_std and path.suffix.lower() in STD_SUFFIXES else None
+            write_image(path, result.values, result.image, record, True, pixel_size_um=size_um, std=std)
             return f" It is a preview from {image.span}. Stop the run for the last image." * is_live
 
         if self._save("Save the image", _IMAGES, write) and pipeline.outdated:
