@@ -1,6 +1,7 @@
 """The live pipeline behind the real window, while it records.
 
-python -m benchmarks.live [--seconds S] [--rows N ...]. With no screen, Qt draws off screen.
+python -m benchmarks.live [--seconds S] [--rows N ...] [--compare S ...]. With no screen, Qt draws off screen.
+`--rows 0 --seconds 600` sets the end of a long run beside its beginning.
 """
 
 import argparse
@@ -9,12 +10,12 @@ import time
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import psutil
 
 import labgi
-from benchmarks.looping import looping_source
 from benchmarks.measure import seconds, table
 from benchmarks.window import MainWindow, open_window, run_for, run_until
 from labgi.acquisition.recorder import Recorder
@@ -24,13 +25,16 @@ from labgi.live.results import LiveImage
 from labgi.live.settings import LiveSettings
 from labgi.rig import load_rig
 from labgi_models.compute import limit_torch, spare_a_core
-from labgi_models.scoring import fitted, score
+from labgi_models.optics.bases import BasisPatterns
+from labgi_models.scoring import fitted_score
 
 # isort: split
 from PyQt6.QtCore import QEvent, QObject, Qt, QTimer
 
 _BEAT_MS = 10
-_WARM_UP_S = 4.0  # in which a stream of dense patterns gets its second start
+_WARM_UP_S = 3.0  # in which the first check is made, and a stream catches up
+_SPAN_S = 10.0  # over which the figures of a row are taken
+_SAMPLED_SIDE = 128  # of the pixels in which flicker is measured
 
 
 class Probe(QObject):
@@ -50,6 +54,7 @@ class Probe(QObject):
 
     def reset(self) -> None:
         self.ages_ms: list[float] = []
+        self.changes: list[float] = []  # from each image to the next: the deviation over the range
         self.ticks = 0
         self.stall_ms, self._last_beat = 0.0, time.perf_counter()
 
@@ -64,9 +69,17 @@ class Probe(QObject):
         if event.type() == QEvent.Type.Paint:
             shown, info = self._view.shown_image, self._window.context.info
             if shown is not self._painted and shown is not None and info is not None:
+                if self._painted is not None:
+                    self.changes.append(_change(self._painted, shown))
                 self._painted = shown
                 self.ages_ms.append(1e3 * (time.time() - info.started_unix_s - shown.span.time_s))
         return False
+
+
+def _change(before: LiveImage, after: LiveImage) -> float:
+    step = -(-max(after.reconstruction.values.shape) // _SAMPLED_SIDE)
+    old, new = (each.reconstruction.values[..., ::step, ::step] for each in (before, after))
+    return float((new - old).std() / np.ptp(new)) if old.shape == new.shape else 0.0
 
 
 def memory_mb() -> float:
@@ -84,26 +97,55 @@ def simulated(name: str, **changes: object) -> Acquisition:
     return Acquisition(load_rig(name).changed({k.replace("__", "."): v for k, v in changes.items()}))
 
 
+def speckle(rows: int, columns: int, rate_hz: int, grain_px: float = 3.0) -> Acquisition:
+    """The shipped rig, with the light that it has in each exposure."""
+    brighter = max(1.0, rate_hz / 1000)
+    return simulated(
+        "simulated",
+        simulator__shape=[rows, columns],
+        simulator__grain_px=grain_px,
+        simulator__brightness=0.1 * brighter,
+        timing__rate_hz=rate_hz,
+        timing__exposure_us=800 / brighter,
+        bucket__gain_v=80 / brighter,
+    )
+
+
 DMD = partial(simulated, "simulated-dmd")
+LARGE_DMD = partial(DMD, patterns__shape=[256, 256], patterns__set_size=4000)
 ACCUMULATE, SLIDE = LiveSettings(), LiveSettings(accumulate=False)
+FADE = LiveSettings(accumulate=False, fading=True)
 ROWS = (
-    (
-        "Speckle, 64×64",
-        partial(simulated, "simulated", timing__rate_hz=1000, timing__exposure_us=800),
-        ACCUMULATE,
-    ),
-    ("Speckle, 128×128", partial(looping_source, (128, 128), 2500), ACCUMULATE),
+    ("Speckle, 64×64", partial(speckle, 64, 64, 1000), ACCUMULATE),
+    ("Speckle, 128×128", partial(speckle, 128, 128, 2500), ACCUMULATE),
     ("1,024 Hadamard of 128×128", DMD, ACCUMULATE),
-    ("The same, sliding", DMD, SLIDE),
-    (
-        "2,000 Hadamard of 256×256, sliding",
-        partial(DMD, patterns__shape=[256, 256], patterns__set_size=4000),
-        SLIDE,
-    ),
-    ("Speckle, 512×512", partial(looping_source, (512, 512), 150, 128), ACCUMULATE),
-    ("Speckle, 1280×1024", partial(looping_source, (1024, 1280), 30, 64), ACCUMULATE),
+    ("2,000 Hadamard of 256×256", LARGE_DMD, ACCUMULATE),
+    ("Speckle, 64×64, sliding", partial(speckle, 64, 64, 1000), SLIDE),
+    ("Speckle, 64×64, fading", partial(speckle, 64, 64, 1000), FADE),
+    ("1,024 Hadamard of 128×128, sliding", DMD, SLIDE),
+    ("2,000 Hadamard of 256×256, sliding", LARGE_DMD, SLIDE),
+    ("Speckle, 512×512", partial(speckle, 512, 512, 100, 12), ACCUMULATE),
+    ("Speckle, 1280×1024", partial(speckle, 1024, 1280, 20, 24), ACCUMULATE),
 )
-_COMPARED_SHOTS = 3000  # of dense patterns; the offline image of more takes most of a minute
+HEADER = [
+    "Patterns",
+    "Shots/s",
+    "Lost",
+    "Images/s",
+    "Age: median, 99 %, most (ms)",
+    "Frames/s",
+    "Flicker (%)",
+]
+HEADER += ["Cores", "MB", "Shots in the image", "dB", "Last image (s)"]
+
+
+class Painted(NamedTuple):
+    """An image as it was shown, to be compared with the offline one."""
+
+    name: str
+    image: LiveImage
+    session: Path
+    truth: np.ndarray
 
 
 def watch(window: MainWindow, probe: Probe, duration_s: float) -> list[object]:
@@ -113,55 +155,72 @@ def watch(window: MainWindow, probe: Probe, duration_s: float) -> list[object]:
     while (elapsed := time.perf_counter() - began) < duration_s:
         run_for(0.1)
         memory.append(memory_mb())
-    half = len(memory) // 2
+    image = window.context.pipeline.image
     return [
         round((source.status.shots - shots) / elapsed),
         source.status.lost,
         round(len(probe.ages_ms) / elapsed, 1),
-        "{:.0f}, {:.0f}".format(*np.percentile(probe.ages_ms, [50, 100])) if probe.ages_ms else "–",
+        "{:.0f}, {:.0f}, {:.0f}".format(*np.percentile(probe.ages_ms or [np.nan], [50, 99, 100])),
         round(probe.ticks / elapsed),
+        round(100 * max(probe.changes, default=np.nan), 1),
         round((time.process_time() - used) / elapsed, 2),
-        f"{max(memory[:half]):.0f}, {max(memory[half:]):.0f}",
+        round(max(memory)),
+        image.span.count,
+        psnr(image.reconstruction.values, source.truth(0)),
     ]
 
 
-def under_offline_db(image: LiveImage, session: Path, truth: np.ndarray) -> float:
-    """The session begins with the run, so its rows are the triggers unless shots were lost."""
-    whole = labgi.open_session(session)
-    first, last = np.searchsorted(whole.measurement().triggers, [image.span.first, image.span.last])
-    offline = labgi.reconstruct(whole.measurement(slice(first, last + 1)))
-    ours, theirs = (score(fitted(each.values, truth), truth).psnr for each in (image.reconstruction, offline))
-    return round(theirs - ours, 1)
+def psnr(values: np.ndarray, truth: np.ndarray) -> float:
+    return round(fitted_score(values, truth).psnr, 1)
 
 
-def window_row(window: MainWindow, probe: Probe, row: int, duration_s: float, folder: Path) -> list[object]:
+def compared(painted: Painted) -> list[object]:
+    session, span = labgi.open_session(painted.session), painted.image.span
+    first, last = np.searchsorted(session.measurement().triggers, [span.first, span.last])
+    shots = session.measurement(slice(first, last + 1))
+    ours, offline = (
+        psnr(each.values, painted.truth) for each in (painted.image.reconstruction, labgi.reconstruct(shots))
+    )
+    is_basis = isinstance(shots.patterns, BasisPatterns)
+    plain = psnr(labgi.reconstruct(shots, method="lsq").values, painted.truth) if is_basis else "–"
+    return [painted.name, len(shots), ours, offline, round(offline - ours, 1), plain]
+
+
+def window_row(
+    window: MainWindow, probe: Probe, row: int, chosen: argparse.Namespace, folder: Path, kept: list[Painted]
+) -> Iterator[list[object]]:
     (name, make, settings), context = ROWS[row], window.context
     source = make()
     context.configure(settings)
     context.use(source, "benchmark", start=True)
     run_until(lambda: context.source is source and context.pipeline)
     recorder, pipeline = Recorder(source, folder / f"{row}.labgi"), context.pipeline
-    run_until(lambda: pipeline.image)
-    is_speckle, is_looped = source.sequence is None, source.rig.simulator.loop_shots
-    run_until(lambda: source.status.shots > _COMPARED_SHOTS * (not is_looped))
-    early = pipeline.image
+
+    def keep() -> None:
+        if pipeline.image is not None and not source.ring.closed:
+            kept.append(Painted(name, pipeline.image, recorder.path, source.truth(0)))
+
+    for moment_s in chosen.compare:
+        QTimer.singleShot(round(1e3 * moment_s), keep)
     run_for(_WARM_UP_S)
-    figures, last = watch(window, probe, duration_s), pipeline.image
-    pipeline.abandon()
+    run_until(lambda: pipeline.image)
+    figures = watch(window, probe, min(chosen.seconds, _SPAN_S))
+    if chosen.seconds >= 3 * _SPAN_S:
+        yield [name, *figures, "–"]
+        yield ["The middle of that run", *watch(window, probe, chosen.seconds - 2 * _SPAN_S), "–"]
+        name, figures = "Its last ten seconds", watch(window, probe, _SPAN_S)
+    stopped = time.perf_counter()
     context.stop()
+    run_until(lambda: source.ring.closed and pipeline.settled, 600)
+    yield [name, *figures, round(time.perf_counter() - stopped, 2)]
     run_until(lambda: recorder.wait(0))
-    loss = (
-        "–" if is_looped else under_offline_db(early if is_speckle else last, recorder.path, source.truth(0))
-    )
-    return [name, *figures, last.span.count if last else "–", loss]
 
 
-def window_rows(duration_s: float, rows: list[int]) -> Iterator[list[object]]:
+def window_rows(chosen: argparse.Namespace, folder: Path, kept: list[Painted]) -> Iterator[list[object]]:
     with open_window() as window:
         probe = Probe(window)
-        for row in rows:
-            with tempfile.TemporaryDirectory() as folder:
-                yield window_row(window, probe, row, duration_s, Path(folder))
+        for row in chosen.rows:
+            yield from window_row(window, probe, row, chosen, folder, kept)
 
 
 def sums_rows() -> Iterator[list[object]]:
@@ -189,20 +248,24 @@ def sums_rows() -> Iterator[list[object]]:
 
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=7, help="for each row")
+    parser.add_argument("--seconds", type=float, default=_SPAN_S, help="for each row")
     parser.add_argument("--rows", nargs="*", type=int, default=range(len(ROWS)), help="by number, from 0")
-    chosen = parser.parse_args(arguments or [])
-    table(
-        "Running sums on one core, in shots a second",
-        ["Frames", "Accumulating", "Window of 512", "NumPy, shot by shot"],
-        sums_rows(),
+    parser.add_argument(
+        "--compare",
+        nargs="*",
+        type=float,
+        default=[],
+        help="seconds into each run at which its image is set beside the offline one, which takes a minute",
     )
-    header = ["Patterns", "Shots/s", "Lost", "Images/s", "Age: median, most (ms)", "Frames/s", "Cores"]
-    table(
-        "The window, live and recording",
-        [*header, "Peak MB: first half, second", "Shots in the image", "dB under offline"],
-        window_rows(chosen.seconds, chosen.rows),
-    )
+    chosen, kept = parser.parse_args(arguments or []), []
+    with tempfile.TemporaryDirectory() as folder:
+        table("The window, live and recording", HEADER, window_rows(chosen, Path(folder), kept))
+        if kept:
+            header = ["Patterns", "Shots", "Live", "Offline", "Under offline", "Plain inverse"]
+            table("Fitted PSNR of the same shots, in dB", header, map(compared, kept))
+    if not arguments:
+        header = ["Frames", "Accumulating", "Window of 512", "NumPy, shot by shot"]
+        table("Running sums on one core, in shots a second", header, sums_rows())
 
 
 if __name__ == "__main__":

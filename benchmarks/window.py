@@ -30,6 +30,7 @@ def open_window() -> Iterator[MainWindow]:
         try:
             yield window
         finally:
+            window.panels["Recording"].may_close = lambda: True  # it would ask about an unsaved run
             window.close()
             window.context.preferences.sync()
             app.processEvents()

@@ -1,5 +1,8 @@
 """Running a method on a preprocessed measurement, and checking its image on shots that it has not seen."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -28,6 +31,8 @@ CHECKED_CHANNELS = 8
 CONTEST_SHOTS = 32  # held out, from which two methods can be compared
 DETERMINED = 0.995  # where the shots fix this share of the pixels' values, a network has nothing to add
 
+_is_hurried = ContextVar("is_hurried", default=False)
+
 
 @dataclass(frozen=True, slots=True)
 class Estimate:
@@ -39,6 +44,16 @@ class Estimate:
     grid: Shape  # on which the method worked
     errors: Tensor | None = None  # (T, n): in predicting held-out buckets, for some of the channels
     std: Tensor | None = None  # (C, H, W): the error of each pixel, where the method states one
+
+
+@contextmanager
+def hurried(is_hurried: bool = True) -> Iterator[None]:
+    """Within it, this thread's reconstructions take the smaller network, as those of a live run do."""
+    token = _is_hurried.set(is_hurried)
+    try:
+        yield
+    finally:
+        _is_hurried.reset(token)
 
 
 def weights_for(
@@ -96,7 +111,7 @@ class Estimator:
     def run(self, method: str) -> Estimate:
         """The images of one of labgi's own methods."""
         data, sign = self._data, self._preprocessed.sign
-        trained = weights_for(method, self._options.prior, self._device)
+        trained = weights_for(method, self._options.prior, self._device, _is_hurried.get())
         stored = trained.stored if trained else None
         if METHODS[method].kind == "correlation":
             return Estimate(sign * self._preprocessed.sums().image(method), method, None, data.shape)

@@ -31,16 +31,17 @@ class StreamingReconstructor:
 
     def __init__(self, options: Options, budget_s: float | None = BUDGET_S) -> None:
         self.warm_start = WarmStart()
+        self._retired: CheckedSums | None = None
         self.restart(options, budget_s)
 
-    def restart(self, options: Options, budget_s: float | None = BUDGET_S) -> None:
-        """Forget all but the lag and the sign, which belong to the bench."""
+    def restart(self, options: Options, budget_s: float | None = BUDGET_S, keeps_sums: bool = False) -> None:
+        """Forget all but the lag and the sign, which belong to the bench, and perhaps the retired shots."""
         self.options, self._budget_s = options, budget_s
         self.warm_start = WarmStart(self.warm_start.lag, self.warm_start.inverted)
         self.affordable_shots = LEAST_BUDGETED_SHOTS
         self._first_trigger = 0
         self._chosen_at = 0  # the number of shots for which `auto` last chose
-        self._retired: CheckedSums | None = None
+        self._retired = self._retired if keeps_sums else None
 
     def retire(self, measurement: Measurement, cycle: BasisPatterns | None) -> None:
         """Put these shots through the bench model, and keep only their sums for every later image.

@@ -1,7 +1,9 @@
 """Sums over a stream of raw shots, whose memory does not grow with the run."""
 
+import copy
+import math
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +13,8 @@ from numpy.typing import NDArray
 from labgi_models.bench_model.run import paired
 from labgi_models.ghost.correlation import CorrelationSums
 from labgi_models.optics.bases import BasisPatterns
+
+_OLDEST_AGE, _LEAST_WEIGHT = 200, 1e-100  # within which float64 holds a faded reading
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,10 +65,12 @@ class Pairing:
 class BasisAccumulator:
     """The mean reading of each pattern in a cycle, or else its newest one."""
 
-    def __init__(self, cycle: BasisPatterns, lag: int, keeps_newest: bool) -> None:
+    def __init__(self, cycle: BasisPatterns, lag: int, keeps_newest: bool, fading: int | None = None) -> None:
+        """With `fading`, a reading's weight in the mean falls by e over that many shots."""
+        self.fading = fading
         self._cycle, self._pairing, self._keeps_newest = cycle, Pairing(lag), keeps_newest
         self._sums: NDArray[np.float64] | None = None
-        self._counts, self._oldest = np.zeros(len(cycle), np.int64), np.zeros(len(cycle), np.int64)
+        self._counts, self._oldest = np.zeros(len(cycle)), np.zeros(len(cycle), np.int64)
         self.span: SummedShots | None = None
 
     def add(self, places: NDArray[Any], buckets: NDArray[np.float64], triggers: NDArray[np.int64]) -> None:
@@ -80,10 +86,31 @@ class BasisAccumulator:
             self._counts[places] = 1
             first = int(self._oldest[self._counts > 0].min())
         else:
-            np.add.at(self._sums, block.patterns, block.buckets)
-            np.add.at(self._counts, block.patterns, 1)
+            weights = np.ones(len(block))
+            if self.fading:
+                # A pattern that has not come again keeps its reading, however little that weighs.
+                ages = np.minimum(np.arange(len(block), -1, -1) / self.fading, _OLDEST_AGE)
+                kept = np.maximum(np.exp(-ages[0]), _LEAST_WEIGHT / self._counts.clip(_LEAST_WEIGHT))
+                weights, self._counts, self._sums = (
+                    np.exp(-ages[1:]),
+                    self._counts * kept,
+                    (self._sums.T * kept).T,
+                )
+            np.add.at(self._sums, block.patterns, (block.buckets.T * weights).T)
+            np.add.at(self._counts, block.patterns, weights)
             first = int(block.triggers[0]) if self.span is None else self.span.first
-        self.span = SummedShots(first, int(block.triggers[-1]), int(self._counts.sum()))
+        self.span = SummedShots(
+            first,
+            int(block.triggers[-1]),
+            max(round(self._counts.sum()), int(np.count_nonzero(self._counts))),
+        )
+
+    def as_mean(self, fading: int | None) -> "BasisAccumulator":
+        """One that goes on from these readings, and takes their mean with later ones."""
+        other = copy.copy(self)
+        other._keeps_newest, other.fading = False, fading
+        other._sums, other._counts = copy.copy(self._sums), self._counts.copy()
+        return other
 
     def readings(self) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
         """The places that have been read, and their buckets."""
@@ -100,10 +127,10 @@ class BasisAccumulator:
 
 
 class DenseAccumulator:
-    """The correlation sums of all the shots, or of exactly the newest `window`."""
+    """The correlation sums of all the shots, of exactly the newest `window`, or of shots that fade."""
 
-    def __init__(self, lag: int, window: int | None) -> None:
-        self._pairing, self._window = Pairing(lag), window
+    def __init__(self, lag: int, window: int | None, fading: int | None = None) -> None:
+        self._pairing, self._window, self._fading = Pairing(lag), window, fading
         self._inside: deque[Block] = deque()  # the window's pairs, to be taken off again
         self._fresh: CorrelationSums | None = None
         self._fresh_blocks = 0
@@ -121,6 +148,10 @@ class DenseAccumulator:
         if self.sums is None:
             self.first = int(block.triggers[0])
         self.last = int(block.triggers[-1])
+        if self._fading and (old := self.sums) is not None:
+            kept = math.exp(-len(block) / self._fading)
+            faded = {name: kept * getattr(old, name) for name in ("weights", "with_total", "with_pattern")}
+            self.sums = replace(old, **faded)
         self.sums = part if self.sums is None else self.sums + part
         if self._window is not None:
             self._slide(block, part, self.sums, self._window)

@@ -14,6 +14,7 @@ PART_SHOTS = 2048  # of a part that is checked and summed: enough for the bench 
 PART_VALUES = 2**25  # of the dense patterns of such a part
 LONGEST_PART_SHOTS = 2**15  # of a basis, where the sums have fallen behind
 LAST_IMAGE_VALUES = 2**29  # of dense patterns, once the run has ended
+QUICK_VALUES, QUICK_SHOTS = 2**22, 2**16  # of dense patterns and of a basis, whose image takes under a second
 LAST_IMAGE_SHOTS = 2**20  # of a basis, whose bench model would take many seconds on more
 
 
@@ -27,14 +28,13 @@ class Limits:
     is_operator: bool
 
     @classmethod
-    def of(cls, state: LiveState, request: Request) -> "Limits":
+    def of(cls, state: LiveState, request: Request, is_still: bool = True) -> "Limits":
         options, period, pixels = request.settings.options, state.period, state.pixels(request)
         if period and state.ring.capacity < period:
             raise LabgiError(
                 f"One cycle of these patterns is {period:,} shots, but only {state.ring.capacity:,} of their "
                 "frames fit in memory. Lower set_size, or use a smaller camera region."
             )
-        is_still = options.motion == "none"
         is_operator = is_still and state.shown.is_operator(state.ring.newest(0), request.calibration)
         most = LAST_IMAGE_SHOTS if is_operator else max(LEAST_BUDGETED_SHOTS, LAST_IMAGE_VALUES // pixels)
         part = None

@@ -5,6 +5,7 @@ from typing import Self
 
 from labgi.acquisition.source import Source
 from labgi.data.errors import LabgiError
+from labgi.live.batch import Limits
 from labgi.live.metrics import Meter
 from labgi.live.preview import Previewer
 from labgi.live.results import Correlation, LiveImage
@@ -37,6 +38,7 @@ class Pipeline:
         self.meter = Meter(source, self._sums, self._previewer)
         parts = (self.meter, self._previewer, self._worker, self._sums, self._relay)
         self._stages = [part.stage for part in parts if part is not None]
+        self._stages.append(self._previewer.refining)
         for stage in self._stages:
             stage.start()
 
@@ -103,9 +105,29 @@ class Pipeline:
         request = self._state.request
         return request.ended and self._worker.outdated and self._worker.given_up != request
 
+    @property
+    def can_solve_again(self) -> bool:
+        """Whether the last image came from sums, and the ring still holds all its shots."""
+        state, image = self._state, self.image
+        if image is None or self.outdated or not self._worker.is_from_sums or state.settings.is_fading:
+            return False
+        request = state.request
+        count = min(state.ring.written - request.start, state.window(request) or state.ring.written)
+        return count <= min(state.ring.written - state.ring.oldest, Limits.of(state, request).most)
+
+    def solve_again(self) -> None:
+        """Replace that image by what `labgi.reconstruct` makes of the shots. This may take a minute."""
+        if self.can_solve_again:
+            self._state.is_exact = True
+
     def cancel(self) -> None:
-        """Give up that last image. `image` stays `outdated`, and new settings begin the work again."""
-        if self.is_finishing:
+        """Give up that last image. After `solve_again` the one from the sums stands.
+
+        Otherwise `image` stays `outdated`, and new settings begin the work again.
+        """
+        if self.is_finishing and self._state.is_exact:
+            self._state.is_exact = False
+        elif self.is_finishing:
             self._worker.given_up = self._state.request
 
     def abandon(self) -> None:
@@ -119,6 +141,7 @@ class Pipeline:
         for stage in self._stages:
             stage.close()
         self._sums.release()
+        self._previewer.release()
         if self._relay is not None:
             self._relay.release()
 

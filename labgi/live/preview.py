@@ -1,118 +1,185 @@
-"""The fast thread, which carries the worker's last image forward through the shots that have come since."""
+"""The fast thread, which makes images from a stream of every shot, and a second one for its slow work."""
 
 import time
 from dataclasses import replace
 
 from labgi.data.notices import Notice
-from labgi.ghost.result import for_viewing
+from labgi.ghost.streamed_method import StreamedMethod
+from labgi.live.basis_stream import BasisStream
+from labgi.live.batch import Limits
+from labgi.live.conditioning import FlawVote
+from labgi.live.dense_stream import DenseStream
 from labgi.live.results import LiveImage, Span
 from labgi.live.stage import Stage
 from labgi.live.state import Answered, LiveState, Request
-from labgi.live.streams import BasisStream, DenseStream
+from labgi.live.stream import Stream
 from labgi.live.worker import Worker
-from labgi_models.compute import inference, limit_torch
+from labgi_models.compute import CancelledError, cancellable, find_device, inference, limit_torch
 
-_PERIOD_S = 1 / 32  # a little faster than the window draws
-_CATCHING_UP_S = 0.1  # after which a stream that is behind shows what it has
-_LEAST_REST_S = 0.004  # which lets the other threads have the interpreter
-_STALE_S = 5.0  # of shots, past which a verdict no longer speaks for the image
+_PERIOD_S = 0.028  # a little shorter than a frame of the window
+_CATCHING_UP_S = 0.2  # after which a stream that is behind shows what it has
+_LEAST_REST_S = 0.003  # which lets the other threads have the interpreter
+_REFINING_RESTS = 1.5  # times as long as the slow work took
+_STALE_S = 10.0  # of shots, past which a verdict no longer speaks for the image
 _UNCHECKED = Notice("unchecked", "The check of the newest shots is taking long, and is not in yet.")
-_SURPRISE = Notice(
-    "changed",
-    "The newest shots do not fit it. The beam is blocked, or the scene has changed.",
-)
 
 
 class Previewer:
-    """It shows nothing unless the worker's newest image fits, on a bench whose flaws its stream can bear."""
+    """Owns the one stream. Its images bear the verdict of the worker's newest, which it never waits for."""
 
     def __init__(self, state: LiveState, worker: Worker) -> None:
         self._state, self._worker = state, worker
+        self._stream: Stream | None = None
         self._shown: tuple[Request, LiveImage] | None = None
-        self._done: Answered | None = None
-        self._checked: LiveImage | None = None
-        self._stream: DenseStream | BasisStream | None = None
+        self._done: tuple[Answered, LiveImage | None] | None = None
+        self._vote = FlawVote()
+        self._voted: LiveImage | None = None
+        self._is_enabled, self._is_refining, self._is_refined = True, False, False
         self.images = 0  # made by either thread, and shown
         self._counted: Span | None = None
         self.stage = Stage("preview", self._step, self._failed)
+        self.refining = Stage("refining", self._refine, self._failed)
 
     @property
     def newest(self) -> LiveImage | None:
-        """The newest preview, or else the worker's own image."""
+        """The stream's newest image, or else the worker's."""
         shown = self._shown
-        is_valid = shown is not None and shown[0] == replace(self._state.request, ended=False)
+        is_valid = shown is not None and shown[0].footing == self._state.request.footing
         return shown[1] if shown and is_valid and not self._worker.is_last else self._worker.newest
 
     @property
     def idle(self) -> bool:
         """Whether `newest` is what it makes of the worker's last image and the newest shots."""
-        worker = self._worker
-        return (
-            self._done == self._state.goal
-            and self._checked is worker.newest
-            and self._stream is worker.seeder.stream
-        )
+        stream = self._stream
+        return (stream is None or stream.is_refined) and not self._is_refining and self._is_level
+
+    @property
+    def _is_level(self) -> bool:
+        done = self._done
+        is_done = done is not None and done[0] == self._state.goal and done[1] is self._worker.newest
+        return is_done and not self._is_refined
+
+    def release(self) -> None:
+        if self._stream is not None:
+            self._stream.release()
+        self._stream = self._shown = None
 
     def _step(self) -> float:
-        state, began = self._state, time.perf_counter()
-        goal, checked, stream = state.goal, self._worker.newest, self._worker.seeder.stream
-        if self.idle:
+        if self._is_level:
             return _PERIOD_S / 4
+        state, began, self._is_refined = self._state, time.perf_counter(), False
+        goal, newest, checked = state.goal, self._worker.newest, self._worker.checked
         limit_torch(1)
-        request, is_level = replace(goal.request, ended=False), True
-        if stream is None or checked is None or stream.request != request or self._worker.is_last:
-            self._shown = None
-        else:
-            with inference():
-                is_level = self._advance(stream, checked, goal, began)
-        self._done, self._checked, self._stream = goal if is_level else None, checked, stream
-        if (newest := self.newest) is not None and newest.span != self._counted:
-            self.images, self._counted = self.images + 1, newest.span
-        return max(_LEAST_REST_S, _PERIOD_S - (time.perf_counter() - began))
-
-    def _advance(
-        self, stream: DenseStream | BasisStream, checked: LiveImage, goal: Answered, began: float
-    ) -> bool:
-        """Whether the stream has reached the newest shots."""
-        state, result = self._state, checked.reconstruction
         is_level = True
-        while stream.read(goal.written):
+        try:
+            with inference(), cancellable(self.stage.closing.is_set):
+                is_valid = checked is not None and checked[0].footing == goal.request.footing
+                if stream := self._stream_for(goal.request, checked[1] if checked and is_valid else None):
+                    assert checked is not None
+                    is_level = self._advance(stream, checked[1], goal, began)
+        except CancelledError:
+            return 0
+        except RuntimeError as error:
+            if not state.gives_up_gpu(error):
+                raise
+            self.release()
+            return 0
+        if is_level:
+            self._report(goal.request)
+        self._done = (goal, newest) if is_level else None
+        if (image := self.newest) is not None and image.span != self._counted:
+            self.images, self._counted = self.images + 1, image.span
+        return max(_LEAST_REST_S, _PERIOD_S - (time.perf_counter() - began)) if is_level else 0
+
+    def _report(self, request: Request) -> None:
+        """Tell the worker whether it may rest, and whether it must make the last image."""
+        image = self._shown[1] if self._shown else None
+        is_good = image is not None and image.reconstruction.fits
+        is_summed = isinstance(self._stream, DenseStream) and self._stream.is_summing
+        self._worker.hear_of_stream(request, is_shown=is_good, is_summed=image is not None and is_summed)
+
+    def _stream_for(self, request: Request, checked: LiveImage | None) -> Stream | None:
+        state, stream, options = self._state, self._stream, self._state.options(request)
+        if checked is not None and checked is not self._voted:
+            self._vote.add(checked.reconstruction)
+            self._voted = checked
+        known = self._vote.known
+        if checked is None or not self._is_enabled or not state.is_still(request, checked.reconstruction):
+            self.release()
+            return None
+        result = checked.reconstruction
+        if stream and stream.footing == request.footing:
+            is_paired_alike = (stream.lag, stream.inverted) == (result.lag, result.inverted)
+            if (is_paired_alike or not result.has_signal) and stream.suits(options, checked, known):
+                return stream
+        self.release()
+        if request.ended:
+            return None
+        ring = state.ring
+        # A full ring loses its oldest shots while they are read.
+        first = max(
+            request.start,
+            state.slipped_at,
+            state.scene_from,
+            ring.oldest and ring.oldest + ring.capacity // 4,
+        )
+        if state.period:
+            if Limits.of(state, request).is_operator and BasisStream.can_follow(state, options, known):
+                self._stream = BasisStream(state, request, checked, first)
+        elif method := StreamedMethod.of(options, find_device(options.device)):
+            self._stream = DenseStream(state, request, checked, known, method, first)
+        return self._stream
+
+    def _advance(self, stream: Stream, checked: LiveImage, goal: Answered, began: float) -> bool:
+        """Whether the stream has reached the newest shots."""
+        is_level, known, request = True, self._vote.known, goal.request
+        while stream.read(goal.written, checked, known):
             if time.perf_counter() > began + _CATCHING_UP_S:
                 is_level = False
                 break
-        if stream.has_lost_scene(checked):
-            self._worker.seeder.drop(
-                scene_from=max(1, state.ring.written - (state.period or checked.span.count))
-            )
-            state.scene_changed(stream.span.last if stream.span else checked.span.last)
-        if (values := stream.values(checked)) is None or stream.span is None:
+        if (result := stream.image(checked, known, request.ended and is_level)) is None:
             self._shown = None
             return is_level
-        first, last, shots = stream.span
-        is_stale = stream.time_s > checked.span.time_s + _STALE_S
-        image = replace(
-            checked,
-            reconstruction=replace(
-                result,
-                values=values,
-                image=for_viewing(values, from_zero=True),
-                shots=shots,
-                first_trigger=first,
-                last_trigger=last,
-                outliers=(),
-                fits=not stream.is_surprised,
-                notices=(*result.notices, *[_SURPRISE] * stream.is_surprised, *[_UNCHECKED] * is_stale),
-                grid=stream.grid or result.grid,
+        if stream.time_s > checked.span.time_s + _STALE_S:
+            result = replace(result, notices=(*result.notices, _UNCHECKED))
+        self._shown = (
+            request,
+            replace(
+                checked,
+                reconstruction=result,
+                span=Span(result.first_trigger, result.last_trigger, result.shots, stream.time_s),
+                options=self._state.options(request),
+                latency_s=time.perf_counter() - began,
+                is_streamed=True,
             ),
-            span=Span(first, last, shots, stream.time_s),
-            latency_s=time.perf_counter() - began,
-            is_streamed=True,
         )
-        self._shown = stream.request, image
         return is_level
+
+    def _refine(self) -> float:
+        stream, began = self._stream, time.thread_time()
+        if stream is None or stream.is_refined:
+            return _PERIOD_S / 2
+        limit_torch(1)
+        self._is_refining = True
+        try:
+            with (
+                inference(),
+                cancellable(lambda: self.refining.closing.is_set() or stream is not self._stream),
+            ):
+                stream.refine()
+        except CancelledError:
+            return 0
+        except RuntimeError as error:
+            if not self._state.gives_up_gpu(error):
+                raise
+        finally:
+            # A last image stays as it is.
+            self._is_refined, self._is_refining = not self._state.ring.closed, False
+        return _REFINING_RESTS * (time.thread_time() - began)
 
     def _failed(self, problem: str) -> None:
         """The worker's own images go on."""
-        self._shown = None
-        self._worker.seeder.disable()
-        self._state.notices.append(Notice("no_preview", f"The images will come more slowly. {problem}"))
+        if self._is_enabled:
+            self._state.notices.append(Notice("no_preview", f"The images will come more slowly. {problem}"))
+        self._is_enabled, self._done = False, None
+        self.release()

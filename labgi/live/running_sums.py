@@ -18,7 +18,8 @@ from labgi_models.compute import limit_torch
 from labgi_models.ghost.correlation import BLOCK_SHOTS
 
 TRACE_SHOTS = 256  # as many as a narrow plot can tell apart
-_PERIOD_S = 0.015  # half a frame of the window
+_PERIOD_S = 0.025  # a little shorter than a frame of the window
+_RESTS = 3.0  # times as long as a block took, so that large frames come in larger blocks
 _BLOCK_VALUES = 2**21  # of dense patterns that are summed at once, in about a millisecond
 _BLOCK_READINGS = 2**16  # the same for the shots of a basis
 
@@ -31,12 +32,14 @@ class _Summing:
     start: int
     lag: int
     shots_per_image: int | None
+    is_fading: bool
 
     @classmethod
     def wanted_by(cls, state: LiveState) -> "_Summing":
         request = state.request
         window = None if request.settings.accumulate else request.settings.shots_per_image
-        return cls(request.calibration, max(request.start, state.slipped_at), state.lag(request), window)
+        start = max(request.start, state.slipped_at)
+        return cls(request.calibration, start, state.lag(request), window, request.settings.is_fading)
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,6 +78,7 @@ class RunningSums:
 
     def _step(self) -> float:
         limit_torch(1)
+        began = time.thread_time()
         summing, sign = _Summing.wanted_by(self._state), self._state.sign
         if summing != self._summing or self._is_short(summing):
             self._begin(summing)
@@ -91,7 +95,9 @@ class RunningSums:
         if len(shots):
             self._add(shots, summing)
         self._reached = _Reached(summing, sign, self._reader.position)
-        return 0 if self._reader.position + self._block_shots <= self._ring.written else _PERIOD_S
+        if self._reader.position + self._block_shots <= self._ring.written:
+            return 0
+        return min(max(_PERIOD_S, _RESTS * (time.thread_time() - began)), 8 * _PERIOD_S)
 
     def _is_short(self, summing: _Summing) -> bool:
         """Whether the end of the run has put older shots within reach."""
@@ -103,17 +109,20 @@ class RunningSums:
         state, ring, old, request = self._state, self._ring, self._reader, self._state.request
         self.newest, self.problem = None, ""
         pixels, window, cycle = state.pixels(request), state.window(request), state.shown.cycle
+        fading = summing.shots_per_image if summing.is_fading else None
         if cycle is not None and FRAME not in ring.newest(0).channels:
-            self._accumulator, block = BasisAccumulator(cycle, summing.lag, bool(window)), _BLOCK_READINGS
+            self._accumulator = BasisAccumulator(cycle, summing.lag, bool(window) and not fading, fading)
+            block = _BLOCK_READINGS
         else:
-            self._accumulator = DenseAccumulator(summing.lag, window)
+            fading = None if cycle else fading  # of a basis, it would leave only a part
+            self._accumulator = DenseAccumulator(summing.lag, None if fading else window, fading)
             block = max(BLOCK_SHOTS, _BLOCK_VALUES // pixels)
         self._block_shots = max(1, min(block, ring.capacity // 4))
         # While shots arrive, a reader that has to catch up needs a margin between itself and the writer.
         reach = 0 if ring.closed else min(old.position, ring.written - ring.capacity * 3 // 4)
         start = max(summing.start, ring.oldest, reach)
         if window:  # lost shots leave others unpaired
-            start = max(start, ring.written - 2 * window - abs(summing.lag))
+            start = max(start, ring.written - 2 * max(window, 2 * (fading or 0)) - abs(summing.lag))
         self._reader, self._from = ring.reader(old.name, start), start
         old.close()
         self._triggers, self._buckets = np.zeros(0, np.int64), np.zeros(0)

@@ -18,6 +18,7 @@ class LiveSettings:
         shots_per_image: The length of that sliding window, in shots.
         uncompensated: Also reconstruct a moving object as if it were still.
         clears_on_change: While accumulating, begin again by itself when the scene changes.
+        fading: In place of the sliding window, let a shot's weight fall by e over `shots_per_image`.
     """
 
     options: Options = field(default_factory=Options)
@@ -25,10 +26,15 @@ class LiveSettings:
     shots_per_image: int = 512
     uncompensated: bool = False
     clears_on_change: bool = False
+    fading: bool = False
 
     def __post_init__(self) -> None:
         shots = whole_number("shots_per_image", self.shots_per_image, least=SHORTEST_WINDOW)
         object.__setattr__(self, "shots_per_image", shots)
+
+    @property
+    def is_fading(self) -> bool:
+        return self.fading and not self.accumulate
 
     def with_options(self, **changes: Any) -> "LiveSettings":
         return replace(self, options=replace(self.options, **changes))

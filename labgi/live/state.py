@@ -14,6 +14,7 @@ from labgi.ghost.streaming import StreamingReconstructor
 from labgi.live.relay import Relay
 from labgi.live.settings import LiveSettings
 from labgi.rig.tables import SHORTEST_WINDOW
+from labgi_models.compute import gpu_failure
 
 WINDOW_VALUES = 2**27  # of the patterns in a sliding window: 512 MB as float32
 SURE_LAG_SHOTS = 128  # a lag that was found from fewer may yet be corrected, which is no slip
@@ -28,6 +29,22 @@ class Request:
     calibration: Calibration
     start: int  # the place in the ring before which no shot is used
     ended: bool
+    is_exact: bool = False  # the last image is to come from the shots themselves, however long that takes
+
+    @property
+    def footing(self) -> tuple[object, ...]:
+        """What a stream's sums depend on. They outlast a change of anything else, such as the method."""
+        settings, options = self.settings, self.settings.options
+        memory = None if settings.accumulate else (settings.shots_per_image, settings.fading)
+        return (
+            memory,
+            self.calibration,
+            self.start,
+            options.lag,
+            options.motion,
+            options.flaws,
+            options.device,
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,15 +67,17 @@ class LiveState:
         self.reconstructor = StreamingReconstructor(settings.options)
         self.notices: deque[Notice] = deque(maxlen=20)
         self.slipped_at = 0  # the place in the ring from which the present lag is known to hold
+        self.scene_from = 0  # and that at which the present scene began
+        self.is_exact = False
         self._start = 0
-        self._changed: Request | None = None  # under which a change of scene was last told
+        self._changed: object = None  # the footing under which a change of scene was last told
         self._is_gpu_broken = False
         self._sure_lag: int | None = None
         self._told: Notice | None = None
 
     @property
     def request(self) -> Request:
-        return Request(self.settings, self.source.calibration, self._start, self.ring.closed)
+        return Request(self.settings, self.source.calibration, self._start, self.ring.closed, self.is_exact)
 
     @property
     def goal(self) -> Answered:
@@ -96,21 +115,32 @@ class LiveState:
     def clear(self) -> None:
         self._start = self.ring.written
 
-    def give_up_gpu(self, reason: str) -> None:
+    def is_still(self, request: Request, newest: Reconstruction | None) -> bool:
+        """Whether no motion is asked for, or none was found in the newest image."""
+        motion = request.settings.options.motion
+        return motion == "none" or (motion == "auto" and (newest is None or newest.motion is None))
+
+    def gives_up_gpu(self, error: Exception) -> bool:
+        """Whether the error is a GPU's, which the device `auto` then leaves for the CPU."""
+        if self.settings.options.device != "auto" or (reason := gpu_failure(error)) is None:
+            return False
+        if not self._is_gpu_broken:
+            text = f"The GPU failed, so the images are made on the CPU: {reason}"
+            self.notices.append(Notice("cpu_fallback", text))
         self._is_gpu_broken = True
-        self.notices.append(
-            Notice("cpu_fallback", f"The GPU failed, so the images are made on the CPU: {reason}")
-        )
+        return True
 
     def scene_changed(self, trigger: int) -> None:
         """Begin again, or else tell the user once how to."""
         request = self.request
-        if request.ended or not request.settings.accumulate or request == self._changed:
+        if request.ended or not request.settings.accumulate:
             return
-        self._changed = request
         if request.settings.clears_on_change:
             self.clear()
             return
+        if request.footing == self._changed:
+            return
+        self._changed = request.footing
         text = (
             f"The scene changed before shot {trigger:,}. Clear the images, or tick “Clear when the scene "
             "changes” under Reconstruction."

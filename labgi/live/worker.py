@@ -1,34 +1,43 @@
-"""The thread of `labgi.reconstruct`. It takes the newest shots, so a slow method only makes fewer images."""
+"""The thread of `labgi.reconstruct`. It takes the newest shots, so a slow method only makes fewer images.
+
+Beside a stream, its images serve as the check of the bench and of the fit.
+"""
 
 import math
 import time
 from contextlib import suppress
 from dataclasses import replace
 
-import torch
-
+from labgi.acquisition.replay import Replay
 from labgi.data.errors import LabgiError
 from labgi.data.shots import Shots
+from labgi.ghost.estimating import hurried
 from labgi.ghost.options import Options
 from labgi.ghost.reconstruction import reconstruct_with
 from labgi.ghost.result import Reconstruction
 from labgi.ghost.streaming import BUDGET_S, LEAST_BUDGETED_SHOTS
-from labgi.live.batch import LONGEST_PART_SHOTS, PART_SHOTS, Limits, newest_of_each, newest_shots
+from labgi.live.batch import (
+    LONGEST_PART_SHOTS,
+    PART_SHOTS,
+    QUICK_SHOTS,
+    QUICK_VALUES,
+    Limits,
+    newest_of_each,
+    newest_shots,
+)
 from labgi.live.results import LiveImage, Span
-from labgi.live.seeding import Seeder
 from labgi.live.stage import Stage
 from labgi.live.state import Answered, LiveState, Request
-from labgi.live.streams import DenseStream
 from labgi.rig.tables import SHORTEST_WINDOW
 from labgi_models.compute import CancelledError, cancellable, inference, spare_a_core
 from labgi_models.optics.speckle_statistics import grain_px
 
 _PERIOD_S = 1 / 30  # the window shows no more images than this
 _LAG_SEARCH_EVERY_S = 2.0  # beside a fixed lag, to notice a slip
-_LAST_IMAGE_DELAY_S = 0.25  # a restart closes the pipeline in this time, and has no use for a last image
+_PAUSE_S = 0.15  # with no new shot, after which it has nothing to rest for
 _GRAIN_SHOTS = 32  # enough to measure the grain within a few percent
-_RESTS = 2.0  # times as long as its last image took, while previews need the processor
-_LONGEST_REST_S = 1.0  # so that the verdict stays fresh
+_RESTS = 4.0  # times as long as its last image took, while a stream needs the processor
+_REST_S = (0.5, 4.0)  # at least, and at most, so that the verdict stays fresh
 _SETTLING_CYCLES = 10  # after a change of scene, since several cycles of a moving one are slow to check
 _OVERDUE_S = 2.0  # of processor time for each 2,048 shots of a cycle; only a moving scene takes so long
 _MID_BASIS = (
@@ -40,17 +49,20 @@ _MID_BASIS = (
 class Worker:
     def __init__(self, state: LiveState) -> None:
         self._state, self._ring = state, state.ring
-        self._following: Request | None = None  # what the reconstructor was started for, but never as ended
+        self._following: tuple[object, ...] = ()  # what the reconstructor was started for
         self._open_from = 0  # the place in the ring before which shots have been retired
-        self._scene_from = 0  # the seeder's, when the present work began
+        self._scene_from = 0  # the state's, when the present work began
         self._settles_at = 0  # the place in the ring up to which a basis is imaged one cycle at a time
         self._searched_s = self._rests_until_s = -math.inf
+        self._arrived = (0, 0.0)  # the number of shots, and when it last changed
         self._attempt: Answered | None = None
         self._done: Answered | None = None
+        self._stream: tuple[Request, bool, bool] | None = None
         self.newest: LiveImage | None = None
-        self.seeder = Seeder(state)
+        self.checked: tuple[Request, LiveImage] | None = None  # the newest that was made during the run
         self.given_up: Request | None = None  # whose last image the user would not wait for
-        self.is_last = False  # `newest` is the whole run's, and no preview can better it
+        self.is_last = False  # `newest` is the whole run's, and no stream can better it
+        self.is_from_sums = False  # the last image is not made from the shots themselves
         self.problem = ""
         self.stage = Stage("worker", self._step, self._failed)
 
@@ -58,25 +70,37 @@ class Worker:
     def idle(self) -> bool:
         """Whether `newest`, or `problem`, answers the present request and the newest shots."""
         goal = self._state.goal
-        is_done = self._done == goal and self._scene_from == self.seeder.scene_from
-        return is_done or self.given_up == goal.request
+        return self._is_done(goal) or self.given_up == goal.request
 
     @property
     def outdated(self) -> bool:
         """Whether `newest` is from before a change of settings, or before the run's end."""
         return self._done is None or self._done.request != self._state.request
 
+    def hear_of_stream(self, request: Request, is_shown: bool, is_summed: bool) -> None:
+        """Whether a stream's image of this request is good, and whether it holds more than a window."""
+        self._stream = request, is_shown, is_summed
+
+    def _is_done(self, goal: Answered) -> bool:
+        return goal == self._done and (self._scene_from == self._state.scene_from or goal.request.ended)
+
+    @property
+    def _is_streamed(self) -> bool:
+        return self._stream is not None and self._stream[1]
+
     def _step(self) -> float:
-        goal, began, before = self._state.goal, time.perf_counter(), self._attempt
-        stream = self.seeder.stream
-        is_previewed = stream is not None and not (stream.is_doubted or stream.is_surprised or self.outdated)
-        is_resting = is_previewed and began < self._rests_until_s
-        is_done = goal == self._done and self._scene_from == self.seeder.scene_from
-        if is_done or is_resting or goal.request == self.given_up:
+        goal, began = self._state.goal, time.perf_counter()
+        request, stream = goal.request, self._stream
+        if goal.written != self._arrived[0]:
+            self._arrived = goal.written, began
+        rest_s = min(self._rests_until_s, self._arrived[1] + _PAUSE_S)
+        if self._is_done(goal) or request == self.given_up:
             return _PERIOD_S
-        self._attempt, request = goal, goal.request
-        if request.ended and before is not None and not before.request.ended and self.newest:
-            return _LAST_IMAGE_DELAY_S
+        if self._is_streamed and not self.outdated and began < rest_s:
+            return _PERIOD_S
+        if request.ended and self.checked is not None and (stream is None or stream[0] != request):
+            return _PERIOD_S / 4  # the stream may yet give the last image
+        self._attempt = goal
         spare_a_core(not request.ended)
         try:
             with cancellable(lambda: self._is_unwanted(request)), inference():
@@ -84,71 +108,76 @@ class Worker:
         except CancelledError:
             return 0
         except (LabgiError, RuntimeError) as error:
-            if not self._has_lost_gpu(request, error):
+            if not self._state.gives_up_gpu(error) or self._following[-1:] == ("cpu",):
                 raise
             return 0
         return max(0.002, _PERIOD_S - (time.perf_counter() - began))
 
-    def _has_lost_gpu(self, request: Request, error: Exception) -> bool:
-        """`auto` gives up a card that torch cannot run, or that has run out of memory."""
-        cause = error.__cause__ or error
-        is_gpus = isinstance(cause, torch.OutOfMemoryError | torch.AcceleratorError) or "CUDA" in str(cause)
-        if is_lost := is_gpus and self._state.options(request).device == "auto":
-            self._state.give_up_gpu(str(cause).partition("\n")[0])
-            self._following = None
-        return is_lost
-
     def _work(self, goal: Answered, began: float) -> None:
-        request, limits = goal.request, Limits.of(self._state, goal.request)
+        state, request, used_s = self._state, goal.request, time.thread_time()
+        limits = Limits.of(
+            state, request, state.is_still(request, self.newest.reconstruction if self.newest else None)
+        )
         self._follow(request, limits)
-        is_last = self._is_last(goal, limits)
-        period, due_s = self._state.period, math.inf
-        if period and limits.part and not request.ended and goal.written >= self._settles_at:
-            due_s = time.thread_time() + _OVERDUE_S * limits.part / PART_SHOTS
+        is_summed = request.ended and self._stream is not None and self._stream[2]
+        is_last = request.ended and not self._prefers_sums(goal, limits, bool(is_summed or limits.part))
+        self.is_from_sums = request.ended and not is_last
+        if is_summed and not is_last:
+            self.is_last, self.problem, self._done = False, "", goal
+            return
+        period, due_s = state.period, math.inf
+        is_summing = bool(period and limits.part and not request.ended and goal.written >= self._settles_at)
+        if is_summing and limits.part:
+            due_s = used_s + _OVERDUE_S * limits.part / PART_SHOTS
 
         def is_unwanted() -> bool:
             if time.thread_time() > due_s:
-                self.seeder.drop(max(1, self._ring.written - (period or 0)))
-            return self._is_unwanted(request)
+                state.scene_from = max(1, self._ring.written - (period or 0))
+            return self._is_unwanted(request) or (is_summing and self._scene_from != state.scene_from)
 
-        with cancellable(is_unwanted):
+        with cancellable(is_unwanted), hurried(not request.ended):
             image = self._image(goal, limits, is_last, began)
-        if self._is_unwanted(request):
+        if is_unwanted():
             return
-        self.newest, self.problem = image, ""
-        self.is_last = is_last or (request.ended and not isinstance(self.seeder.stream, DenseStream))
-        if image is not None and not request.ended:
-            with suppress(LabgiError):  # its shots may be gone or unusable, where the image's are not
-                self.seeder.offer(request, limits, image)
-        self._done = goal
-        self._rests_until_s = time.perf_counter() + min(
-            _RESTS * (image.latency_s if image else 0), _LONGEST_REST_S
-        )
+        if not request.ended:
+            self.checked = None if image is None else (request, image)
+        self.newest, self.problem, self.is_last, self._done = image, "", request.ended, goal
+        rest_s = _RESTS * (time.thread_time() - used_s)
+        self._rests_until_s = time.perf_counter() + min(max(rest_s, _REST_S[0]), _REST_S[1])
 
     def _is_unwanted(self, request: Request) -> bool:
-        is_outdated = request != self._state.request or self._scene_from != self.seeder.scene_from
-        return is_outdated or self.stage.closing.is_set() or request == self.given_up
+        return request != self._state.request or self.stage.closing.is_set() or request == self.given_up
 
     def _follow(self, request: Request, limits: Limits) -> None:
-        if replace(request, ended=False) != self._following:
+        state = self._state
+        options = state.options(request)
+        following = (request.footing, limits.part, options, options.device)
+        if following != self._following:
             # Only an open-ended image gives up shots to keep time.
-            is_whole = limits.window or limits.part or self._state.period
-            self._state.reconstructor.restart(self._state.options(request), None if is_whole else BUDGET_S)
-            self._following, self._searched_s = replace(request, ended=False), -math.inf
-            self._open_from, self._scene_from, self._settles_at = request.start, 0, 0
-            self.seeder.drop(0)
-        elif self._scene_from != self.seeder.scene_from:
-            self._state.reconstructor.forget_retired()
-            self._scene_from = self.seeder.scene_from
+            is_whole = limits.window or limits.part or state.period
+            keeps_sums = bool(state.period) and following[:2] == self._following[:2]
+            state.reconstructor.restart(options, None if is_whole else BUDGET_S, keeps_sums)
+            self._following, self._searched_s = following, -math.inf
+            if not keeps_sums:
+                self._open_from, self._settles_at = max(request.start, self._scene_from), 0
+        if self._scene_from != state.scene_from:
+            state.reconstructor.forget_retired()
+            self._scene_from = state.scene_from
             self._open_from = max(request.start, self._scene_from)
-            self._settles_at = self._ring.written + _SETTLING_CYCLES * (self._state.period or 0)
+            self._settles_at = self._ring.written + _SETTLING_CYCLES * (state.period or 0)
 
-    def _is_last(self, goal: Answered, limits: Limits) -> bool:
-        """After the run's end the ring's shots make the image, unless sums hold more than the ring does."""
-        start, stream = goal.request.start, self.seeder.stream
-        has_all = start >= self._ring.oldest and goal.written - start <= limits.most
-        has_sums = limits.part or (isinstance(stream, DenseStream) and stream.is_whole)
-        return goal.request.ended and (has_all or not has_sums)
+    def _prefers_sums(self, goal: Answered, limits: Limits, has_sums: bool) -> bool:
+        """After the run's end: where the ring has lost shots, or a live run's would take over a second."""
+        state, request = self._state, goal.request
+        count = min(goal.written - request.start, limits.window or goal.written)
+        if not has_sums or request.is_exact:
+            return False
+        if goal.written - count < self._ring.oldest or count > limits.most or request.settings.is_fading:
+            return True
+        is_quick = (
+            count <= QUICK_SHOTS if limits.is_operator else count * state.pixels(request) <= QUICK_VALUES
+        )
+        return not (is_quick or isinstance(state.source, Replay))
 
     def _image(self, goal: Answered, limits: Limits, is_last: bool, began: float) -> LiveImage | None:
         state, request, reconstructor = self._state, goal.request, self._state.reconstructor
@@ -188,6 +217,8 @@ class Worker:
         if state.period:
             return newest_of_each(state, request, state.period)
         affordable = min(state.reconstructor.affordable_shots, limits.most)
+        if self._is_streamed and not request.ended:
+            return newest_shots(state, request, min(limits.window or affordable, LEAST_BUDGETED_SHOTS))
         return newest_shots(state, request, limits.window or affordable)
 
     def _retire(self, goal: Answered, part: int) -> None:
@@ -226,9 +257,10 @@ class Worker:
         shots = newest_shots(state, request, max(LEAST_BUDGETED_SHOTS, state.period or 0))
         measurement = state.shown.measurement(shots, request.calibration)
         with suppress(LabgiError):  # these few shots may be unusable where the whole is not
-            search = Options("dgi", device=state.options(request).device)
+            search = Options("dgi", motion="none", device=state.options(request).device)
             state.watch_fixed_lag(fixed, reconstruct_with(search, measurement))
 
     def _failed(self, problem: str) -> None:
         if self._attempt is not None and self._attempt.request == self._state.request:
             self.newest, self.problem, self._done = None, problem, self._attempt
+            self.is_last = self._attempt.request.ended

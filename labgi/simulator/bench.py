@@ -17,6 +17,7 @@ from labgi.rig import Rig
 from labgi.rig.roles import in_order, kind_of
 from labgi.rig.simulation import Faults, Simulation
 from labgi.simulator.base import Pulses, SimulatedSensor
+from labgi.simulator.ground_glass import SlidingGlass
 from labgi.simulator.optics import EspiOptics, GhostOptics, Light, Panel
 from labgi.simulator.projection import DmdOptics
 from labgi.simulator.scene import Scene
@@ -24,9 +25,10 @@ from labgi_models.compute import limit_torch
 from labgi_models.optics.patterns import PatternSequence
 
 Signals = dict[str, tuple[NDArray[Any], ...]]  # what each sensor makes of the light, by role
-_RENDERED_PIXELS = 2**20  # at once, at most
+_RENDERED_PIXELS = 2**19  # at once, at most
 _RENDERED_BUCKETS = 2048  # likewise, where no image of a shot is drawn
 _RENDERING_S = 0.1  # that a batch should take, so that catching up never holds the lock for long
+_DRAWN_PIXELS_A_SECOND = 1e7  # of new speckle and noise, which take about a third of a core
 _NO_FAULTS = Faults()
 
 
@@ -43,6 +45,7 @@ class Bench:
         self.frame_shape = (self.shape[0], self.shape[1] * (1 + self._split))
         self._dmd = "slm" in rig.devices and bool(getattr(rig.devices["slm"].settings, "memory", 0))
         self._imaged = not self._dmd or any(kind_of(role) == "camera" for role in rig.devices)
+        self.is_fast = math.prod(self.shape) * rig.timing.rate_hz > _DRAWN_PIXELS_A_SECOND
         self.lock = threading.RLock()
         self.reset()
 
@@ -152,7 +155,8 @@ class Bench:
             return EspiOptics(self.shape, seed)
         if self._dmd and self._sequence is not None:
             return DmdOptics(scene, self._sequence, self._rig.timing.rate_hz, self._imaged)
-        return GhostOptics(scene, self.shape, seed, self._sequence)
+        glass = SlidingGlass(self.shape, seed) if self.is_fast else None
+        return GhostOptics(scene, self.shape, seed, self._sequence, glass)
 
     def _deliver(
         self, signals: Signals, times_s: NDArray[np.float64], wires: set[str], only: str = ""

@@ -13,6 +13,7 @@ from labgi.rig.simulation import Faults
 from labgi.simulator.base import NotNegative, Parts, Positive, Pulses, SimulatedSensor
 from labgi_drivers.channels import BUCKET, CLIPPED, MONITOR, voltage_channels
 from labgi_drivers.errors import DataLostError
+from labgi_drivers.keys import Key
 from labgi_drivers.photons import PHOTON_CHANNELS, photon_limits, photon_records
 from labgi_drivers.protocols import DetectorInfo, Records, Timing, Trigger
 
@@ -24,19 +25,44 @@ Volts = NDArray[np.float64]  # (N, C)
 
 @dataclass(frozen=True, slots=True)
 class DetectorSettings:
-    trigger: Trigger = "clock"
-    gain_v: Annotated[float, Field(allow_inf_nan=False)] = 80.0  # for a field filled with a brightness of 1
-    offset_v: Annotated[float, Field(allow_inf_nan=False)] = 0.05
-    noise_v: NotNegative = 0.002
-    photons_per_v: Positive = 1e6
-    range_v: Positive = 10.0
-    monitor: bool = False
-    colours: bool = False  # three photodiodes, behind a red, a green and a blue filter
-    timestamps: bool = False
-    # With this it is a photon counter: the photons a second from a field filled with a brightness of 1.
-    photons_hz: Annotated[float, Field(ge=0, le=1e12)] = 0.0
-    dark_hz: Annotated[float, Field(ge=0, le=1e9)] = 100.0
-    dead_time_ns: Annotated[float, Field(ge=0, le=1e6)] = 25.0
+    trigger: Annotated[Trigger, Key("What starts each reading")] = "clock"
+    gain_v: Annotated[
+        float,
+        Field(allow_inf_nan=False),
+        Key("The reading of a field filled with a brightness of 1", only={"photons_hz": (0,)}, rare=True),
+    ] = 80.0
+    offset_v: Annotated[
+        float,
+        Field(allow_inf_nan=False),
+        Key("The reading in the dark", only={"photons_hz": (0,)}, rare=True),
+    ] = 0.05
+    noise_v: Annotated[
+        NotNegative, Key("Of its amplifier, as a standard deviation", only={"photons_hz": (0,)})
+    ] = 0.002
+    photons_per_v: Annotated[
+        Positive, Key("Sets its shot noise", "Photons a volt", only={"photons_hz": (0,)}, rare=True)
+    ] = 1e6
+    range_v: Annotated[Positive, Key("It clips here", only={"photons_hz": (0,)}, rare=True)] = 10.0
+    monitor: Annotated[
+        bool, Key("A second photodiode reads the laser's power", "Laser monitor", only={"photons_hz": (0,)})
+    ] = False
+    colours: Annotated[
+        bool, Key("Three photodiodes, behind a red, a green and a blue filter", only={"photons_hz": (0,)})
+    ] = False
+    timestamps: Annotated[bool, Key("It stamps each reading with its own time", rare=True)] = False
+    photons_hz: Annotated[
+        float,
+        Field(ge=0, le=1e12),
+        Key(
+            "Makes it a photon counter: the count rate from a field filled with a brightness of 1", rare=True
+        ),
+    ] = 0.0
+    dark_hz: Annotated[
+        float, Field(ge=0, le=1e9), Key("A photon counter's counts in the dark", "Dark counts", rare=True)
+    ] = 100.0
+    dead_time_ns: Annotated[
+        float, Field(ge=0, le=1e6), Key("A photon counter's, after each count", rare=True)
+    ] = 25.0
 
     def __post_init__(self) -> None:
         if self.photons_hz and (self.colours or self.monitor):

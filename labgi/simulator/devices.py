@@ -1,5 +1,6 @@
 """The simulated devices. Like real ones, each reports only its own counter and its own time."""
 
+import math
 import time
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated
@@ -12,6 +13,7 @@ from labgi.simulator.base import NotNegative, Parts, Positive, Pulses, Simulated
 from labgi.simulator.detector import DetectorSettings, SimulatedDetector
 from labgi_drivers.channels import FRAME, frame_channel
 from labgi_drivers.errors import DeviceError
+from labgi_drivers.keys import Key
 from labgi_drivers.protocols import (
     CameraDriver,
     CameraInfo,
@@ -32,19 +34,27 @@ from labgi_drivers.protocols import (
 if TYPE_CHECKING:
     from labgi.simulator.optics import Light
 
+_SPARE_DEVIATES = 2**20
+
 
 @dataclass(frozen=True, slots=True)
 class CameraSettings:
-    trigger: Trigger = "clock"
-    bit_depth: Annotated[int, Field(ge=8, le=16)] = 12
-    gain_db: Annotated[float, Field(ge=-40, le=40)] = 0.0
-    full_well_e: Positive = 10_000.0
-    read_noise_e: NotNegative = 5.0
-    black_level: Annotated[float, Field(ge=0, lt=1)] = 0.002  # of full scale
-    hot_pixels: Annotated[int, Field(ge=0, le=64)] = 0
-    max_rate_hz: Positive = 5000.0
-    timestamps: bool = True
-    id_period: Annotated[int, Field(ge=16)] = 65535  # as on GigE
+    trigger: Annotated[Trigger, Key("What starts each exposure")] = "clock"
+    bit_depth: Annotated[int, Field(ge=8, le=16), Key("Of each pixel")] = 12
+    gain_db: Annotated[float, Field(ge=-40, le=40), Key("Of its amplifier")] = 0.0
+    full_well_e: Annotated[Positive, Key("The electrons that fill a pixel", "Full well", rare=True)] = (
+        10_000.0
+    )
+    read_noise_e: Annotated[NotNegative, Key("In electrons", "Read noise", rare=True)] = 5.0
+    black_level: Annotated[float, Field(ge=0, lt=1), Key("A fraction of full scale", rare=True)] = 0.002
+    hot_pixels: Annotated[int, Field(ge=0, le=64), Key("How many", rare=True)] = 0
+    max_rate_hz: Annotated[
+        Positive, Key("It misses triggers that come faster", "Highest rate", rare=True)
+    ] = 5000.0
+    timestamps: Annotated[bool, Key("It stamps each frame with its own time", rare=True)] = True
+    id_period: Annotated[
+        int, Field(ge=16), Key("Its frame counter wraps here, as on GigE", "Counter period", rare=True)
+    ] = 65535
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,14 +64,16 @@ class ClockSettings:
 
 @dataclass(frozen=True, slots=True)
 class ModulatorSettings:
-    settle_ms: NotNegative = 2.0
-    refresh_hz: Positive = 1000.0
-    memory: Annotated[int, Field(ge=0, le=2**24)] = 0  # patterns; with any, it is a DMD and the shot clock
+    settle_ms: Annotated[NotNegative, Key("The wait after each new pattern", only={"memory": (0,)})] = 2.0
+    refresh_hz: Annotated[Positive, Key("Of the panel", only={"memory": (0,)}, rare=True)] = 1000.0
+    memory: Annotated[
+        int, Field(ge=0, le=2**24), Key("In patterns; with any, it is a DMD and the shot clock")
+    ] = 0
 
 
 @dataclass(frozen=True, slots=True)
 class PiezoSettings:
-    range_v: Positive = 10.0
+    range_v: Annotated[Positive, Key("The most that it may be given, of either sign")] = 10.0
 
 
 class SimulatedCamera(SimulatedSensor):
@@ -71,7 +83,7 @@ class SimulatedCamera(SimulatedSensor):
         described, settings = self._described(), self.settings
         self._open(timing)
         channel = frame_channel(self.bench.frame_shape, settings.bit_depth)
-        self._dtype = np.dtype(channel.dtype)
+        self._dtype, self._stock = np.dtype(channel.dtype), np.zeros(0, np.float32)
         self._black = np.full(self.bench.frame_shape, settings.black_level, np.float32)
         self._black.flat[self._luck.choice(self._black.size, settings.hot_pixels, replace=False)] = 0.4
         return CameraInfo(
@@ -92,12 +104,22 @@ class SimulatedCamera(SimulatedSensor):
         seen = arms[0] if len(arms) == 1 else np.mean(arms, 0)
         electrons = seen * np.float32(settings.full_well_e * self._timing.exposure_us / 1000)
         # Shot noise in its Gaussian limit, which holds wherever it stands above the read noise.
-        noise = self._noise.standard_normal(seen.shape, np.float32)
-        noise *= np.sqrt(electrons + np.float32(settings.read_noise_e**2))
+        noise = electrons + np.float32(settings.read_noise_e**2)
+        np.multiply(np.sqrt(noise, out=noise), self._deviates(seen.shape), out=noise)
         electrons += noise
         electrons *= np.float32(10 ** (settings.gain_db / 20) / settings.full_well_e * full_scale)
         electrons += self._black * full_scale + 0.5
         return (electrons.clip(0, full_scale, out=electrons).astype(self._dtype),)
+
+    def _deviates(self, shape: tuple[int, ...]) -> NDArray[np.float32]:
+        """Normal ones. A fast camera takes them from anywhere in a stock, since drawing them is slow."""
+        if not self.bench.is_fast:
+            return self._noise.standard_normal(shape, np.float32)
+        size = math.prod(shape)
+        if len(self._stock) < size + _SPARE_DEVIATES:
+            self._stock = self._noise.standard_normal(2 * size + _SPARE_DEVIATES, np.float32)
+        start = self._noise.integers(len(self._stock) - size)
+        return self._stock[start : start + size].reshape(shape)
 
     def receive(self, signal: Parts, pulses: Pulses, triggered: NDArray[np.bool_]) -> NDArray[np.bool_]:
         faults, luck = self.bench.acting, self._luck.random((len(triggered), 2))

@@ -92,10 +92,15 @@ class GhostOptics:
     """A diffuser or an SLM, a beam splitter, and an object in one arm."""
 
     def __init__(
-        self, scene: Scene, shape: tuple[int, int], seed: int, sequence: PatternSequence | None
+        self,
+        scene: Scene,
+        shape: tuple[int, int],
+        seed: int,
+        sequence: PatternSequence | None,
+        diffuser: Diffuser | None = None,
     ) -> None:
         self._scene, self._shape, self._sequence = scene, shape, sequence
-        self._diffuser = Diffuser(shape, seed)
+        self._diffuser = diffuser or Diffuser(shape, seed)
         self._late = torch.zeros(0, *shape)
 
     def light(

@@ -35,6 +35,15 @@ def find_device(name: str = "auto") -> torch.device:
     return device
 
 
+def gpu_failure(error: BaseException) -> str | None:
+    """The first line of an error that a GPU caused: it is out of memory, or torch cannot run it."""
+    cause = error.__cause__ or error
+    is_named = isinstance(cause, RuntimeError) and re.search("CUDA|cuDNN|CUBLAS|cusolver|cuFFT", str(cause))
+    if isinstance(cause, torch.OutOfMemoryError | torch.AcceleratorError) or is_named:
+        return str(cause).partition("\n")[0]
+    return None
+
+
 @contextmanager
 def inference() -> Iterator[None]:
     """No gradients, and none of the calling program's autocast. Every public computation runs in it."""

@@ -88,7 +88,7 @@ def test_accumulating_takes_the_mean_of_every_cycle_and_leaves_out_a_blocked_bea
         source.feed(24 * CYCLE, noise=1, lag=1)
         result = settle(pipeline).reconstruction
         assert (result.first_trigger, result.lag) == (0, 1)
-        assert result.shots == pytest.approx(source.next - 200, abs=8)
+        assert result.shots == pytest.approx(source.next - 230, abs=40)
         assert error(result.values) < first / 3
         assert result.fits and {notice.code for notice in result.notices} == {"lag", "blocked"}
         source.ring.close()

@@ -352,7 +352,7 @@ def test_a_change_of_scene_is_told_or_clears_the_images(clears):
         source.feed(800)
         assert settle(pipeline).is_streamed and pipeline.image.reconstruction.fits
         source.feed(100)
-        assert not settle(pipeline).reconstruction.fits
+        assert settle(pipeline) is None if clears else not settle(pipeline).reconstruction.fits
         source.feed(1500)
         settle(pipeline)
         source.feed(1000)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import torch
 from PyQt6.QtCore import QSignalBlocker, Qt
-from PyQt6.QtWidgets import QCheckBox, QFileDialog, QHBoxLayout, QToolButton
+from PyQt6.QtWidgets import QCheckBox, QFileDialog, QHBoxLayout, QPushButton, QToolButton
 
 from labgi.ghost.methods import PRIORS, find_method, installed_methods
 from labgi.ghost.options import MOTIONS
@@ -17,7 +17,7 @@ from labgi_ui.panel import Panel
 from labgi_ui.widgets.choices import narrow_combo, number_box
 from labgi_ui.widgets.text import form_layout, plain_tip
 
-_MODES = ("accumulate", "sliding window")
+_MODES = ("accumulate", "sliding window", "fading memory")
 _KNOWN = "known"
 
 
@@ -36,11 +36,20 @@ class ReconstructionPanel(Panel):
         load.setToolTip("Load weights that you trained with labgi train.")
         self.tv_weight = number_box("A factor on the weight that tv chooses. More is flatter.", 0.01, 100, 2)
         self.tv_weight.setSingleStep(0.25)
-        self.mode = narrow_combo("Keep adding shots to the image, or follow the newest ones.", _MODES)
+        self.mode = narrow_combo("Keep every shot, follow the newest ones, or let older ones fade.", _MODES)
         self.shots = number_box(
-            "The length of the sliding window, in shots. A basis takes one cycle.", SHORTEST_WINDOW, 100_000
+            "The shots in the sliding window, or after which a shot's weight has faded to 37 %. "
+            "A sliding window of a basis is one cycle.",
+            SHORTEST_WINDOW,
+            100_000,
         )
         self.shots.setSingleStep(64)
+        self.shots.setSuffix(" shots")
+        self.solve_again = QPushButton("Solve again from the shots")
+        self.solve_again.setToolTip(
+            "The last image came from running sums. This makes it as labgi reconstruct does, which may take "
+            "a minute."
+        )
         self.clears = QCheckBox("Clear when the scene changes")
         self.clears.setToolTip("Begin the images again by themselves, as Clear does.")
         devices = ["auto", "cpu", *(f"cuda:{number}" for number in range(torch.cuda.device_count()))]
@@ -58,30 +67,38 @@ class ReconstructionPanel(Panel):
         self._form = form = form_layout(self)
         form.addRow("Method", self.method)
         form.addRow("Prior", priors)
-        form.addRow("tv weight", self.tv_weight)
-        form.addRow("Images", self.mode)
-        form.addRow("Shots each", self.shots)
+        form.addRow("Flatness", self.tv_weight)
+        form.addRow("Shots to use", self.mode)
+        form.addRow("Memory", self.shots)
         form.addRow(self.clears)
-        form.addRow("Lag", lags)
+        form.addRow("Bucket lag", lags)
         form.addRow("Motion", self.motion)
-        form.addRow("Device", self.device)
+        form.addRow("Compute on", self.device)
+        form.addRow(self.solve_again)
+        form.setRowVisible(self.solve_again, False)
         form.setRowVisible(self.device, torch.cuda.device_count() > 0)
         self._show_settings()
         self.clears.toggled.connect(lambda on: context.change_settings(clears_on_change=on))
         self.device.textActivated.connect(lambda name: context.change_options(device=name))
         self.method.currentIndexChanged.connect(self._set_method)
         self.prior.currentIndexChanged.connect(self._set_method)
-        self.mode.currentIndexChanged.connect(lambda index: context.change_settings(accumulate=index == 0))
+        self.mode.currentIndexChanged.connect(
+            lambda index: context.change_settings(accumulate=index == 0, fading=index == 2)
+        )
         self.shots.valueChanged.connect(lambda shots: context.change_settings(shots_per_image=int(shots)))
         self.tv_weight.valueChanged.connect(lambda weight: context.change_options(tv_weight=weight))
         self.find_lag.toggled.connect(self._set_lag)
         self.lag.valueChanged.connect(self._set_lag)
         self.motion.currentTextChanged.connect(self._set_motion)
+        self.solve_again.clicked.connect(self._solve_again)
         load.clicked.connect(self._choose_weights)
         context.settings_changed.connect(self._show_settings)
         self.add_command("File", "Load ghost imaging &weights…", self._choose_weights)
 
     def refresh(self) -> None:
+        is_offered = self.context.pipeline is not None and self.context.pipeline.can_solve_again
+        if is_offered == self.solve_again.isHidden():
+            self._form.setRowVisible(self.solve_again, is_offered)
         correlation = self.context.pipeline.correlation if self.context.pipeline else None
         if correlation is not None and self.find_lag.isChecked() and self.lag.value() != correlation.lag:
             with QSignalBlocker(self.lag):
@@ -105,6 +122,10 @@ class ReconstructionPanel(Panel):
 
         self.context.tasks.run(load, loaded, key=self)
         return True
+
+    def _solve_again(self) -> None:
+        if self.context.pipeline is not None:
+            self.context.pipeline.solve_again()
 
     def _choose_weights(self) -> None:
         if name := QFileDialog.getOpenFileName(self, "Load weights", "", "Weights (*.safetensors)")[0]:
@@ -147,7 +168,7 @@ class ReconstructionPanel(Panel):
             if self.prior.findData(str(options.prior)) < 0:
                 self.prior.addItem(Path(options.prior).stem, str(options.prior))
             self.prior.setCurrentIndex(self.prior.findData(str(options.prior)))
-        self.mode.setCurrentIndex(0 if settings.accumulate else 1)
+        self.mode.setCurrentIndex(0 if settings.accumulate else 1 + settings.fading)
         self.shots.setValue(settings.shots_per_image)
         self._form.setRowVisible(self.shots, not settings.accumulate)
         self._form.setRowVisible(self.clears, settings.accumulate)
