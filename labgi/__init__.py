@@ -12,7 +12,12 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "labgi.acquisition.run": ("Acquisition",),
-    "labgi.acquisition.scripting": ("acquire", "record"),
+    "labgi.acquisition.scripting": ("acquire",),
+    "labgi.data.measuring": ("line_profile", "region_statistics"),
+    "labgi.files.figures": ("Picture", "Plot", "write_figure"),
+    "labgi.studies.comparing": ("compare",),
+    "labgi.studies.plans": ("record",),
+    "labgi.studies.sweeping": ("sweep",),
     "labgi.data.measurement": ("Measurement",),
     "labgi.data.notices": ("Notice",),
     "labgi.files.images": ("read_image",),
@@ -42,16 +47,20 @@ __all__ = [
     "Measurement",
     "Notice",
     "Options",
+    "Picture",
     "Pipeline",
+    "Plot",
     "Reconstruction",
     "Rig",
     "Rotation",
     "Translation",
     "acquire",
+    "compare",
     "denoise",
     "filter_phase",
     "fourier",
     "hadamard",
+    "line_profile",
     "load_measurement",
     "load_rig",
     "open_session",
@@ -62,14 +71,19 @@ __all__ = [
     "read_image",
     "reconstruct",
     "record",
+    "region_statistics",
     "skeleton",
+    "sweep",
+    "write_figure",
 ]  # fmt: skip
 
 if TYPE_CHECKING:
     from labgi.acquisition.run import Acquisition
-    from labgi.acquisition.scripting import acquire, record
+    from labgi.acquisition.scripting import acquire
     from labgi.data.measurement import Measurement
+    from labgi.data.measuring import line_profile, region_statistics
     from labgi.data.notices import Notice
+    from labgi.files.figures import Picture, Plot, write_figure
     from labgi.files.images import read_image
     from labgi.fringes.denoising import Denoised, denoise, skeleton
     from labgi.fringes.geometry import Geometry
@@ -83,6 +97,9 @@ if TYPE_CHECKING:
     from labgi.live.settings import LiveSettings
     from labgi.rig import Rig, load_rig
     from labgi.sessions.session import open_session
+    from labgi.studies.comparing import compare
+    from labgi.studies.plans import record
+    from labgi.studies.sweeping import sweep
     from labgi_models.bench_model.flaws import Flaws
     from labgi_models.motion.kinds import Rotation, Translation
 else:

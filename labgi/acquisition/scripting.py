@@ -1,4 +1,4 @@
-"""A whole run in one call, into memory or into a session."""
+"""A whole run in one call."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,8 +20,6 @@ from labgi.data.shots import Shots
 from labgi.data.stacks import BLOCK_BYTES, Stack
 from labgi.rig import Rig, load_rig
 from labgi.sessions.layout import TIME
-from labgi.sessions.session import Session, open_session
-from labgi.sessions.writer import check_new_session
 from labgi_drivers.channels import CLIPPED, FRAME, MONITOR, OBJECT_FRAME, PATTERN
 from labgi_models.optics.bases import BasisPatterns
 
@@ -57,38 +55,6 @@ def acquire(
     finally:
         source.stop()
     return measurement_of(source, raw)
-
-
-def record(
-    rig: str | PathLike[str] | Rig,
-    path: str | PathLike[str],
-    shots: int,
-    notes: str = "",
-    *,
-    calibration: Calibration | None = None,
-) -> Session:
-    """Take shots on any bench, and store them as a session. Ctrl+C leaves a good session of those so far.
-
-    Args:
-        rig: A rig file, the name of a shipped rig, or a `Rig`.
-        path: The new session's folder, such as "run.labgi". One that exists is never overwritten.
-        shots: How many. A lost shot is made up for, and leaves a jump in the triggers.
-        notes: Your own text, kept with the session.
-        calibration: One that was measured on this rig, in place of the rig file's regions alone.
-
-    Returns:
-        The finished session, as from `open_session`, with exactly that many shots.
-
-    Raises:
-        LabgiError: The run ended early. The message says how many shots the session holds.
-    """
-    source, path = bench(rig, calibration), Path(path)
-    check_new_session(path)
-    source.start(whole_number("The number of shots", shots, least=1))
-    with recording(source, path, notes) as recorder:
-        while not recorder.wait(POLL_S):
-            pass
-    return open_session(path)
 
 
 @contextmanager

@@ -10,7 +10,20 @@ import typer
 
 from labgi.data.errors import LabgiError, translated
 
-COMMANDS = ("gui", "demo", "record", "reconstruct", "denoise", "phase", "info", "export", "train", "doctor")
+COMMANDS = (
+    "gui",
+    "demo",
+    "record",
+    "sweep",
+    "reconstruct",
+    "compare",
+    "denoise",
+    "phase",
+    "info",
+    "export",
+    "train",
+    "doctor",
+)
 
 app = typer.Typer(
     help="Ghost imaging and speckle fringe analysis. With no command, opens the window.",

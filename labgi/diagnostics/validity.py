@@ -13,6 +13,7 @@ from labgi.diagnostics.calibrating import PROCEDURES
 from labgi.rig.roles import channel_name
 from labgi_drivers.channels import FRAME
 
+_REGION_PARTS = {"reference": "region", "bucket": "bucket_region", "binning": "binning"}
 _LEVEL_ONLY = ("darks", "offset")  # all that a gain or an exposure can spoil
 
 
@@ -38,6 +39,9 @@ def after_changes(calibration: Calibration, fresh: Calibration, changes: Collect
             calibration = replace(
                 calibration, region=fresh.region, bucket_region=fresh.bucket_region, binning=fresh.binning
             )
+        if table == "regions" and key:
+            part = _REGION_PARTS[key]
+            calibration = replace(calibration, **{part: getattr(fresh, part)})
     return calibration
 
 

@@ -123,3 +123,11 @@ def _numbers(text: str, count: int, form: str) -> list[int]:
     if len(parts) != count or not all(part.isdecimal() and len(part) < 10 for part in parts):
         raise LabgiError(f"Cannot read {text!r}. Give {form}.")
     return [int(part) for part in parts]
+
+
+def parse_counts(text: str) -> list[int]:
+    """Numbers of shots between commas or spaces, such as 100,200,400."""
+    parts = text.replace(",", " ").split()
+    if not all(re.fullmatch(r"[1-9]\d{0,11}", part, re.ASCII) for part in parts):
+        raise LabgiError(f"Cannot read {text!r}. Give whole numbers of shots, such as 500,1000,2000.")
+    return [int(part) for part in parts]

@@ -6,8 +6,10 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import tomlkit
+
 from labgi.data.errors import LabgiError, translated
-from labgi.rig.rig import Rig, with_changes
+from labgi.rig.rig import Rig, toml_value, with_changes
 from labgi.rig.tables import unknown
 
 LARGEST_BYTES = 1_000_000  # a thousand times a usual rig file
@@ -76,12 +78,30 @@ def parse_value(text: str) -> Any:
         return text.strip() or None  # the rig's own check explains a wrong one
 
 
+def parse_values(text: str) -> list[Any]:
+    """Values between commas, such as 200, 400 or dgi, tv or [32, 32], [64, 64]."""
+    try:
+        return list(tomllib.loads(f"values = [{text}]")["values"])
+    except tomllib.TOMLDecodeError:
+        return [parse_value(part) for part in text.split(",") if part.strip()]
+
+
+def value_text(value: Any) -> str:
+    """As `parse_value` reads it."""
+    if value is None or isinstance(value, str | Path):
+        return str(value or "")
+    row = tomlkit.array()
+    row.append(toml_value(value))  # within an array, a table is written on one line
+    return row.as_string()[1:-1]
+
+
+def split_assignment(assignment: str) -> tuple[str, str]:
+    key, equals, text = assignment.partition("=")
+    if not (equals and key.strip()):
+        raise LabgiError(f"Cannot read {assignment!r}. Give TABLE.KEY=VALUE, such as timing.rate_hz=500.")
+    return key.strip(), text
+
+
 def parse_changes(assignments: Iterable[str]) -> dict[str, Any]:
     """From texts such as timing.rate_hz=500 to the changes that `load_rig` takes."""
-    changes = {}
-    for assignment in assignments:
-        key, equals, text = assignment.partition("=")
-        if not (equals and key.strip()):
-            raise LabgiError(f"Cannot read {assignment!r}. Give TABLE.KEY=VALUE, such as timing.rate_hz=500.")
-        changes[key.strip()] = parse_value(text)
-    return changes
+    return {key: parse_value(text) for key, text in map(split_assignment, assignments)}

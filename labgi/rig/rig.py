@@ -143,20 +143,20 @@ def with_changes(document: Mapping[str, Any], values: Mapping[str, Any]) -> dict
         if value is None:
             place.pop(key, None)
         else:
-            place[key] = _toml_value(value)
+            place[key] = toml_value(value)
             place.pop(_RIVALS.get(path, ""), None)
     return changed
 
 
-def _toml_value(value: Any) -> Any:
+def toml_value(value: Any) -> Any:
     """NumPy's numbers and arrays, tuples and paths, as a rig file would hold them."""
     match value:
         case np.ndarray() | np.generic():
             return value.tolist()
         case list() | tuple():
-            return [_toml_value(item) for item in value]
+            return [toml_value(item) for item in value]
         case Mapping():
-            return {key: _toml_value(item) for key, item in value.items()}
+            return {key: toml_value(item) for key, item in value.items()}
     return str(value) if isinstance(value, Path) else value
 
 

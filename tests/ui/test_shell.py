@@ -3,12 +3,15 @@ import logging
 import tomllib
 import weakref
 
-from PyQt6.QtCore import QMimeData, QPointF, Qt, QUrl
+from PyQt6.QtCore import QMimeData, QPointF, QSettings, Qt, QUrl
 from PyQt6.QtGui import QAction, QDropEvent
-from PyQt6.QtWidgets import QFileDialog, QLabel
+from PyQt6.QtWidgets import QFileDialog, QLabel, QMessageBox, QTabBar
 
 from labgi.data.calibration import Calibration, Region
 from labgi.rig import load_rig
+from labgi.sessions.session import open_session
+from labgi_ui.help import Manual
+from labgi_ui.main_window import MainWindow
 
 
 def test_the_layout_and_recent_files_are_remembered(open_window, until, tmp_path):
@@ -60,6 +63,7 @@ def test_no_two_commands_share_a_shortcut_and_a_small_screen_holds_the_window(wi
 
 def test_a_panel_can_refuse_to_close_and_closing_releases_the_devices(window, run_rig):
     source = run_rig()
+    window.panels["Recording"].may_close = lambda: True
     window.panels["Rig"].may_close = lambda: False
     assert not window.close()
     assert not source.wait(0)
@@ -74,20 +78,21 @@ def test_device_settings_are_checked_applied_read_back_and_saved(
     context, panel, source = window.context, window.panels["Rig"], run_rig()
     assert "SIMULATED" in window.source_label.text()
     source.calibration = Calibration(region=Region(0, 0, 32, 32), bucket_offset=0.1)
-    panel.tree.rows["timing.rate_hz"].setText(1, "fast")
+    panel.form.editor("timing.rate_hz").setValue(0)
     panel.apply_button.click()
     until(lambda: "rate_hz" in window.banner.text.text())
     assert context.source is source
     assert context.running
 
-    panel.tree.rows["timing.rate_hz"].setText(1, "200")
-    panel.tree.rows["timing.exposure_us"].setText(1, "500")
+    panel.form.editor("timing.rate_hz").setValue(200)
+    panel.form.editor("timing.exposure_us").setValue(500)
     panel.apply_button.click()
     until(lambda: context.running and context.source is not source)
     assert (context.info.rate_hz, context.info.exposure_us) == (200, 500)
     calibration = context.source.calibration
     assert (calibration.region, calibration.bucket_offset) == (Region(0, 0, 32, 32), None)
-    assert panel.tree.findItems("As read back", Qt.MatchFlag.MatchExactly)
+    panel.form.everything.click()
+    assert "bit_depth = 12" in panel.form.sections["camera"].reported.text()
 
     saved = tmp_path / "saved.toml"
     monkeypatch.setattr(QFileDialog, "getSaveFileName", lambda *_: (str(saved), ""))
@@ -131,3 +136,48 @@ def test_a_new_run_frees_the_last_ones_ring_without_a_garbage_collection(window,
     finally:
         gc.enable()
     assert context.running or context.tasks.busy()
+
+
+def test_quitting_with_an_unsaved_run_asks_and_can_save_it(window, run_rig, until, monkeypatch, tmp_path):
+    source, buttons = (
+        run_rig(changes={"simulator.shape": [8, 8], "live.method": "dgi"}),
+        QMessageBox.StandardButton,
+    )
+    until(lambda: source.ring.written > 20)
+    monkeypatch.setattr(QMessageBox, "question", lambda *_: buttons.Cancel)
+    assert not window.close() and not source.wait(0)
+    monkeypatch.setattr(QMessageBox, "question", lambda *_: buttons.Save)
+    window.panels["Recording"].folder.edit.setText(str(tmp_path / "window.ini" / "not a folder"))
+    (tmp_path / "window.ini").touch()
+    assert not window.close()
+    window.panels["Recording"].folder.edit.setText(str(tmp_path / "sessions"))
+    assert window.close()
+    assert len(open_session(*(tmp_path / "sessions").iterdir())) == source.ring.written
+
+
+def test_an_error_moves_nothing_and_each_dock_is_named_once(window, run_rig, until):
+    run_rig(changes={"simulator.shape": [8, 8], "live.method": "dgi"})
+    docks, view = window.workspace.docks, window.panels["Ghost image"]
+    until(lambda: view.shown_image and docks["Simulator"].titleBarWidget())
+    before = view.mapToGlobal(view.rect().topLeft()), view.size(), window.size()
+    window.context.report("Something is wrong. " * 20)
+    until(window.banner.isVisible)
+    assert (view.mapToGlobal(view.rect().topLeft()), view.size(), window.size()) == before
+    assert "wrong" not in window.news.text()
+    bars = [bar for bar in window.findChildren(QTabBar) if not bar.visibleRegion().isEmpty()]
+    tabs = [bar.tabText(index) for bar in bars for index in range(bar.count())]
+    for title, dock in docks.items():
+        assert tabs.count(title) + (dock.titleBarWidget() is None) == 1 or dock.isHidden()
+    window.panels["Compare"].bring_forward()
+    assert all(dock.isHidden() for dock in docks.values())
+    view.bring_forward()
+    until(lambda: not window.panels["Rig"].visibleRegion().isEmpty())
+
+
+def test_the_first_window_leaves_room_for_its_frame_and_help_needs_no_network(qtbot, themed, tmp_path):
+    window = MainWindow(QSettings(str(tmp_path / "first.ini"), QSettings.Format.IniFormat))
+    qtbot.addWidget(window)
+    assert window.height() <= window.screen().availableSize().height() - 30
+    assert not window.windowIcon().pixmap(32).isNull() and not window.start_action.icon().pixmap(16).isNull()
+    next(action for action in window.findChildren(QAction) if action.shortcut() == "F1").trigger()
+    assert "Tutorials" in window.findChild(Manual).pages.toPlainText()

@@ -7,6 +7,7 @@ from PyQt6.QtCore import QPointF, Qt
 from labgi.data.errors import LabgiError
 from labgi_ui.tasks import Tasks
 from labgi_ui.widgets.image_view import ImageView
+from labgi_ui.widgets.trace import Histogram
 
 
 @pytest.fixture
@@ -83,3 +84,33 @@ def test_of_tasks_with_one_key_only_the_newest_delivers(until):
     tasks.close()
     assert (ran, delivered) == ([0, 3], [(3, threading.main_thread())])
     assert [type(error) for error in errors] == [LabgiError]
+
+
+def test_an_empty_bin_of_a_histogram_is_not_drawn(qtbot, themed):
+    histogram = Histogram("Levels", "V")
+    qtbot.addWidget(histogram)
+    histogram.set_bins(np.arange(5.0), np.array([0.9, 0, 0.1, 0]))
+    assert histogram.bars.opts["x0"].tolist() == [0, 2]
+    assert (histogram.bars.opts["y1"] > histogram.bars.opts["y0"]).all()
+
+
+def test_a_ghost_image_reads_from_0_to_1_and_its_figure_has_the_levels_on_screen(qtbot, themed):
+    view = ImageView("A", "inferno", relative=True)
+    qtbot.addWidget(view)
+    view.set_image(np.array([[0, 3.3e-6, 6.6e-6]]))
+    assert (view.bar.low.text(), view.bar.high.text()) == ("0", "1")
+    view.bar.high.selectAll()
+    qtbot.keyClicks(view.bar.high, "0.5\r")
+    (picture,) = view.figure()
+    assert picture.levels == pytest.approx((0, 0.5)) and picture.values[0] == pytest.approx([0, 0.5, 1])
+    assert picture.colours[-1] == pytest.approx(view.item.lut[-1][:3] / 255, abs=0.01)
+
+
+def test_the_scale_bar_keeps_its_true_length_when_zoomed(view):
+    view.set_image(np.zeros((60, 90)))
+    view.set_pixel_size(10)
+    for reach, text, pixels in ((90, "200 µm", 20), (20, "50 µm", 5)):
+        view.box.setRange(xRange=(0, reach), yRange=(0, reach * 2 / 3), padding=0)
+        view.canvas.grab()
+        on_screen = on_canvas(view, 0, pixels).x() - on_canvas(view, 0, 0).x()
+        assert (view.scale_bar.text, view.scale_bar.length) == (text, pytest.approx(on_screen))

@@ -28,7 +28,7 @@ class Context(QObject):
     """`use`, `start`, `stop` and `restart` return at once: they state a wish, and a thread carries it out."""
 
     source_changed = pyqtSignal()
-    start_asked = pyqtSignal()
+    moved_on = pyqtSignal()  # a run or another source was asked for
     started = pyqtSignal()  # `info`, `pipeline` and the source's ring are new
     finished = pyqtSignal()  # however the run ended
     state_changed = pyqtSignal()
@@ -107,7 +107,7 @@ class Context(QObject):
             if self.pipeline is not None:
                 self.pipeline.configure(settings)
             if self.history is not None:
-                self.history.note(self._live_table())
+                self.history.note(self.live_table())
             self.settings_changed.emit()
 
     def change_options(self, **changes: Any) -> None:
@@ -163,8 +163,8 @@ class Context(QObject):
 
     def _wish(self, start: bool, stop: bool) -> None:
         self._start_wanted, self._stop_wanted = start, stop
-        if start:
-            self.start_asked.emit()
+        if start or self._next_source is not None:
+            self.moved_on.emit()
         self._advance()
 
     def _advance(self) -> None:
@@ -198,7 +198,7 @@ class Context(QObject):
 
     def _began(self, _: None) -> None:
         assert self.source is not None
-        self.info, self.history = self.source.info, SettingsHistory(self.source, self._live_table())
+        self.info, self.history = self.source.info, SettingsHistory(self.source, self.live_table())
         if self.pipeline is not None:
             self.pipeline.configure(self.settings)  # they may have changed while the devices opened
         self._enter(RunState.RUNNING)
@@ -206,7 +206,7 @@ class Context(QObject):
         self.started.emit()
         self._advance()
 
-    def _live_table(self) -> dict[str, Any]:
+    def live_table(self) -> dict[str, Any]:
         """The live settings, as a rig file gives them."""
         settings, options = self.settings, self.settings.options
         return {
@@ -242,7 +242,6 @@ class Context(QObject):
             self.tasks.run(self.pipeline.close)
         self.info = self.pipeline = self.history = None
         self.steadiness = Steadiness()
-        self.shows_error = False  # of each pixel, beside the image and in what is saved
 
     def _enter(self, state: RunState) -> None:
         self.state = state
@@ -252,5 +251,5 @@ class Context(QObject):
 
 def _pixel_size_of(source: Source) -> float | None:
     if isinstance(source, Replay) and isinstance(source.recording, Session):
-        return source.info.pixel_size_um
+        return source.recording.record.pixel_size_um
     return source.rig.optics.pixel_size_um if isinstance(source, Acquisition) else None

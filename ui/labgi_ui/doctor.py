@@ -48,6 +48,9 @@ class DoctorPanel(Panel):
         if self.context.state in (RunState.STARTING, RunState.STOPPING):
             self.state.say(f"The rig is {self.context.state}. Check again in a moment.", "warning")
             return
+        if self.context.bench_holder:
+            self.state.say(f"{self.context.bench_holder} is using the bench. Check afterwards.", "warning")
+            return
         source = self.context.source
         self.findings, self._cancelled = [], Event()
         self.report.clear()
@@ -68,9 +71,8 @@ class DoctorPanel(Panel):
         self.report.setHtml(f'<table cellpadding="4">{"".join(rows)}</table>')
         self.copy_button.setEnabled(True)
 
-    def may_close(self) -> bool:
-        self._cancelled.set()  # closing waits for the check
-        return True
+    def abandon(self) -> None:
+        self._cancelled.set()
 
     def _examine(self, bench: Acquisition | None) -> None:
         for finding in examine(bench, self._cancelled):

@@ -11,9 +11,8 @@ from labgi_ui.log_file import log_path
 from labgi_ui.panel import new_action
 from labgi_ui.widgets.rows import button, row
 
-_PACKAGE = Path(__file__).parent
-# The wheel holds the source tree's docs/ inside this package.
-PAGES = _PACKAGE / "docs" if (_PACKAGE / "docs").is_dir() else _PACKAGE.parents[1] / "docs"
+_INSTALLED = Path(__file__).parents[1] / "labgi_manual"  # where the wheel holds the source tree's docs/
+PAGES = (_INSTALLED if _INSTALLED.is_dir() else Path(__file__).parents[2]) / "docs"
 _PICTURE_WIDTH = 860
 _ABOUT = (
     f"labgi {__version__}\n\nGhost imaging and speckle fringe analysis. It implements arXiv 2209.00196 and "

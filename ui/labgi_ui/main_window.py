@@ -105,6 +105,8 @@ class MainWindow(QMainWindow):
         self.context.preferences.setValue("geometry", self.saveGeometry())
         self.context.preferences.setValue("layout", self.workspace.state())
         self.hide()
+        for panel in self.panels.values():
+            panel.abandon()
         self.context.close()
         for panel in self.panels.values():
             panel.shut_down()

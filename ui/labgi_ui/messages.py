@@ -18,7 +18,7 @@ _MARGIN = 8
 class Banner(QFrame):
     """Floats over the foot of `views`, so that nothing moves. It is no dialog, so Stop stays within reach.
 
-    It stays until it is dismissed or a run is asked for.
+    It stays until it is dismissed or another run or source is asked for.
     """
 
     def __init__(self, context: Context, views: QWidget) -> None:
@@ -32,7 +32,7 @@ class Banner(QFrame):
         self.hide()
         views.installEventFilter(self)
         context.message.connect(self._show_message)
-        context.start_asked.connect(self.hide)
+        context.moved_on.connect(self.hide)
 
     def eventFilter(self, watched: QObject | None, event: QEvent | None) -> bool:
         if event is not None and event.type() == QEvent.Type.Resize:

@@ -74,6 +74,9 @@ class Panel(QWidget):
         """Whether the window may close. Ask the user here."""
         return True
 
+    def abandon(self) -> None:
+        """Cut short this panel's tasks, since the window is closing and waits for them."""
+
     def shut_down(self) -> None:
         """End this panel's threads. The run has already stopped."""
 

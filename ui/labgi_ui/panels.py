@@ -24,6 +24,8 @@ from labgi_ui.rig.panel import RigPanel
 from labgi_ui.sessions.import_view import ImportView
 from labgi_ui.sessions.recording import RecordingPanel
 from labgi_ui.sessions.replay import ReplayPanel
+from labgi_ui.studies.compare import CompareView
+from labgi_ui.studies.sweep import SweepView
 
 Place = Literal["view", "left", "left-lower", "right", "right-lower", "bottom"]
 
@@ -45,6 +47,7 @@ class PanelEntry:
     views: tuple[str, ...] = ()
     needed: Callable[[Context], bool] = lambda _: True
     shown: bool = True
+    snug: bool = False  # a dock that takes only the height that it needs
 
 
 def _at_bench(context: Context) -> bool:
@@ -63,6 +66,8 @@ PANELS = (
     PanelEntry("Ghost image", GhostView, "view", "ghost", "Watch the image grow, and measure it", "ghost"),
     PanelEntry("Motion", MotionView, "view", "motion", "Find and undo the object's motion", "ghost"),
     PanelEntry("Align", AlignView, "view", "align", "Set up the light, the speckle and the two arms"),
+    PanelEntry("Compare", CompareView, "view", "compare", "Score several methods on the same shots"),
+    PanelEntry("Sweep", SweepView, "view", "sweep", "Record a run for each value of a setting"),
     PanelEntry("Replay", ReplayPanel, "bottom", views=_LIVE, needed=lambda c: not _at_bench(c), shown=False),
     PanelEntry("Import", ImportView, "view", "import", "Read another set-up's files"),
     PanelEntry("Fringes", FringePanel, "view", "fringes", "Turn speckle fringes into displacement", "espi"),
@@ -70,8 +75,8 @@ PANELS = (
     PanelEntry("Rig", RigPanel, "left", views=(*_LIVE, "Sweep", "Doctor"), needed=_at_bench),
     PanelEntry("Simulator", SimulatorPanel, "left", views=_LIVE, needed=_simulating),
     PanelEntry("Calibration", CalibrationPanel, "left", views=_LIVE, needed=_at_bench),
-    PanelEntry("Recording", RecordingPanel, "left-lower", views=_LIVE, needed=_at_bench),
-    PanelEntry("Reconstruction", ReconstructionPanel, "right", views=_GHOST),
+    PanelEntry("Recording", RecordingPanel, "left-lower", views=_LIVE, needed=_at_bench, snug=True),
+    PanelEntry("Reconstruction", ReconstructionPanel, "right", views=_GHOST, snug=True),
     PanelEntry("Trust", TrustPanel, "right-lower", views=_GHOST),
     PanelEntry("Bench model", BenchModelPanel, "right-lower", views=_GHOST),
     PanelEntry("Speed", SpeedPanel, "right-lower", views=_GHOST),

@@ -4,7 +4,7 @@ import math
 from typing import Literal
 
 from PyQt6.QtCore import QSignalBlocker, pyqtSignal
-from PyQt6.QtWidgets import QComboBox, QDoubleSpinBox, QWidget
+from PyQt6.QtWidgets import QComboBox, QDoubleSpinBox, QSizePolicy, QWidget
 
 from labgi.acquisition.run import Acquisition
 from labgi.studies.plans import Plan
@@ -78,6 +78,7 @@ def pixel_size_field(context: Context) -> QDoubleSpinBox:
         1e9,
         " µm",
     )
+    box.setSizePolicy(QSizePolicy())
     box.setSpecialValueText("unknown")
     box.setFixedWidth(13 * box.fontMetrics().horizontalAdvance("0"))
     box.valueChanged.connect(lambda size: context.set_pixel_size(size or None))

@@ -39,6 +39,9 @@ QCheckBox::indicator:checked, QListView::indicator:checked {{
 }}
 QCheckBox::indicator:disabled {{ border-color: {BORDER}; }}
 QCheckBox::indicator:checked:disabled {{ background: {BORDER}; }}
+QLineEdit[frame="true"] {{ border: 1px solid {BORDER}; padding: 2px; background: {CANVAS}; }}
+QLineEdit[frame="true"]:focus {{ border-color: {ACCENT}; }}
+QDialogButtonBox {{ dialogbuttonbox-buttons-have-icons: 0; }}
 QStatusBar {{ border-top: 1px solid {CANVAS}; }}
 QStatusBar::item {{ border: none; }}
 QToolTip {{ color: {TEXT}; background: {RAISED}; border: 1px solid {DIM}; }}

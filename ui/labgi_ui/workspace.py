@@ -3,7 +3,15 @@
 from collections.abc import Sequence
 
 from PyQt6.QtCore import QByteArray, Qt
-from PyQt6.QtWidgets import QDockWidget, QFrame, QMainWindow, QScrollArea, QTabWidget, QWidget
+from PyQt6.QtWidgets import (
+    QWIDGETSIZE_MAX,
+    QDockWidget,
+    QFrame,
+    QMainWindow,
+    QScrollArea,
+    QTabWidget,
+    QWidget,
+)
 
 from labgi_ui.context import Context
 from labgi_ui.panel import Panel
@@ -70,18 +78,7 @@ class Workspace:
             if titles and place != "bottom":
                 narrowed = min(width, self._window.width() // 4)
                 self._window.resizeDocks(docks[:1], [narrowed], Qt.Orientation.Horizontal)
-        self._share_heights()
         self.suit_docks()
-
-    def _share_heights(self) -> None:
-        """In each column one panel gets the height that it asks for, and the other takes the rest."""
-        line = self._window.fontMetrics().height()
-        columns: tuple[tuple[Place, Place], ...] = (("left-lower", "left"), ("right", "right-lower"))
-        for column in columns:
-            if len(titles := [self._fronts[place] for place in column if place in self._fronts]) == 2:
-                asked = self.panels[titles[0]].sizeHint().height() + 3 * line  # its title, and text to come
-                heights = [asked, max(8 * line, self._window.height() - 6 * line - asked)]
-                self._window.resizeDocks([self.docks[t] for t in titles], heights, Qt.Orientation.Vertical)
 
     def state(self) -> QByteArray:
         for title in self._set_aside:
@@ -136,6 +133,17 @@ class Workspace:
             has_tab = any(not each.isHidden() for each in self._window.tabifiedDockWidgets(dock))
             if has_tab != (dock.titleBarWidget() is not None):
                 dock.setTitleBarWidget(self._no_titles[title] if has_tab else None)
+            if self._entries[title].snug and (holder := dock.widget()) is not None:
+                self._fit(holder, self.panels[title], is_free=has_tab or dock.isFloating())
+
+    def _fit(self, holder: QWidget, panel: Panel, is_free: bool) -> None:
+        """Give a panel just the height that it needs, so that its neighbour gets the rest of the column."""
+        needed = max(panel.minimumSizeHint().height(), panel.heightForWidth(panel.width()))
+        height = min(needed, self._window.height() // 2)
+        limits = (0, QWIDGETSIZE_MAX) if is_free else (height, height)
+        if limits != (holder.minimumHeight(), holder.maximumHeight()):
+            holder.setMinimumHeight(limits[0])
+            holder.setMaximumHeight(limits[1])
 
     @property
     def view_titles(self) -> list[str]:

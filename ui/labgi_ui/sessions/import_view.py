@@ -99,10 +99,10 @@ class ImportView(Panel):
     def use(self) -> None:
         if self.measurement is not None:
             name = self.form.input.path.name
+            begin_replay(self.context, Replay(Imported(self.measurement, name)), name)
             for notice in self.measurement.notices:  # since the image takes this view's place
                 tell = self.context.warn if notice.code in DOUBTS else self.context.inform
                 tell(self.form.reworded(notice.text))
-            begin_replay(self.context, Replay(Imported(self.measurement, name)), name)
 
     def _show(self, measurement: Measurement, pattern: NDArray[Any]) -> None:
         self.measurement = measurement

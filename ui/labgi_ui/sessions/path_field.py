@@ -5,10 +5,14 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 
-from PyQt6.QtCore import pyqtSignal
+from PyQt6.QtCore import QSettings, pyqtSignal
 from PyQt6.QtWidgets import QHBoxLayout, QLineEdit, QToolButton, QWidget
 
 from labgi_ui.widgets.text import plain_tip
+
+
+def sessions_folder(preferences: QSettings) -> str:
+    return str(preferences.value("sessions", str(Path.home() / "labgi sessions")))
 
 
 class PathField(QWidget):
@@ -19,7 +23,7 @@ class PathField(QWidget):
     def __init__(self, tip: str, browsers: Mapping[str, Callable[[], str]]) -> None:
         super().__init__()
         self.edit = QLineEdit()
-        self.edit.setToolTip(plain_tip(tip))
+        self.setToolTip(plain_tip(tip))
         self.edit.editingFinished.connect(self.changed)
         row = QHBoxLayout(self)
         row.setContentsMargins(0, 0, 0, 0)

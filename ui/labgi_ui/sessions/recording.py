@@ -15,7 +15,7 @@ from labgi.data.errors import LabgiError
 from labgi.sessions.layout import SUFFIX
 from labgi_ui.context import Context
 from labgi_ui.panel import Panel
-from labgi_ui.sessions.path_field import PathField
+from labgi_ui.sessions.path_field import PathField, sessions_folder
 from labgi_ui.widgets.text import Text, form_layout
 
 _LOW_MINUTES = 10
@@ -29,7 +29,7 @@ class RecordingPanel(Panel):
         self._opening = False
         self._is_saved = False
         self.folder = PathField("Where new sessions go.", {"…": self._browse})
-        self.folder.edit.setText(context.preferences.value("sessions", str(Path.home() / "labgi sessions")))
+        self.folder.edit.setText(sessions_folder(context.preferences))
         self.notes = QLineEdit()
         self.notes.setPlaceholderText("Object, alignment, laser…")
         self.notes.setToolTip("Kept with the session. They can be changed until the recording ends.")
@@ -54,6 +54,7 @@ class RecordingPanel(Panel):
         for row in (self.ring_button, self.progress, self.disk):
             form.addRow(row)
         context.guards.append(self._may_end_recording)
+        context.pixel_size_changed.connect(self._pass_notes)
         context.started.connect(self._run_started)
         context.state_changed.connect(self._show)
         timer = QTimer(self)  # its own, since a hidden dock must still see its recording end
@@ -169,8 +170,8 @@ class RecordingPanel(Panel):
         self._show()
 
     def _pass_notes(self) -> None:
-        if self.recorder is not None:
-            self.recorder.notes = self.notes.text()
+        if self.recorder is not None and self.context.info is not None:  # and not for the next source
+            self.recorder.notes, self.recorder.pixel_size_um = self.notes.text(), self.context.pixel_size_um
 
     def _poll(self) -> None:
         self._collect()

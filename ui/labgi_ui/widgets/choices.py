@@ -2,15 +2,23 @@
 
 from collections.abc import Iterable
 
-from PyQt6.QtCore import QLocale
+from PyQt6.QtCore import QLocale, Qt
+from PyQt6.QtGui import QWheelEvent
 from PyQt6.QtWidgets import QComboBox, QDoubleSpinBox, QSizePolicy
 
 from labgi_ui.widgets.text import plain_tip
 
 
+class _Combo(QComboBox):
+    def wheelEvent(self, event: QWheelEvent | None) -> None:
+        """Scrolling through a form must not change what passes under the pointer."""
+        if event is not None:
+            event.ignore()
+
+
 def narrow_combo(tip: str, names: Iterable[str] = ()) -> QComboBox:
     """A menu that a long name cannot widen."""
-    combo = QComboBox()
+    combo = _Combo()
     combo.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
     combo.setMinimumContentsLength(6)
     combo.setToolTip(plain_tip(tip))
@@ -30,6 +38,15 @@ class CompactNumber(QDoubleSpinBox):
         self.setKeyboardTracking(False)
         self.setStepType(QDoubleSpinBox.StepType.AdaptiveDecimalStepType)
         self.setToolTip(plain_tip(tip))
+
+        self.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
+        self.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
+
+    def wheelEvent(self, event: QWheelEvent | None) -> None:
+        if self.hasFocus():
+            super().wheelEvent(event)
+        elif event is not None:
+            event.ignore()
 
     def textFromValue(self, value: float) -> str:
         return f"{value:.9f}".rstrip("0").rstrip(".")

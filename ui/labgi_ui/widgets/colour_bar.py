@@ -75,6 +75,11 @@ class ColourBar(QWidget):
             self.scale = max(map(abs, self.levels)) if self.relative else 1.0
             self._write()
 
+    def clear(self) -> None:
+        if self.automatic.isChecked():
+            self.low.setText("")
+            self.high.setText("")
+
     def _write(self) -> None:
         for end, level in zip((self.low, self.high), self.levels, strict=True):
             text = number_text(round(level / self.scale, 2) if self.relative else level)

@@ -143,6 +143,7 @@ class ImageView(QWidget):
         """Show no image, and say why."""
         self.values = None
         self.item.clear()
+        self.bar.clear()
         self.scale_bar.suit((0, 0), None)
         self._measure()
         self.set_caption("")

@@ -31,7 +31,7 @@ class ScaleBar(pg.GraphicsObject):  # type: ignore[misc]
         return self._area
 
     def paint(self, painter: QPainter, *_: object) -> None:
-        painter.fillRect(self._area, QColor(0, 0, 0, 150))
+        painter.fillRect(self._area, QColor(0, 0, 0, 200))
         left = self._area.center().x() - self.length / 2
         painter.fillRect(QRectF(left, self._area.bottom() - _PADDING - 3, self.length, 3), QColor("white"))
         painter.setPen(QColor("white"))

@@ -1,0 +1,1 @@
+"""The views that compare methods and sweep a setting."""
