@@ -3,7 +3,18 @@
 import subprocess
 import sys
 
-TOPICS = ("ghost", "bases", "fringes", "interfaces", "acquisition", "live", "drivers", "sessions", "files")
+TOPICS = (
+    "ghost",
+    "bases",
+    "fringes",
+    "interfaces",
+    "studies",
+    "acquisition",
+    "live",
+    "drivers",
+    "sessions",
+    "files",
+)
 
 if __name__ == "__main__":
     runs = [subprocess.run([sys.executable, "-m", f"benchmarks.{topic}"]) for topic in sys.argv[1:] or TOPICS]

@@ -42,8 +42,8 @@ def finish(window: MainWindow) -> None:
     run_until(lambda: context.state == "finished" and context.pipeline.settled, 300)
 
 
-def save_figure(panels, name: str, width: int, **metadata) -> None:
-    labgi.write_figure(f"{name}.png", panels, metadata)
+def save_figure(panels, name: str, width: int, columns=None, **metadata) -> None:
+    labgi.write_figure(f"{name}.png", panels, metadata, columns=columns)
     with Image.open(f"{name}.png") as figure:
         save(
             figure.convert("RGB").resize((width, width * figure.height // figure.width), Image.LANCZOS), name
@@ -57,10 +57,10 @@ def principle() -> None:
     images = {
         "One pattern": pattern,
         "What passes the object": pattern * seven,
-        "Correlation of 1,000 shots": labgi.reconstruct(found, method="dgi").values,
-        "Their reconstruction": labgi.reconstruct(found).values,
+        "Correlation, 1,000 shots": labgi.reconstruct(found, method="dgi").values,
+        "Reconstruction": labgi.reconstruct(found).values,
     }
-    save_figure([Picture(values, title, "") for title, values in images.items()], "principle", 560)
+    save_figure([Picture(values, title, "") for title, values in images.items()], "principle", 900, columns=4)
 
 
 def first_image(window: MainWindow) -> None:
@@ -143,7 +143,6 @@ def own_bench(window: MainWindow) -> None:
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder), open_window() as window:
         window.panels["Recording"].folder.edit.setText("sessions")
-        window.panels["Recording"].may_close = lambda: True
         principle()
         for tutorial in (first_image, own_data, own_bench):
             tutorial(window)

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from labgi import __version__
 from labgi.data.calibration import Region
-from labgi.data.errors import LabgiError
+from labgi.data.errors import LabgiError, whole_number
 from labgi.data.json_values import to_json
 from labgi.data.measuring import scale_bar
 from labgi.files.output import check_output, new_file
@@ -94,6 +94,7 @@ def write_figure(
     panels: Sequence[Picture | Plot],
     metadata: Mapping[str, object] | None = None,
     overwrite: bool = False,
+    columns: int | None = None,
 ) -> None:
     """Save pictures and plots as one figure, as wide as a journal's column or page.
 
@@ -102,15 +103,16 @@ def write_figure(
         panels: In reading order. Several are lettered.
         metadata: Kept in the file as JSON. A true "simulated" is also written on the figure.
         overwrite: Replace a file that exists.
+        columns: The panels in a row. By default, up to four.
     """
     path, metadata = Path(path), metadata or {}
     check_output(path, overwrite, SUFFIXES)
-    figure = panel_figure(panels, "Simulated data" if metadata.get("simulated") else "")
+    figure = panel_figure(panels, "Simulated data" if metadata.get("simulated") else "", columns)
     with new_file(path, overwrite) as partial:
         save_figure(figure, partial, to_json({"labgi": __version__, **metadata}))
 
 
-def panel_figure(panels: Sequence[Picture | Plot], note: str = "") -> "Figure":
+def panel_figure(panels: Sequence[Picture | Plot], note: str = "", columns: int | None = None) -> "Figure":
     """The figure of `write_figure`. Its first axes are those of the panels, in their order."""
     import matplotlib
     from matplotlib.figure import Figure
@@ -118,8 +120,11 @@ def panel_figure(panels: Sequence[Picture | Plot], note: str = "") -> "Figure":
     if not 0 < len(panels) <= MOST_PANELS:
         raise LabgiError(f"A figure holds from 1 to {MOST_PANELS} panels, not {len(panels)}.")
     count = len(panels)
-    columns = count if count <= 3 else 2 if count == 4 else 3 if count <= 9 else 4
-    rows, width = math.ceil(count / columns), COLUMN_INCHES if count == 1 else PAGE_INCHES
+    usual = count if count <= 3 else 2 if count == 4 else 3 if count <= 9 else 4
+    columns = (
+        usual if columns is None else min(count, whole_number("The number of columns", columns, least=1))
+    )
+    rows, width = math.ceil(count / columns), COLUMN_INCHES if columns == 1 else PAGE_INCHES
     with matplotlib.rc_context(_STYLE):
         figure = Figure((width, rows * (0.74 * width / columns + 0.45)), _DOTS_AN_INCH, layout="constrained")
         every = [figure.add_subplot(rows, columns, number + 1) for number in range(count)]

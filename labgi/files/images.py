@@ -18,6 +18,7 @@ from PIL import Image, ImageOps, PngImagePlugin
 from labgi import __version__
 from labgi.data.errors import LabgiError
 from labgi.data.json_values import to_json
+from labgi.files import figures
 from labgi.files.figures import Picture, error_picture, ghost_picture, panel_figure, save_figure, side_by_side
 from labgi.files.limits import check_pixels, reading, sized
 from labgi.files.output import check_output, new_file
@@ -159,10 +160,12 @@ def read_pixels(path: Path) -> NDArray[Any]:
         return np.asarray(upright.convert("RGBA") if upright.mode in ("P", "PA", "CMYK") else upright)
 
 
-def check_image_output(path: Path, overwrite: bool = False, with_std: bool = False) -> None:
+def check_image_output(
+    path: Path, overwrite: bool = False, with_std: bool = False, as_figure: bool = False
+) -> None:
     """Refuse what `write_image` would refuse, before the work is done."""
-    check_output(path, overwrite, WRITE_SUFFIXES)
-    if with_std and path.suffix.lower() not in STD_SUFFIXES:
+    check_output(path, overwrite, figures.SUFFIXES if as_figure else WRITE_SUFFIXES)
+    if with_std and not as_figure and path.suffix.lower() not in STD_SUFFIXES:
         raise LabgiError(f"{path} has no room for each pixel's error. Use one of {', '.join(STD_SUFFIXES)}.")
     if path.suffix.lower() == ".npy":
         check_output(_sidecar(path), overwrite)
@@ -179,6 +182,7 @@ def write_image(
     label: str | None = None,
     colours: str = "gray",
     std: NDArray[Any] | None = None,
+    as_figure: bool = False,
 ) -> None:
     """Save a result with the settings that made it. The suffix picks the format.
 
@@ -186,9 +190,10 @@ def write_image(
     `values`, whose colour bar has `label` and `colours`, or else runs up to 1. NPY's settings go in
     NAME.npy.json. Of channels (C, H, W), pictures show three as colour, and any other number side by side.
     `std`, the error of each value, follows the image: in a TIFF as a second series, in a figure as a panel.
+    `as_figure` makes a PNG a figure too.
     """
     path = Path(path)
-    check_image_output(path, overwrite, std is not None)
+    check_image_output(path, overwrite, std is not None, as_figure)
     pixel_size_um = pixel_size_um or metadata.get("pixel_size_um")  # a session's own
     size = {"pixel_size_um": pixel_size_um} if pixel_size_um else {}
     settings = to_json({"labgi": __version__, **metadata, **size})
@@ -198,13 +203,13 @@ def write_image(
             np.save(partial, np.asarray(values, np.float32))
             with new_file(_sidecar(path), overwrite) as sidecar:
                 sidecar.write_text(settings, encoding="utf-8")
-        elif suffix == ".png":
+        elif suffix == ".png" and not as_figure:
             text = PngImagePlugin.PngInfo()
             text.add_text("Description", settings)
             counts = np.rint(np.clip(np.nan_to_num(image), 0, 1) * 255).astype(np.uint8)
             counts = np.moveaxis(counts, 0, -1) if counts.shape[:-2] == (3,) else side_by_side(counts)
             Image.fromarray(counts).save(partial, pnginfo=text)
-        elif suffix in FIGURE_SUFFIXES:
+        elif suffix in figures.SUFFIXES:
             picture = (
                 ghost_picture(values, "", pixel_size_um)
                 if label is None

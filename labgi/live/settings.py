@@ -45,5 +45,9 @@ class LiveSettings:
             method=live.method, prior=live.prior, motion=live.motion, device=self.options.device
         )
         return replace(
-            self, options=options, accumulate=live.accumulate, shots_per_image=live.shots_per_image
+            self,
+            options=options,
+            accumulate=live.accumulate,
+            fading=live.fading,
+            shots_per_image=live.shots_per_image,
         )

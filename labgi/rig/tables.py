@@ -149,6 +149,9 @@ class Live(Table):
         "none"
     )
     accumulate: bool = True
+    fading: bool = Field(
+        default=False, description="Without accumulate: older shots fade, in place of a window"
+    )
     shots_per_image: int = Field(default=512, ge=SHORTEST_WINDOW, le=10**6)
 
 

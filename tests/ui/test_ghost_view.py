@@ -176,7 +176,7 @@ def test_three_channels_show_as_colour_and_more_with_a_spectrum(window, run_rig,
     picture.slider.setValue(4)
     picture.canvas.scene().sigMouseMoved.emit(picture.box.mapViewToScene(QPointF(5.5, 2.5)))
     assert picture.slider.isVisible() and np.array_equal(picture.values, cube[4])
-    assert np.array_equal(picture.spectrum.curve.yData, cube[:, 2, 5])
+    assert np.allclose(picture.spectrum.curve.yData, cube[:, 2, 5] / cube.max())
 
 
 def test_each_pixels_error_shows_beside_the_image_and_goes_into_its_figure(window, run_rig, until):

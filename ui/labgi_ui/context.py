@@ -216,6 +216,7 @@ class Context(QObject):
             if isinstance(options.motion, str)
             else type(options.motion).__name__.lower(),
             "accumulate": settings.accumulate,
+            "fading": settings.fading,
             "shots_per_image": settings.shots_per_image,
         }
 

@@ -1,6 +1,7 @@
 """The window's frame: menus, toolbar, status bar, opening and closing."""
 
 from collections.abc import Sequence
+from itertools import count
 from pathlib import Path
 from typing import get_args
 
@@ -34,6 +35,7 @@ from labgi_ui.widgets.text import Text
 from labgi_ui.workspace import Workspace
 
 _FRAME_MS = 30
+_FRAMES_A_CHORE = 6  # what changes slowly is not worth the time of every frame
 _USUAL_SIZE = QSize(1600, 940)
 _FRAME = QMargins(8, 40, 8, 8)
 
@@ -48,6 +50,7 @@ class MainWindow(QMainWindow):
         self.panels = {**workspace.panels, "Export": self.exports}
         self.setCentralWidget(workspace.views)
         self._ghost_images = workspace.views.findChildren(ChannelView)
+        self._frames = count()
         self.banner = Banner(context, workspace.views)
         self.recent = RecentFiles(preferences, self.open_path, self)
         self.start_action = new_action(self, "Start", context.start, "F5", "Begin a run", "start")
@@ -72,7 +75,9 @@ class MainWindow(QMainWindow):
         context.started.connect(self._show_run)
         context.message.connect(lambda text, tone: self.news.say(text if tone == "plain" else ""))
         context.opened.connect(self.recent.remember)
-        context.ticked.connect(self._refresh)
+        context.ticked.connect(self._tick)
+        for signal in (context.state_changed, context.pixel_size_changed):
+            signal.connect(self._do_chores)
         self._show_state()
         self._timer = QTimer(self)
         self._timer.setTimerType(Qt.TimerType.PreciseTimer)
@@ -187,11 +192,16 @@ class MainWindow(QMainWindow):
     def _take_plan(self) -> None:
         self.context.plan = self.plan.plan
 
-    def _refresh(self) -> None:
+    def _tick(self) -> None:
+        if next(self._frames) % _FRAMES_A_CHORE == 0:
+            self._do_chores()
+        self.workspace.refresh()
+
+    def _do_chores(self) -> None:
         self.progress.say(*run_progress(self.context))
+        self.workspace.tidy()
         for view in self._ghost_images:
             view.set_pixel_size(self.context.image_pixel_size_um)
-        self.workspace.refresh()
 
     def _show_state(self) -> None:
         context = self.context

@@ -118,6 +118,7 @@ class Workspace:
                 dock.hide()
         for title in self._fronts.values():
             self.docks[title].raise_()
+        self.tidy()
 
     def refresh(self) -> None:
         for title, panel in self.panels.items():
@@ -128,6 +129,9 @@ class Workspace:
                     and self._fronts.get(place := self._entries[title].place) not in self._set_aside
                 ):
                     self._fronts[place] = title
+
+    def tidy(self) -> None:
+        """Follow the user's rearranging of the docks, and the rows that come and go in them."""
         for title, dock in self.docks.items():
             # Its tab already names a dock.
             has_tab = any(not each.isHidden() for each in self._window.tabifiedDockWidgets(dock))

@@ -11,6 +11,7 @@ from labgi.data.errors import LabgiError
 from labgi.files.choices import WORDS, ChoiceNeededError, ImportOptions, as_text, parse_region, parse_shape
 from labgi_ui.sessions.path_field import PathField
 from labgi_ui.widgets.choices import narrow_combo
+from labgi_ui.widgets.rows import check_box
 from labgi_ui.widgets.text import form_layout
 
 
@@ -81,11 +82,17 @@ class ImportForm(QWidget):
             combo.activated.connect(self.changed)
             edit.editingFinished.connect(self.changed)
             form.addRow(label, combo)
+        self._form, self._wanted = form, set[str]()
+        self.everything = check_box(
+            "Show every option", "Also those that these files have no use for.", self._show_rows
+        )
+        form.addRow(self.everything)
         self.reset()
 
     def reset(self) -> None:
         self.input.edit.clear()
         self.patterns.edit.clear()
+        self._wanted.clear()
         for option, combo in self.fields.items():
             combo.clear()
             self._list(option, ["yes", "no"] if _FIELDS[option][2] is _yes else list(WORDS.get(option, ())))
@@ -97,6 +104,8 @@ class ImportForm(QWidget):
             found = f": {as_text(option, layout[option])}" if option in layout else ""
             if (edit := combo.lineEdit()) is not None:
                 edit.setPlaceholderText(f"automatic{found}")
+        self._wanted |= layout.keys()
+        self._show_rows()
 
     def options(self) -> ImportOptions:
         chosen: dict[str, Any] = {}
@@ -113,6 +122,8 @@ class ImportForm(QWidget):
         if question.option not in self.fields:
             return f"{question.problem} Type one of these as Patterns: {', '.join(question.candidates)}."
         self._list(question.option, question.candidates)
+        self._wanted.add(question.option)
+        self._show_rows()
         self.fields[question.option].setFocus()
         return f"{self.reworded(question.problem)} Choose under {_FIELDS[question.option][0]}."
 
@@ -127,6 +138,11 @@ class ImportForm(QWidget):
             lambda flag: f"“{labels.get(flag[1].replace('-', '_'), flag[0])}”",
             message,
         )
+
+    def _show_rows(self) -> None:
+        for option, combo in self.fields.items():
+            is_wanted = self.everything.isChecked() or option in self._wanted or bool(combo.currentText())
+            self._form.setRowVisible(combo, is_wanted)
 
     def _list(self, option: str, candidates: list[str]) -> None:
         combo, text = self.fields[option], self.fields[option].currentText()

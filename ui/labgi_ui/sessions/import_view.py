@@ -20,6 +20,7 @@ from labgi_ui.panel import Panel
 from labgi_ui.sessions.import_form import ImportForm
 from labgi_ui.sessions.replay import begin_replay
 from labgi_ui.widgets.image_view import ImageView
+from labgi_ui.widgets.rows import row
 from labgi_ui.widgets.text import Text
 from labgi_ui.widgets.trace import Trace
 
@@ -33,7 +34,7 @@ class ImportView(Panel):
         self._asked: tuple[Path, ImportOptions] | None = None
         self.form = ImportForm()
         self.form.changed.connect(self.preview)
-        self.pattern, self.buckets = ImageView("A pattern"), Trace("Buckets", "shot")
+        self.pattern, self.buckets = ImageView("A pattern"), Trace("Buckets", "Shot")
         self.verdict = Text(
             "Drop the buckets and the patterns on the window, or choose them here.", wrap=True
         )
@@ -44,14 +45,14 @@ class ImportView(Panel):
         context.started.connect(self._give_way)
         left, right = QVBoxLayout(), QVBoxLayout()
         left.addWidget(self.form)
+        left.addWidget(self.verdict)
+        left.addLayout(row(self.use_button))
         left.addStretch()
-        right.addWidget(self.verdict)
-        right.addWidget(self.use_button)
         right.addWidget(self.pattern, stretch=3)
         right.addWidget(self.buckets, stretch=2)
-        row = QHBoxLayout(self)
-        row.addLayout(left, stretch=1)
-        row.addLayout(right, stretch=1)
+        halves = QHBoxLayout(self)
+        halves.addLayout(left, stretch=2)
+        halves.addLayout(right, stretch=3)
 
     def _give_way(self) -> None:
         if self.isVisible() and self.context.info is not None:
@@ -107,7 +108,7 @@ class ImportView(Panel):
     def _show(self, measurement: Measurement, pattern: NDArray[Any]) -> None:
         self.measurement = measurement
         self.pattern.set_image(pattern)
-        self.pattern.set_caption(f"shot {len(measurement) // 2:,}")
+        self.pattern.set_caption(f"Shot {len(measurement) // 2:,}")
         shown = measurement.buckets.reshape(len(measurement), -1)[:_PREVIEW_BUCKETS].mean(axis=1)
         read = np.flatnonzero(np.isfinite(shown))
         self.buckets.set_data(read, shown[read])
@@ -122,6 +123,7 @@ class ImportView(Panel):
             self.verdict.say(self.form.offer(error), "warning")
         elif isinstance(error, LabgiError):
             self.verdict.say(self.form.reworded(str(error)), "bad")
+            self.form.everything.setChecked(self.form.everything.isChecked() or " --" in str(error))
         else:
             self.verdict.say("")
             self.context.report(error)

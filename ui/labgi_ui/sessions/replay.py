@@ -151,7 +151,8 @@ class ReplayPanel(Panel):
             replay.play()
 
     def _what_is_summed(self, replay: Replay) -> tuple[object, ...]:
-        return replay.calibration, self.context.settings.options.lag, self.context.settings.accumulate
+        settings = self.context.settings
+        return replay.calibration, settings.options.lag, settings.accumulate, settings.fading
 
     def _sum_again_if_needed(self) -> None:
         """The pipeline redoes its sums from the ring. Shots that have left the ring are read again."""

@@ -29,7 +29,7 @@ from labgi.studies.report import Study, Watch
 from labgi.studies.scoring import Trial
 from labgi_ui.context import Context
 from labgi_ui.panel import Panel
-from labgi_ui.theme import CURVES
+from labgi_ui.theme import CURVES, DIM
 from labgi_ui.widgets.channel_view import ChannelView
 from labgi_ui.widgets.rows import button
 from labgi_ui.widgets.text import Text, plain_tip
@@ -55,7 +55,10 @@ class StudyView(Panel):
         self._cancelled = Event()
         self.go = button(verb, hint, self.begin)
         self.cancel = button("Cancel", "Keep what has been done so far.", self._cancelled.set)
-        self.progress, self.state = QProgressBar(), Text(hint, wrap=True)
+        self.progress, self.state = QProgressBar(), Text(wrap=True)
+        self._hint = Text(hint, wrap=True, scale=1.2)
+        self._hint.setAlignment(Qt.AlignmentFlag.AlignCenter)
+        self._hint.setStyleSheet(f"color: {DIM}")
         self.progress.setFormat("%v of %m")
         self.progress.setFixedWidth(140)
         self.plot = pg.PlotWidget(enableMenu=False)
@@ -91,8 +94,8 @@ class StudyView(Panel):
         column = QVBoxLayout(self)
         column.addLayout(self.choices)
         column.addLayout(self.actions_row)
-        column.addWidget(self._results, stretch=1000)
-        column.addStretch(1)
+        column.addWidget(self._results, stretch=1)
+        column.addWidget(self._hint, stretch=1)
 
     def begin(self) -> None:
         raise NotImplementedError
@@ -155,6 +158,7 @@ class StudyView(Panel):
         assert self.study is not None
         self.progress.setValue(len(self.study.trials))
         self._results.setVisible(bool(self.study.trials))
+        self._hint.setVisible(not self.study.trials)
         self._show_images(self.study)
         self._show_table(self.study)
         self._show_plot(self.study.plot())

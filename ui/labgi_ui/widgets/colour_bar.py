@@ -49,7 +49,7 @@ class ColourBar(QWidget):
         for end, name in ((self.low, "lowest"), (self.high, "highest")):
             end.setFrame(False)
             end.setFocusPolicy(Qt.FocusPolicy.ClickFocus)
-            end.setFixedWidth(end.fontMetrics().horizontalAdvance("-8.88" if relative else "-8.88e+08") + 10)
+            end.setFixedWidth(end.fontMetrics().horizontalAdvance("-8.88") + 10)
             end.setToolTip(f"The value of the {name} colour, {unit}. Type one to hold it.")
             end.editingFinished.connect(self._typed)
         self.automatic = QToolButton()
@@ -85,6 +85,7 @@ class ColourBar(QWidget):
             text = number_text(round(level / self.scale, 2) if self.relative else level)
             if not end.isModified() and not end.hasSelectedText() and text != end.text():
                 end.setText(text)
+                end.setFixedWidth(max(end.width(), end.fontMetrics().horizontalAdvance(text) + 10))
 
     def _typed(self) -> None:
         ends = (self.low, self.high)

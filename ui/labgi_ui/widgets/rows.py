@@ -12,6 +12,7 @@ def row(*items: QWidget | str) -> QHBoxLayout:
     """Widgets and their labels, from the left."""
     layout = QHBoxLayout()
     layout.setContentsMargins(0, 0, 0, 0)
+    layout.setSpacing(6)
     for item in items:
         layout.addWidget(QLabel(item) if isinstance(item, str) else item)
     layout.addStretch()
