@@ -45,7 +45,10 @@ def _loss(state: Round, objects: Tensor) -> Tensor:
     unit = state.guide.peak / objects.amax((1, 2), keepdim=True).clamp_min(1e-20)
     squares = (state.estimate - objects / state.guide.peak).square()
     floor = FINEST_ERROR / unit.square()
-    error = (squares + floor).mean((1, 2)).log().mean()
+    mean = (squares + floor).mean((1, 2), keepdim=True)
+    # The logarithm of a small error is steep, so sharp masks would drown what photographs teach.
+    weight = (mean.detach().sqrt() / (0.3 * state.guide.contrast)).clamp(0.25, 1)
+    error = (weight * mean.log()).mean()
     known = squares.detach() + 0.02 * squares.detach().mean((1, 2), keepdim=True) + 0.01 * floor
     return error + 0.05 * (known * (-2 * state.log_std).exp() + 2 * state.log_std).clamp_max(50).mean()
 

@@ -185,7 +185,7 @@ _UNROLLED = Recipe(
     "recurrent",
     {"widths": _WIDTHS, "prior": "general"},
     partial(_recurrent, True),
-    30_000,
+    27_000,
     f"{_PHOTOGRAPHS} {_DATA['general']}",
     _LIMITS["general"],
     learning_rate=1e-3,
