@@ -29,6 +29,7 @@ from labgi_models.weights import shipped
 GFNN_SHOTS = 1024  # longer runs are a batch of group frames, whose images are averaged
 CHECKED_CHANNELS = 8
 CONTEST_SHOTS = 32  # held out, from which two methods can be compared
+LESSER_NOISE = (0.2, 0.0)  # the shares of a guessed noise that are tried in its place
 DETERMINED = 0.995  # where the shots fix this share of the pixels' values, a network has nothing to add
 
 _is_hurried = ContextVar("is_hurried", default=False)
@@ -81,8 +82,11 @@ class Estimator:
     little, since the factorisations serve both.
     """
 
-    def __init__(self, preprocessed: Preprocessed, options: Options) -> None:
-        self._preprocessed, self._options, self._data = preprocessed, options, preprocessed.combined
+    def __init__(
+        self, preprocessed: Preprocessed, options: Options, data: Coefficients | None = None
+    ) -> None:
+        """`data` stands in for the measurement's own coefficients."""
+        self._preprocessed, self._options, self._data = preprocessed, options, data or preprocessed.combined
         self._device = preprocessed.shots.buckets.device
         self.check = FitCheck(self._data, preprocessed.survey, CHECKED_CHANNELS)
         self._problems: dict[tuple[Prior, bool], Problem] = {}
@@ -93,6 +97,8 @@ class Estimator:
         if prior not in PRIORS:
             return self.run(load_trained(Path(prior), self._device).method)
         if isinstance(data, Coefficients):
+            if data.is_noise_guessed and self.check.shots:
+                return self._with_best_noise(data)
             return self.run("lsq" if len(data) == data.pixels and data.is_exact else "unrolled")
         if prior != "general" or self.check.shots < CONTEST_SHOTS:
             return self.run("unrolled")
@@ -101,14 +107,27 @@ class Estimator:
             return self.run("bayes")
         network = self.run("unrolled")
         # The network began from a linear image. Only where it did not improve on that is there a contest.
-        first = problem.mean
-        _, errors = self.check.split(resampled(first, data.shape), self._preprocessed.sign, is_checked=True)
+        _, errors = self.check.split(resampled(problem.mean, data.shape), self._preprocessed.sign, True)
         if self.check.prefers(network.errors, errors):
             return network
         linear = self.run("bayes")
         return linear if self.check.prefers(linear.errors, network.errors, decisively=True) else network
 
-    def run(self, method: str) -> Estimate:
+    def _with_best_noise(self, data: Coefficients) -> Estimate:
+        """A chart's fine bars look like noise in the spectrum. Unlike noise, they can be predicted."""
+        best = self.run("unrolled", is_contest=True)
+        for share in LESSER_NOISE:
+            quieter = Estimator(
+                self._preprocessed, self._options, data.with_values(data.values, share * data.noise)
+            )
+            if not self.check.prefers(
+                (rival := quieter.run("unrolled", is_contest=True)).errors, best.errors
+            ):
+                break
+            best = rival
+        return best
+
+    def run(self, method: str, is_contest: bool = False) -> Estimate:
         """The images of one of labgi's own methods."""
         data, sign = self._data, self._preprocessed.sign
         trained = weights_for(method, self._options.prior, self._device, _is_hurried.get())
@@ -121,9 +140,8 @@ class Estimator:
             return self._from_correlation(method, trained)
         if trained and method == "gfnn" and isinstance(data, DenseMeasurement):
             return self._in_group_frames(data, trained)
-        is_checked = isinstance(
-            data, DenseMeasurement
-        )  # a basis is checked against its plain inverse instead
+        # A basis is checked against its plain inverse exactly, so it holds shots out only for a contest.
+        is_checked = is_contest or isinstance(data, DenseMeasurement)
         densities = {"lsq": (1, data.pixels), "tv": SOLVER_GRID, "bayes": SOLVER_GRID}
         grid = working_grid(data, densities.get(method, NETWORK_GRID))
         prior = (stored or stationary_prior(grid)).to(self._device)

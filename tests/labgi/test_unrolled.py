@@ -8,6 +8,7 @@ from scipy import ndimage
 from skimage import data, transform
 
 import labgi
+from labgi.acquisition.run import Acquisition
 from labgi.ghost.estimating import weights_for
 from labgi_models.ghost.bayes import Problem
 from labgi_models.ghost.priors import stationary_prior
@@ -36,10 +37,10 @@ def test_more_shots_keep_improving_it():
 
 
 def test_rounds_can_stop_early_or_begin_from_the_last_image():
-    patterns, buckets, _ = measurement(256, truth=MASK)
+    patterns, buckets, _ = measurement(128, truth=MASK)
     network = weights_for("unrolled", "general", torch.device("cpu")).network
     earlier, now = (
-        Problem.of(dense_of(patterns[:n], buckets[:n]), stationary_prior((32, 32))) for n in (224, 256)
+        Problem.of(dense_of(patterns[:n], buckets[:n]), stationary_prior((32, 32))) for n in (116, 128)
     )
     cold, warm, whole = (
         fitted_db(network.solve(now, *how)[0][0].numpy(), MASK)
@@ -97,3 +98,10 @@ def test_weights_with_a_fixed_number_of_rounds_serve_as_a_prior():
     result = labgi.reconstruct(patterns, buckets, prior=shipped("unrolled-quick"))
     assert (result.method, result.std.shape) == ("unrolled", (32, 32))
     assert fitted_db(result.values, truth) > 25
+
+
+def test_the_fine_bars_of_a_chart_are_not_taken_for_noise():
+    chart = Acquisition(labgi.load_rig("simulated-dmd").changed({"patterns.shape": [64, 64]})).truth(0)
+    patterns = labgi.hadamard((64, 64), count=410)
+    auto, plain = (labgi.reconstruct(patterns, patterns.forward(chart), method) for method in ("auto", "lsq"))
+    assert fitted_db(auto.values, chart) > fitted_db(plain.values, chart) + 6

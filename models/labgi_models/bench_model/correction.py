@@ -11,7 +11,7 @@ from labgi_models.bench_model.fit import BenchFit
 from labgi_models.bench_model.plausibility import LEAST_MEAN
 from labgi_models.bench_model.series import quantiles
 from labgi_models.bench_model.structure import Groups
-from labgi_models.ghost.coefficients import Coefficients
+from labgi_models.ghost.coefficients import NEARLY_WHOLE, Coefficients
 from labgi_models.ghost.measurement import DenseMeasurement, spread_rows
 
 PROJECTED_VALUES = (
@@ -100,6 +100,8 @@ def coefficients_of(fit: BenchFit, buckets: Tensor) -> tuple[Coefficients, float
         # Partners measure the noise, unless what they share, such as a flickering lamp, is the greater part.
         disagreement = groups.weights @ groups.residual(readings - level).square() / groups.spare / unit
         noise = most = torch.where(disagreement < 1.3 * most, disagreement, most)
+    elif noise.any() and len(found) < NEARLY_WHOLE * found.pixels:
+        found = replace(found, is_noise_guessed=True)
     return found.with_values(found.values, noise), float(most.mean()) / len(most)
 
 

@@ -93,6 +93,7 @@ class Coefficients:
     values: Tensor  # (C, K), float64
     precision: Tensor  # (K,): how many times smaller a value's variance is than `noise`
     noise: Tensor  # (C,)
+    is_noise_guessed: bool = False  # from a floor in the spectrum, which nothing else confirms
 
     def __len__(self) -> int:
         return len(self.basis)
