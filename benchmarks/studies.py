@@ -43,6 +43,8 @@ def measuring(folder: Path) -> Iterator[Row]:
     view = ImageView("", tools=True)
     view.resize(800, 700)
     view.show()
+    labgi.line_profile(np.eye(8), (0, 4), (7, 4))  # loads SciPy's part, as the next does matplotlib
+    labgi.write_figure(_new(folder, ".png"), [labgi.Picture(np.eye(8))])
     for side in (64, 1024, 4096):
         bars = np.sin(np.arange(side) * 40 / side) + np.random.default_rng(0).normal(0, 0.1, (side, side))
         image, ends = bars.astype(np.float32), ((side / 2, 0), (side / 2, side - 1))
@@ -131,9 +133,9 @@ def sweeping(window: MainWindow, folder: Path) -> Iterator[Row]:
 
 def steady(folder: Path) -> Iterator[Row]:
     """How good the image is where the plan stops, and what twice the shots would add."""
-    for name in ("simulated", "simulated-photons"):
-        for change in (0.2, 0.1):
-            shots = len(labgi.record(name, _new(folder, ".labgi"), 200_000, until_steady=change))
+    for name, changes in (("simulated", (0.1, 0.05)), ("simulated-dmd", (0.05,))):
+        for change in changes:
+            shots = len(labgi.record(name, _new(folder, ".labgi"), 50_000, until_steady=change))
             longer = labgi.record(name, _new(folder, ".labgi"), 2 * shots)
             then, later = labgi.compare(longer, ["auto"], [shots, 2 * shots]).trials
             yield name, change, shots, then.psnr_db, later.psnr_db

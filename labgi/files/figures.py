@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labgi import __version__
-from labgi.data.calibration import Region
+from labgi.data.calibration import Calibration, Region
 from labgi.data.errors import LabgiError, whole_number
 from labgi.data.json_values import to_json
 from labgi.data.measuring import scale_bar
@@ -28,6 +28,7 @@ RELATIVE = "Relative transmission"
 COLUMN_INCHES, PAGE_INCHES = 3.4, 7.0  # the widths of one column of a journal, and of two
 MOST_PANELS = 200
 _DOTS_AN_INCH = 300
+_MOST_PIXELS = 1400  # along a side, which is over 500 dots an inch in a single panel
 _MARK = "#e69f00"
 _STYLE: Any = {"pdf.fonttype": 42, "svg.fonttype": "none", "font.size": 8, "text.parse_math": False}
 
@@ -146,6 +147,9 @@ def save_figure(figure: "Figure", path: Path, settings: str) -> None:
     kind = path.suffix.lower()[1:]
     drawn = BytesIO()  # matplotlib's own writing turns a full disk into an unrelated error
     with matplotlib.rc_context(_STYLE):
+        if (layout := figure.get_layout_engine()) is not None:
+            layout.execute(figure)
+            figure.set_layout_engine(None)  # or savefig would draw it all once more, to lay it out
         figure.savefig(drawn, format=kind, metadata={"Subject" if kind == "pdf" else "Description": settings})
     path.write_bytes(drawn.getbuffer())
 
@@ -153,21 +157,29 @@ def save_figure(figure: "Figure", path: Path, settings: str) -> None:
 def _draw_picture(axes: "Axes", picture: Picture) -> None:
     from matplotlib.colors import ListedColormap
     from matplotlib.patches import Rectangle
+    from matplotlib.ticker import MaxNLocator
     from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 
     values = np.asarray(picture.values)
     if values.ndim != 2 and values.shape[2:] != (3,):
         raise LabgiError(f"A picture is (H, W) or (H, W, 3), not {values.shape}.")
     axes.set(xticks=[], yticks=[])
+    pixels, step = _printable(values)
+    edges = (-0.5, step * pixels.shape[1] - 0.5, step * len(pixels) - 0.5, -0.5)
     # "none" embeds the pixels themselves.
     if values.ndim == 3:
         low, high = picture.levels or (np.nanmin(values), np.nanmax(values))
-        axes.imshow(np.clip((values - low) / ((high - low) or 1), 0, 1), interpolation="none")
+        axes.imshow(np.clip((pixels - low) / ((high - low) or 1), 0, 1), interpolation="none", extent=edges)
     else:
         colours = picture.colours if isinstance(picture.colours, str) else ListedColormap(picture.colours)
-        shown = axes.imshow(values, cmap=colours, interpolation="none", clim=picture.levels)
+        shown = axes.imshow(pixels, cmap=colours, interpolation="none", extent=edges, clim=picture.levels)
         if picture.label:
-            axes.figure.colorbar(shown, cax=axes.inset_axes((1.03, 0, 0.05, 1)), label=picture.label)
+            axes.figure.colorbar(
+                shown,
+                cax=axes.inset_axes((1.03, 0, 0.05, 1)),
+                label=picture.label,
+                ticks=MaxNLocator(4, steps=(1, 2, 5)),
+            )
     if picture.line is not None:
         rows, columns = np.transpose(picture.line)
         axes.plot(columns, rows, color=_MARK, linewidth=1, scalex=False, scaley=False)
@@ -191,6 +203,14 @@ def _draw_picture(axes: "Axes", picture: Picture) -> None:
             bbox_transform=axes.transAxes,
         )
     ).set_clip_on(False)  # or the layout would leave it no room
+
+
+def _printable(values: NDArray[Any]) -> tuple[NDArray[Any], int]:
+    """An image with more pixels than print can show is averaged over squares. Also gives their side."""
+    step = min(math.ceil(max(values.shape[:2]) / _MOST_PIXELS), *values.shape[:2])
+    if step == 1:
+        return values, 1
+    return Calibration(binning=step).cropped(values.T).T, step
 
 
 def _draw_plot(axes: "Axes", plot: Plot) -> None:

@@ -103,8 +103,8 @@ def own_truth(measurement: Measurement) -> NDArray[Any] | None:
     if not measurement.origin.get("simulated") or not (is_session(path) or is_export(path)):
         return None
     session = open_recording(path)
-    is_moving = session.settings_at(0).get("live", {}).get("motion") not in (None, "none", "auto")
-    if (truth := session.truth) is None or (is_moving and measurement.triggers[0] != session.triggers[0]):
+    # The truth is that of the first shot, and the object may have moved since.
+    if (truth := session.truth) is None or measurement.triggers[0] != session.triggers[0]:
         return None
     truth = _cropped(truth, measurement)
     return truth if truth.shape[-2:] == measurement.patterns.shape[1:] and np.ptp(truth) else None

@@ -80,7 +80,10 @@ class CompareView(StudyView):
         methods = {
             name: self._functions.get(name, name) for name, box in self.methods.items() if box.isChecked()
         }
-        options, size_um = self.context.settings.options, self.context.image_pixel_size_um
+        options, size_um = (
+            replace(self.context.settings.options, base_shot=0),
+            self.context.image_pixel_size_um,
+        )
         try:
             counts, read = parse_counts(self.shots.text()), self._shots_in_hand()
         except LabgiError as error:
@@ -123,11 +126,15 @@ class CompareView(StudyView):
             raise LabgiError(
                 "There are no shots to compare on. Open a session or a measurement, or start a run."
             )
-        history = self.context.history
+        history, pipeline = self.context.history, self.context.pipeline
+        summed = pipeline.correlation if pipeline and self.context.settings.accumulate else None
 
         def read() -> tuple[Measurement, Any]:
             ring = source.ring
             shots = ring.newest(ring.capacity if ring.closed else ring.capacity * 3 // 4)
+            shots = (
+                shots[int(shots.trigger.searchsorted(summed.span.first)) :] if summed else shots
+            )  # since Clear
             changes = history.changes(ring.written - len(shots), ring.written) if history else []
             is_exchanged = any("simulator.object" in values for _, values in changes)
             return measurement_of(source, shots), None if is_exchanged else source.truth(

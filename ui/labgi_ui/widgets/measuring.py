@@ -1,9 +1,9 @@
 """A line and a rectangle that the user drags over an image, and what they measure."""
 
 import math
+from dataclasses import astuple, replace
 from typing import Any
 
-import numpy as np
 import pyqtgraph as pg
 from numpy.typing import NDArray
 from PyQt6.QtCore import QPointF, QRectF
@@ -138,14 +138,13 @@ class MeasuringStrip(QWidget):
             for part in (self.trace, self.line_readings, self.statistics):
                 part.clear()
             return
-        image = (values if values.ndim == 2 else values.mean(2)) / np.float32(self._scale)
+        image, scale = values if values.ndim == 2 else values.mean(2), self._scale
         if ends is not None and 0 < math.dist(*ends) < 4 * sum(image.shape):
-            self._show_profile(line_profile(image, *ends, self.thickness.value(), self._pixel_size_um))
+            profile = line_profile(image, *ends, self.thickness.value(), self._pixel_size_um)
+            self._show_profile(replace(profile, values=profile.values / scale))
         if region is not None:
             found = region_statistics(image, region, self._pixel_size_um)
-            mean, std, least, greatest = map(
-                number_text, (found.mean, found.std, found.least, found.greatest)
-            )
+            mean, std, least, greatest = (number_text(each / scale) for each in astuple(found)[:4])
             sides = (
                 length_text(n * (self._pixel_size_um or 1), found.unit) for n in (region.width, region.height)
             )
