@@ -38,6 +38,8 @@ def telling(title: str, total: int, prefix: str = "") -> Iterator["Watch"]:
 
 def conclude(study: "Study", folder: "StudyFolder") -> None:
     """Say where the results are, and then fail if any trial did."""
+    if study.scoring:
+        print(study.scoring)
     saved = " and ".join(str(path) for path in (folder.table, folder.figure) if path.exists())
     print(f"Saved {saved}{', of simulated data' if study.origin.get('simulated') else ''}")
     if failures := [f"{trial.name}: {trial.error}" for trial in study.trials if trial.error]:

@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Option
 
 from labgi.cli.study import FigureFormat, Folder, ImageFormat, conclude, telling
-from labgi.cli.terminal import Cycles, RigName, Shots, UntilSteady
+from labgi.cli.terminal import Cycles, Overwrite, RigName, Shots, UntilSteady
 from labgi.data.errors import LabgiError
 
 
@@ -25,6 +25,7 @@ def sweep(
     until_steady: UntilSteady = None,
     image_format: ImageFormat = "tif",
     figure_format: FigureFormat = "png",
+    overwrite: Overwrite = False,
 ) -> None:
     """Record a run for each value of a setting. Saves each session and image, sweep.csv and a figure."""
     from labgi.rig import load_rig
@@ -42,7 +43,7 @@ def sweep(
     from labgi.studies import sweeping
     from labgi.studies.report import StudyFolder
 
-    folder = StudyFolder(output, "sweep", image_format, figure_format)
+    folder = StudyFolder(output, "sweep", image_format, figure_format, overwrite)
     with telling("Sweeping", len(values), f"{swept[0]} = ") as watch:
         study = sweeping.sweep(
             loaded, swept[0], values, folder, shots, cycles=cycles, until_steady=until_steady, watch=watch

@@ -215,7 +215,13 @@ def _printable(values: NDArray[Any]) -> tuple[NDArray[Any], int]:
 
 def _draw_plot(axes: "Axes", plot: Plot) -> None:
     lines = [
-        axes.plot(x, y, marker="osD^v"[number % 5] if len(x) <= 30 else "", markersize=3, linewidth=1)[0]
+        axes.plot(
+            x,
+            y,
+            marker="osD^v"[number % 5] if len(x) <= 30 else "",
+            markersize=3,
+            linewidth=0 if np.asarray(x).dtype.kind == "U" else 1,
+        )[0]
         for number, (x, y) in enumerate(plot.curves.values())
     ]
     axes.set(xlabel=plot.x_label, ylabel=plot.y_label)

@@ -73,7 +73,7 @@ def compare(
     if truth is None and len(measurement) < FEWEST_SHOTS:
         raise LabgiError(f"Under {FEWEST_SHOTS} shots, none can be held out for a score. Give the truth.")
     scorer = Scorer(measurement, truth)
-    study = Study("compare", "method", (), measurement.origin, scorer.truth)
+    study = Study("compare", "method", (), measurement.origin, scorer.truth, scoring=scorer.explanation)
     wanted = [(name, count) for name in named for count in counts]
     stems = file_stems(f"{name}-{count}" for name, count in wanted)
     if folder is not None:

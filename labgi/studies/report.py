@@ -36,6 +36,7 @@ class Study:
         truth: What a comparison's images were scored against, if anything.
         label: What was varied, in words.
         unit: That of a swept setting.
+        scoring: How a comparison's images were scored, in sentences.
     """
 
     kind: Literal["compare", "sweep"]
@@ -45,6 +46,7 @@ class Study:
     truth: NDArray[Any] | None = None
     label: str = "Method"
     unit: str = ""
+    scoring: str = ""
 
     @property
     def shown(self) -> list[Trial]:

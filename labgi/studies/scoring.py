@@ -77,6 +77,15 @@ class Scorer:
         firsts = np.linspace(blocks // 4, blocks - 1, count * (len(measurement) >= FEWEST_SHOTS))
         self._held = firsts.round().astype(np.intp)[:, None] * BLOCK + np.arange(BLOCK)
 
+    @property
+    def explanation(self) -> str:
+        if self.truth is not None:
+            return "Scored against the truth, after a fitted gain and offset. A higher PSNR is better."
+        text = "Scored by buckets that were hidden from each method. A lower residual is better."
+        if isinstance(self.measurement.patterns, BasisPatterns):
+            return f"{text} In one pass of a basis, it shows only how well missing patterns are filled in."
+        return text
+
     def trial(self, name: str, options: Options, shots: int) -> Trial:
         """Of the first `shots`. A failure is part of the result, so that a study goes on."""
         part, began = part_of(self.measurement, range(shots)), time.perf_counter()

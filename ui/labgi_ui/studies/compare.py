@@ -103,9 +103,7 @@ class CompareView(StudyView):
 
     def ended(self, study: Study | None) -> str:
         self.save_button.setEnabled(study is not None)
-        if study is not None and study.truth is not None:
-            return "Scored against the truth, after a fitted gain and offset. A higher PSNR is better."
-        return "Scored by buckets that were hidden from each method. A lower residual is better."
+        return study.scoring if study else ""
 
     def save(self) -> None:
         if self.study and (name := QFileDialog.getExistingDirectory(self, "A folder for the comparison")):
