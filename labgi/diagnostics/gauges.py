@@ -111,7 +111,7 @@ GAUGES = (
         (0, faults.MOST_DRIFT),
     ),
     Gauge(
-        "Lag left",
+        "Bucket lag",
         "{:.0f} shots",
         "0",
         "How late the bucket is, beyond any calibrated lag. Check the trigger's edge, or calibrate the lag.",

@@ -17,6 +17,7 @@ from labgi.data.calibration import Calibration
 from labgi.data.runs import FinishReason
 from labgi.data.shots import Shots
 from labgi.sessions.writer import SessionWriter
+from labgi_ui.application import load_rig
 from support.sessions import CountingSource
 
 RNG = np.random.default_rng(3)
@@ -270,3 +271,26 @@ def test_an_array_that_is_a_basis_is_imaged_whole_whatever_the_ring_holds(
     np.savez(tmp_path / "run.npz", patterns=patterns[:], buckets=patterns.forward(scene))
     window.open_path(tmp_path / "run.npz")
     assert likeness(image_of(2048), scene) > 0.999
+
+
+def test_a_typed_pixel_size_goes_with_the_recording_and_stays_with_the_bench(window, until, qtbot, tmp_path):
+    context, panel = window.context, window.panels["Recording"]
+    load_rig(
+        window, "simulated", False, {"simulator.shape": [8, 8], "regions.binning": 2, "live.method": "dgi"}
+    )
+    until(lambda: context.source)
+    panel.folder.edit.setText(str(tmp_path / "sessions"))
+    window.plan.ending.setCurrentText("A number of shots")
+    window.plan.number.setValue(30)
+    window.pixel_size.selectAll()
+    qtbot.keyClicks(window.pixel_size, "0,05")  # with a decimal comma, and no Enter
+    panel.record_action.trigger()
+    until(lambda: window.recent.paths)
+    window.pixel_size.setValue(7)
+    window.open_path(window.recent.paths[0])
+    until(lambda: context.source_name.endswith(".labgi"))
+    assert (len(context.source.recording), context.image_pixel_size_um) == (30, 0.1)
+    assert window.workspace.docks["Rig"].isHidden()
+    window.panels["Rig"].back_action.trigger()
+    until(lambda: context.source_name == "simulated")
+    assert window.pixel_size.text() == "7 µm" and not window.workspace.docks["Rig"].isHidden()

@@ -5,7 +5,7 @@ from collections import deque
 from functools import partial
 from threading import Event
 
-from PyQt6.QtWidgets import QApplication, QHBoxLayout, QPushButton, QTextBrowser, QVBoxLayout
+from PyQt6.QtWidgets import QApplication, QHBoxLayout, QTextBrowser, QVBoxLayout
 
 from labgi.acquisition.run import Acquisition
 from labgi.data.runs import RunState
@@ -14,6 +14,7 @@ from labgi.doctor.finding import Finding, summary
 from labgi_ui.context import Context
 from labgi_ui.panel import Panel
 from labgi_ui.theme import DIM, TONES, Tone
+from labgi_ui.widgets.rows import button
 from labgi_ui.widgets.text import Text
 
 _COLOURS = {"ok": TONES["good"], "absent": DIM, "warning": TONES["warning"], "fault": TONES["bad"]}
@@ -25,7 +26,10 @@ class DoctorPanel(Panel):
         self.findings: list[Finding] = []
         self._arrived: deque[Finding] = deque()
         self._cancelled = Event()
-        self.check_button, self.copy_button = QPushButton("Check"), QPushButton("Copy the report")
+        self.check_button = button("Check", "Switch the laser on first. A running rig goes on.", self.check)
+        self.copy_button = button(
+            "Copy the report", "As plain text, for a message or a notebook.", self._copy
+        )
         self.state = Text("Lists this computer's devices, then opens the chosen rig and fires a few shots.")
         self.report = QTextBrowser()
         row = QHBoxLayout()
@@ -36,8 +40,6 @@ class DoctorPanel(Panel):
         column.addLayout(row)
         column.addWidget(self.report)
         self.copy_button.setEnabled(False)
-        self.check_button.clicked.connect(self.check)
-        self.copy_button.clicked.connect(self._copy)
         context.state_changed.connect(self._give_way)
         self.add_command("Tools", "Check the computer and the rig", self.check)
 

@@ -84,7 +84,7 @@ def pixel_size_field(context: Context) -> QDoubleSpinBox:
     box.valueChanged.connect(lambda size: context.set_pixel_size(size or None))
 
     def show() -> None:
-        with QSignalBlocker(box):
+        if box.value() != (context.pixel_size_um or 0):  # or it would rewrite what is being typed
             box.setValue(context.pixel_size_um or 0)
 
     context.pixel_size_changed.connect(show)

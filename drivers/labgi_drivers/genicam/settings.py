@@ -9,6 +9,8 @@ from labgi_drivers.genicam.pixels import BIT_DEPTHS
 from labgi_drivers.keys import Key
 from labgi_drivers.protocols import Trigger
 
+_WIRED = {"trigger": ("clock", "camera")}
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class CameraSettings:
@@ -31,11 +33,11 @@ class CameraSettings:
         Trigger, Key("What starts each exposure: the shot clock, labgi itself, or the camera's own timer")
     ] = "clock"
     trigger_line: Annotated[
-        str, Key("Such as Line2; auto takes the first that can trigger it", only={"trigger": ("clock",)})
+        str, Key("Such as Line2; auto takes the first that can trigger it", only=_WIRED)
     ] = "auto"
     trigger_edge: Annotated[
         Literal["rising", "falling"],
-        Key("Of the pulse on that line", only={"trigger": ("clock",)}, rare=True),
+        Key("Of the pulse on that line", only=_WIRED, rare=True),
     ] = "rising"
     exposure_line: Annotated[str | None, Key("An output to make active during each exposure, or auto")] = None
     timestamps: Annotated[

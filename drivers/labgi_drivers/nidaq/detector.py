@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from labgi_drivers.channels import BUCKET, CLIPPED, MONITOR, SYNC, Channel, voltage_channels
 from labgi_drivers.errors import DataLostError, DeviceError, release
 from labgi_drivers.keys import Key
-from labgi_drivers.nidaq.inputs import POLL_S, READ_EVERY_S, Timestamps, TriggerSettings, buffer_size
+from labgi_drivers.nidaq.inputs import POLL_S, READ_EVERY_S, WIRED, Timestamps, TriggerSettings, buffer_size
 from labgi_drivers.nidaq.session import (
     connection,
     counter_beside,
@@ -54,7 +54,7 @@ class DetectorSettings(TriggerSettings):
         Literal["burst", "counter", "single"],
         Key(
             "burst for X-series cards, counter for M-series, single for a detector that integrates",
-            only={"trigger": ("clock", "camera")},
+            only=WIRED,
         ),
     ] = "burst"
     burst_counter: Annotated[

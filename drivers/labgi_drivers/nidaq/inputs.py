@@ -10,6 +10,7 @@ from labgi_drivers.errors import DataLostError
 from labgi_drivers.keys import Key
 from labgi_drivers.protocols import Timing
 
+WIRED = {"trigger": ("clock", "camera")}
 BUFFERED_S = 10.0  # of samples; they are small, so the buffer can outlast a long pause of the computer
 READ_EVERY_S = 0.01  # thousands of tiny reads a second overflow the buffer
 POLL_S = 0.002  # short beside an SLM's settling, since single shots wait for it
@@ -24,24 +25,18 @@ class TriggerSettings:
     ] = "clock"
     trigger_terminal: Annotated[
         str | None,
-        Key(
-            "The pin; by default, the output of ctr0 inside the same card",
-            "Trigger pin",
-            only={"trigger": ("clock", "camera")},
-        ),
+        Key("The pin; by default, the output of ctr0 inside the same card", "Trigger pin", only=WIRED),
     ] = None
     trigger_edge: Annotated[
         Literal["rising", "falling"],
-        Key(
-            "Falling suits an open collector with a pull-up", only={"trigger": ("clock", "camera")}, rare=True
-        ),
+        Key("Falling suits an open collector with a pull-up", only=WIRED, rare=True),
     ] = "rising"
     timestamp_counter: Annotated[
         str | None,
         Key(
             "A spare counter that times each shot, to locate a lost trigger",
             "Shot timer",
-            only={"trigger": ("clock", "camera")},
+            only=WIRED,
             rare=True,
         ),
     ] = None

@@ -37,6 +37,7 @@ class RigPanel(Panel):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._chosen: _Choice | None = None
+        self._pixel_size_um: float | None = None
         self.dialog: NewRigDialog | None = None
         self.choice = narrow_combo("A shipped rig, or a rig file that you have opened.")
         self.choice.setPlaceholderText("Choose a rig")
@@ -64,6 +65,7 @@ class RigPanel(Panel):
         )
         self._lay_out()
         context.source_changed.connect(self._show_source)
+        context.pixel_size_changed.connect(self._note_pixel_size)
         context.started.connect(self._show_read_back)
         self._show_source()
 
@@ -132,10 +134,17 @@ class RigPanel(Panel):
         self._prepare(work, partial(self._use_afresh, start=start))
 
     def _go_back(self) -> None:
-        if self._chosen is None:
+        if (chosen := self._chosen) is None:
             self.load("simulated")
         else:
-            self._use_afresh(self._chosen, start=False)
+            changes = {"optics.pixel_size_um": self._pixel_size_um}
+            work = partial(_with_changes, chosen, changes, chosen.source.rig is not chosen.rig)
+            self._prepare(work, partial(self._use_afresh, start=False))
+
+    def _note_pixel_size(self) -> None:
+        """A replay has a size of its own, so the bench's is kept for the return to it."""
+        if self._in_use:
+            self._pixel_size_um = self.context.pixel_size_um
 
     def _use_afresh(self, chosen: _Choice, start: bool) -> None:
         if self._use(chosen, start):
@@ -168,6 +177,7 @@ class RigPanel(Panel):
         for widget in (self.form, self.save_button):
             widget.setEnabled(chosen is not None)
         self.back_action.setVisible(not isinstance(self.context.source, Acquisition | None))
+        self._note_pixel_size()
         self._show_choice()
         self._show_edits()
 

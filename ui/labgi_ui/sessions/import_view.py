@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PyQt6.QtWidgets import QHBoxLayout, QPushButton, QVBoxLayout
+from PyQt6.QtWidgets import QHBoxLayout, QVBoxLayout
 
 from labgi.acquisition.replay import Imported, Replay, with_basis_recognised
 from labgi.data.errors import LabgiError
@@ -20,7 +20,7 @@ from labgi_ui.panel import Panel
 from labgi_ui.sessions.import_form import ImportForm
 from labgi_ui.sessions.replay import begin_replay
 from labgi_ui.widgets.image_view import ImageView
-from labgi_ui.widgets.rows import row
+from labgi_ui.widgets.rows import button, row
 from labgi_ui.widgets.text import Text
 from labgi_ui.widgets.trace import Trace
 
@@ -38,9 +38,10 @@ class ImportView(Panel):
         self.verdict = Text(
             "Drop the buckets and the patterns on the window, or choose them here.", wrap=True
         )
-        self.use_button = QPushButton("Reconstruct")
+        self.use_button = button(
+            "Reconstruct", "Make the image, from the files as they are read here.", self.use
+        )
         self.use_button.setEnabled(False)
-        self.use_button.clicked.connect(self.use)
         self.add_command("File", "&Import a measurement…", self.bring_forward, shortcut="Ctrl+I")
         context.started.connect(self._give_way)
         left, right = QVBoxLayout(), QVBoxLayout()

@@ -10,7 +10,6 @@ from PyQt6.QtWidgets import (
     QHBoxLayout,
     QLabel,
     QLineEdit,
-    QPushButton,
     QSlider,
     QSpinBox,
     QVBoxLayout,
@@ -27,6 +26,7 @@ from labgi.sessions.session import Session
 from labgi.sessions.summary import describe
 from labgi_ui.context import Context
 from labgi_ui.panel import Panel
+from labgi_ui.widgets.rows import button
 from labgi_ui.widgets.text import Text
 
 SPEEDS = {"Fastest": None, "10×": 10.0, "As recorded": 1.0, "0.1×": 0.1}
@@ -53,14 +53,14 @@ class ReplayPanel(Panel):
         super().__init__(context)
         self._resume: tuple[int, bool] | None = None  # where the next run goes, and whether it then plays
         self._summed: tuple[object, ...] = ()
-        self.play_button = QPushButton("Play")
-        self.play_button.clicked.connect(self.toggle)
+        self.play_button = button("Play", "Play or pause (Ctrl+Space)", self.toggle)
         self.play_action = self.add_command("Run", "Play or pause", self.toggle, shortcut="Ctrl+Space")
         self.slider = QSlider(Qt.Orientation.Horizontal)
         self.slider.setToolTip("The image uses the shots up to here.")
         self.slider.actionTriggered.connect(lambda _: self.seek(self.slider.sliderPosition()))
         self.place, self.about = QLabel(), Text()
         self.speed = QComboBox()
+        self.speed.setToolTip("How fast the shots are played.")
         self.speed.addItems(SPEEDS)
         self.speed.currentTextChanged.connect(self._change_speed)
         self.span = _field("all", "The range of shots to use, as first:end.")
@@ -68,6 +68,7 @@ class ReplayPanel(Panel):
         self.region = _field("whole frame", "The part of each pattern to use, as top,left,height,width.")
         self.region.editingFinished.connect(self._change_pixels)
         self.binning = QSpinBox()
+        self.binning.setToolTip("The side of the squares of pixels that are averaged.")
         self.binning.setRange(1, 64)
         self.binning.setKeyboardTracking(False)
         self.binning.valueChanged.connect(self._change_pixels)

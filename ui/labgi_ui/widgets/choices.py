@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from PyQt6.QtCore import QLocale, Qt
-from PyQt6.QtGui import QWheelEvent
+from PyQt6.QtGui import QValidator, QWheelEvent
 from PyQt6.QtWidgets import QComboBox, QDoubleSpinBox, QSizePolicy
 
 from labgi_ui.widgets.text import plain_tip
@@ -27,7 +27,7 @@ def narrow_combo(tip: str, names: Iterable[str] = ()) -> QComboBox:
 
 
 class CompactNumber(QDoubleSpinBox):
-    """A number of any size, with no trailing zeros. It is reported when it has been typed."""
+    """A number of any size, with no trailing zeros."""
 
     def __init__(self, tip: str, low: float, high: float, suffix: str = "") -> None:
         super().__init__()
@@ -35,7 +35,6 @@ class CompactNumber(QDoubleSpinBox):
         self.setDecimals(9)
         self.setRange(low, high)
         self.setSuffix(suffix)
-        self.setKeyboardTracking(False)
         self.setStepType(QDoubleSpinBox.StepType.AdaptiveDecimalStepType)
         self.setToolTip(plain_tip(tip))
 
@@ -47,6 +46,10 @@ class CompactNumber(QDoubleSpinBox):
             super().wheelEvent(event)
         elif event is not None:
             event.ignore()
+
+    def validate(self, text: str | None, position: int) -> tuple[QValidator.State, str, int]:
+        """Qt would drop a decimal comma, and read 12,5 as 125."""
+        return super().validate((text or "").replace(",", "."), position)
 
     def textFromValue(self, value: float) -> str:
         return f"{value:.9f}".rstrip("0").rstrip(".")
