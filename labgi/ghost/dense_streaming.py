@@ -111,8 +111,13 @@ class DenseReconstructor:
         fewest = max(JUDGED_SHOTS, 8 * block.background_terms)
         return fewest if self.is_summing else 2 * fewest if self._is_full else 1
 
-    def add(self, block: ShotBlock, rival: Tensor | None = None) -> None:
-        """Take in up to about 128 shots on `grid`. `rival` is another method's image, to compare with."""
+    def add(self, block: ShotBlock, other: Tensor | None = None, is_unseen: bool = False) -> None:
+        """Take in up to about 128 shots on `grid`.
+
+        `other` is another method's image. It shows the spikes until there is an image of the stream's own,
+        and is that one's rival in shots that it has not seen.
+        """
+        rival = other if is_unseen else None
         if self.is_moving and self._sums is not None:
             self._sums = self._solved = None
         if self._is_full and len(block) >= self.fewest_shots(block):
@@ -128,6 +133,8 @@ class DenseReconstructor:
             if is_dark:
                 self._window, self._strange = ShotWindow(self._coarse), len(block)
                 return
+        elif len(block) >= JUDGED_SHOTS:
+            block = without_spikes(block, block.patterns[:1] * 0 if other is None else other)[0]
         if len(block):
             self._add_to_window(block)
         if self._images is None:

@@ -23,9 +23,11 @@ from labgi.live.stream import Stream, carried
 from labgi_models.bench_model.flaws import Flaws
 from labgi_models.ghost.basis_update import BasisUpdate
 
-# The flaws that leave raw readings as good as corrected ones; and those that partners cancel or average out.
+# The flaws that need no correction of the readings.
 HARMLESS = frozenset({"lag", "inverted", "photon_noise", "blocked", "changed", "missing"})
-CANCELLED = frozenset({"drift", "steps", "gain", "monitor"})
+# Those for which a young mean is taken again, since it does not correct them before they are known.
+REREAD, YOUNG_SHOTS = BasisConditioner.CORRECTED - {"drift", "steps", "spikes", "clipping"}, 2**17
+DARK = 0.3  # of its light, under which the scene counts as blocked
 BLOCK_SHOTS = 2**13
 LEVEL_SHOTS = 48  # whose mean shows whether the light has gone
 SOLVE_AGAIN = 0.2  # the share of new shots at which the method is run again
@@ -34,8 +36,10 @@ SOLVE_AGAIN = 0.2  # the share of new shots at which the method is run again
 class BasisStream(Stream):
     """The method solves the readings a few times a second, and `BasisUpdate` carries its image forward."""
 
-    def __init__(self, state: LiveState, request: Request, checked: LiveImage, first: int) -> None:
-        super().__init__(state, request, checked.reconstruction, first)
+    def __init__(
+        self, state: LiveState, request: Request, checked: LiveImage, known: KnownFlaws, first: int
+    ) -> None:
+        super().__init__(state, request, checked.reconstruction, known, first)
         assert state.shown.cycle is not None
         self._cycle, settings = state.shown.cycle, request.settings
         self._options, self._accumulates = state.options(request), settings.accumulate
@@ -50,6 +54,7 @@ class BasisStream(Stream):
         self._solved: tuple[Reconstruction, Options, int] | None = None  # with the shots taken until then
         self._started_from: Reconstruction | None = None
         self._taken = self._lit_shots = 0  # in all, and since the light last went
+        self._light = 0.0
         self._lit_trigger = 0  # the last that had light
         self._newest, self._dark_level = np.zeros(0), -math.inf
 
@@ -59,11 +64,13 @@ class BasisStream(Stream):
         assert state.shown.cycle is not None
         index = state.shown.cycle.index
         has_partners = len(index) > 1 and index[0] == index[1]
-        borne = HARMLESS | CANCELLED | BasisConditioner.CORRECTED if has_partners else HARMLESS
+        borne = HARMLESS | BasisConditioner.CORRECTED if has_partners else HARMLESS
         return known.codes <= borne and find_method(options.method).kind in ("auto", "solver", "network")
 
     def suits(self, options: Options, checked: LiveImage, known: KnownFlaws) -> bool:
         self._options = options
+        if self._means is not self._latest and self._begins_again(known.codes & REREAD, YOUNG_SHOTS):
+            return False
         return self.can_follow(self._state, options, known)
 
     @property
@@ -98,7 +105,7 @@ class BasisStream(Stream):
             self._update.start_from(torch.from_numpy(images).to(self._device))
             self._started_from = start
             if self._lit_shots >= len(self._cycle):
-                self._expect(start, float(readings.mean()))
+                self._expect(start, float(self._newest.mean()))
         values = self._update.images(torch.from_numpy(np.atleast_2d(readings.T))).float().cpu().numpy()
         return carried(
             result,
@@ -122,7 +129,7 @@ class BasisStream(Stream):
 
     @property
     def _is_dark(self) -> bool:
-        """The scene may move, but half its light does not vanish."""
+        """The scene may move, but most of its light does not vanish."""
         return bool(len(self._newest) and self._newest.mean() < self._dark_level)
 
     def _add(self, shots: Shots, checked: LiveImage, known: KnownFlaws) -> None:
@@ -140,11 +147,13 @@ class BasisStream(Stream):
         is_lit = not is_dark.any()
         self._lit_shots = self._lit_shots + len(pairs) if is_lit else 0
         places, buckets, triggers = self._conditioner.corrected(
-            pairs.patterns, pairs.buckets, pairs.triggers, known
+            pairs.patterns, pairs.buckets, pairs.triggers, known, self._light
         )
         self._latest.add(places, buckets, triggers)
         if self._means is not self._latest:
-            kept = ~np.isin(triggers, pairs.triggers[maximum_filter1d(is_dark, LEVEL_SHOTS)[-len(pairs) :]])
+            kept = ~np.isin(
+                triggers, pairs.triggers[maximum_filter1d(is_dark, 3 * LEVEL_SHOTS // 2)[-len(pairs) :]]
+            )
             self._means.add(places[kept], buckets[kept], triggers[kept])
         self._taken += len(places)
         # A scene with less light, or none, must not be waited out for ever.
@@ -155,17 +164,22 @@ class BasisStream(Stream):
 
     def _expect(self, result: Reconstruction, level: float) -> None:
         """The light of this image, whose mean reading is `level`. Signed patterns show no such light."""
-        light = self._cycle.offset * float(result.values.sum((-2, -1)).mean())
-        self._dark_level = level - light / 2 if light > 0 and result.has_signal else -math.inf
+        self._light = light = self._cycle.offset * float(result.values.sum((-2, -1)).mean())
+        self._dark_level = level - (1 - DARK) * light if light > 0 and result.has_signal else -math.inf
 
     def _has_lost_scene(self, means: NDArray[np.float64]) -> bool:
-        """Whether the newest readings have left their means behind, and not just for a dark spell."""
+        """Whether the newest readings have left their means behind, and not just with the laser's power."""
         if not self._accumulates or self._started_from is None or self._lit_shots < len(self._cycle):
             return False
-        newest, older = (
-            torch.from_numpy(np.atleast_2d(each.T)) for each in (self._latest.readings()[1], means)
-        )
-        return self._update.has_moved(newest, older)
+        newest, older = (np.atleast_2d(each.T) for each in (self._latest.readings()[1], means))
+        if not self._update.has_moved(torch.from_numpy(newest), torch.from_numpy(older)):
+            return False
+        if (self._conditioner.gains == 1).all():
+            return True
+        newest, older = (each - each.mean(1, keepdims=True) for each in (newest, older))
+        steadied = newest / self._conditioner.gains
+        steadied *= np.linalg.norm(older) / np.linalg.norm(steadied)
+        return self._update.has_moved(torch.from_numpy(steadied), torch.from_numpy(older))
 
     def _solve(
         self, readings: NDArray[np.float64], options: Options, method: str, taken: int

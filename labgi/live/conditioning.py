@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from scipy.ndimage import median_filter
+from scipy.signal import savgol_filter
 from torch import Tensor
 
 from labgi.ghost.result import Reconstruction
@@ -20,6 +22,8 @@ HARMONICS = 3  # of a hum, since lamps and rectifiers give no pure sine
 CLIPPING_SHOTS = 512  # among which the detector's limit is looked for
 CLIPPING_MARGIN = 0.15  # of the buckets' deviation, within which a reading may be at that limit
 CONTEXT_SHOTS = 256  # of a basis, against which the new ones are judged
+LEVEL_GROUPS = 33  # over which their level is taken for a parabola
+GAINS = (0.25, 4.0)  # the least and the greatest that a laser's drift can be
 SPIKE_DEVIATIONS = 7.0
 LEAK = 0.05  # of a coefficient, which an uneven modulator may add to its group's mean
 
@@ -61,7 +65,7 @@ class FlawVote:
 class DenseConditioner:
     """A detector's response is applied to the patterns, so that the buckets' noise stays white."""
 
-    CORRECTED = frozenset({"hum", "clipping", "gain", "monitor", *Response().shares})
+    CORRECTED = frozenset({"hum", "clipping", "gain", "monitor", "spikes", *Response().shares})
 
     def __init__(self) -> None:
         self._tail: ShotBlock | None = None
@@ -125,10 +129,12 @@ class DenseConditioner:
 class BasisConditioner:
     """Neighbouring shots that read one coefficient, such as a pattern and its inverse, sum to a constant.
 
-    Their mean therefore shows hum and spikes, however the scene moves.
+    Their mean therefore shows drift, hum and spikes, however the scene moves.
     """
 
-    CORRECTED = frozenset({"hum", "spikes", *Response().shares})
+    CORRECTED = frozenset(
+        {"drift", "steps", "gain", "monitor", "hum", "spikes", "clipping", *Response().shares}
+    )
 
     def __init__(self, index: NDArray[Any], is_averaged: bool) -> None:
         """`index` gives the coefficient of each place in the cycle.
@@ -138,6 +144,8 @@ class BasisConditioner:
         self._index, self._size = index, max(1, int(np.argmax(index != index[0])))
         self._is_wary = is_averaged and self._size > 1
         self._context: tuple[NDArray[Any], ...] | None = None
+        self._first: NDArray[np.float64] | None = None  # (C,): the level to which all groups are brought
+        self.gains = np.ones(len(index))  # of each place's newest reading, if only the laser moved its level
         self._done = -1  # the last trigger that was given out
 
     def corrected(
@@ -146,8 +154,12 @@ class BasisConditioner:
         buckets: NDArray[np.float64],
         triggers: NDArray[np.int64],
         known: KnownFlaws,
+        light: float,
     ) -> tuple[NDArray[Any], NDArray[np.float64], NDArray[np.int64]]:
-        """The usable shots of whole groups. A group that is not yet whole comes with the next block."""
+        """The usable shots of whole groups. `light` is what the scene adds to the mean reading.
+
+        A group that is not yet whole comes with the next block.
+        """
         if not (self._is_wary or known.codes & self.CORRECTED):
             self._context = None
             return places, buckets, triggers
@@ -157,28 +169,51 @@ class BasisConditioner:
                 np.concatenate(each) for each in zip(self._context, new, strict=True)
             )
         self._context = tuple(each[-CONTEXT_SHOTS:] for each in (places, buckets, triggers))
-        readings = torch.from_numpy(buckets.reshape(len(buckets), -1))
-        level = readings.median(0).values
-        readings = known.response.undo(readings - level)
+        readings = buckets.reshape(len(buckets), -1)
+        if known.response:
+            level = np.median(readings, 0)
+            readings = known.response.undo(torch.from_numpy(readings - level)).numpy() + level
         starts = np.flatnonzero(np.diff(self._index[places], prepend=-1))
         sizes = np.diff(starts, append=len(places) - bool(known.response.next_shot))
         rows = starts[sizes == self._size, None] + np.arange(self._size)
-        if len(rows) < CONTEXT_SHOTS // 16:
+        if len(rows) < LEVEL_GROUPS // 2:
             return places[:0], buckets[:0], triggers[:0]
-        clock = torch.from_numpy(triggers - triggers[0])
-        hums = torch.cat([readings[:, :0], *(hum_columns(clock, each) for each in known.hums)], 1)
-        ramp = torch.stack([torch.ones_like(clock), clock], 1) / torch.tensor([1.0, float(clock[-1])])
-        columns, means = torch.cat([hums, ramp], 1)[rows].mean(1), readings[rows].mean(1)
-        leaks = LEAK * (readings[rows] - means[:, None]).abs().amax((1, 2)) + 1e-9 * readings.abs().max()
-        is_usual = torch.ones(len(rows), dtype=torch.bool)
-        for _ in range(2):
-            used = columns[is_usual]
-            ridge = 1e-4 * len(used) * torch.eye(used.shape[1])
-            fitted = torch.linalg.solve(used.T @ used + ridge, used.T @ means[is_usual])
-            misfit = (means - columns @ fitted).mean(1)
-            distances = (misfit - misfit.median()).abs()
-            is_usual = distances <= SPIKE_DEVIATIONS * distances.quantile(0.7) + leaks
-        readings = readings - hums @ fitted[: hums.shape[1]] + level
-        kept = rows[is_usual.numpy() & (triggers[rows[:, 0]] > self._done)].ravel()
-        self._done = int(triggers[rows[-1, -1]])
-        return places[kept], readings.numpy().reshape(buckets.shape)[kept], triggers[kept]
+        if known.hums:
+            clock = torch.from_numpy(triggers - triggers[0])
+            readings = _without_hum(
+                readings, torch.cat([hum_columns(clock, f) for f in known.hums], 1).numpy(), rows
+            )
+        groups = readings[rows]
+        means = groups.mean(1)
+        level, detail = _smooth(median_filter(means, 5, axes=0)), groups - means[:, None]
+        distances = np.abs(means - level).mean(1)
+        leaks = LEAK * np.abs(detail).max((1, 2)) + 1e-9 * np.abs(level).max()
+        is_kept = distances <= SPIKE_DEVIATIONS * np.quantile(distances, 0.7) + leaks
+        # A sloping background does not quite cancel within a group.
+        steps = (np.arange(self._size) + 0.5) / self._size - 0.5
+        detail -= np.gradient(level, axis=0)[:, None] * steps[:, None]
+        is_kept &= triggers[rows[:, 0]] > self._done
+        kept, self._done = rows[is_kept].ravel(), int(triggers[rows[-1, -1]])
+        self._first = level[0] if self._first is None else self._first
+        if light > 0:
+            gains = np.clip(1 + (level - self._first).mean(1) / light, *GAINS)
+            if "gain" in known.codes:
+                detail, gains = detail / gains[:, None, None], np.ones_like(gains)
+            self.gains[places[kept]] = gains[is_kept].repeat(self._size)
+        # The methods take the noise from how the groups' means differ.
+        readings = detail + (means - level + self._first)[:, None]
+        return places[kept], readings[is_kept].reshape(-1, *buckets.shape[1:]), triggers[kept]
+
+
+def _smooth(series: NDArray[np.float64]) -> NDArray[np.float64]:
+    return np.asarray(savgol_filter(series, min(LEVEL_GROUPS, (len(series) - 1) | 1), 2, axis=0))
+
+
+def _without_hum(
+    readings: NDArray[np.float64], columns: NDArray[np.float64], rows: NDArray[np.int64]
+) -> NDArray[np.float64]:
+    """It is fitted to what the groups' means have beyond their smooth level, which takes up any slower part."""
+    seen, means = (each[rows].mean(1) for each in (columns, readings))
+    seen, means = seen - _smooth(seen), means - _smooth(means)
+    ridge = 1e-4 * len(seen) * np.eye(seen.shape[1])
+    return readings - columns @ np.linalg.solve(seen.T @ seen + ridge, seen.T @ means)

@@ -37,12 +37,12 @@ class DenseStream(Stream):
         method: StreamedMethod,
         first: int,
     ) -> None:
-        super().__init__(state, request, checked.reconstruction, first)
+        super().__init__(state, request, checked.reconstruction, known, first)
         settings, self._shape = request.settings, checked.reconstruction.values.shape
         self._memory = (
             Memory(None, settings.shots_per_image) if settings.is_fading else Memory(state.window(request))
         )
-        self._options, self._known = state.options(request), known
+        self._options = state.options(request)
         self._pixels = state.pixels(request)
         self._reconstructor = DenseReconstructor(self._shape[-2:], method, self._memory, self._device)
         self._pairing, self._conditioner = Pairing(self.lag), DenseConditioner()
@@ -73,12 +73,9 @@ class DenseStream(Stream):
                 return False
             reconstructor.use(method)
             self._options = options
-        taken = self._reader.position - self.first_position
-        is_young = taken < min(YOUNG_SHOTS, self._ring.capacity // 2)
-        if is_young and (known.codes - self._known.codes) & DenseConditioner.CORRECTED:
+        if self._begins_again(known.codes & DenseConditioner.CORRECTED, YOUNG_SHOTS):
             return False
         self._watch_for_motion(result)
-        self._known = known
         return True
 
     def image(self, checked: LiveImage, known: KnownFlaws, is_last: bool) -> Reconstruction | None:
@@ -151,8 +148,8 @@ class DenseStream(Stream):
 
     def _take(self, checked: LiveImage) -> None:
         block, self._waiting = ShotBlock.joined(self._waiting), []
-        is_unseen = checked.reconstruction.has_signal and int(block.triggers[0]) > checked.span.last
-        self._reconstructor.add(block, self._on_grid(checked) if is_unseen else None)
+        other = self._on_grid(checked) if checked.reconstruction.has_signal else None
+        self._reconstructor.add(block, other, is_unseen=int(block.triggers[0]) > checked.span.last)
         if not self._reconstructor.is_surprised:
             self.time_s = self._newest_s
 

@@ -125,7 +125,7 @@ class Previewer:
         )
         if state.period:
             if Limits.of(state, request).is_operator and BasisStream.can_follow(state, options, known):
-                self._stream = BasisStream(state, request, checked, first)
+                self._stream = BasisStream(state, request, checked, known, first)
         elif method := StreamedMethod.of(options, find_device(options.device)):
             self._stream = DenseStream(state, request, checked, known, method, first)
         return self._stream

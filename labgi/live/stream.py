@@ -24,12 +24,14 @@ SURPRISE = Notice("changed", "The newest shots do not fit it. The beam is blocke
 class Stream(ABC):
     """Follows the ring from one place, at one lag and sign. Only `refine` may run on a second thread."""
 
-    def __init__(self, state: LiveState, request: Request, checked: Reconstruction, first: int) -> None:
+    def __init__(
+        self, state: LiveState, request: Request, checked: Reconstruction, known: KnownFlaws, first: int
+    ) -> None:
         self.footing, self.lag, self.inverted = request.footing, checked.lag, checked.inverted
         self._state, self._ring, self._calibration = state, state.ring, request.calibration
         self._device = find_device(state.options(request).device)
         self._reader = self._ring.reader("reconstruction", first)
-        self.first_position, self.time_s = first, 0.0
+        self._first, self._corrected, self.time_s = first, known.codes, 0.0
 
     def read(self, stop: int, checked: LiveImage, known: KnownFlaws) -> bool:
         """Take in one block of the shots before `stop`, if there are any."""
@@ -76,6 +78,11 @@ class Stream(ABC):
 
     def refine(self) -> None:  # noqa: B027
         """Do the slow work that later images will build on."""
+
+    def _begins_again(self, corrected: frozenset[str], young_shots: int) -> bool:
+        """Whether it took its shots before these flaws were known, and could still read them all again."""
+        is_young = self._reader.position - self._first < min(young_shots, self._ring.capacity // 2)
+        return is_young and not corrected <= self._corrected
 
     def _buckets(self, shots: Shots) -> NDArray[np.float64]:
         """With their sign, but not divided by a monitor's readings."""
