@@ -212,7 +212,7 @@ def _smooth(series: NDArray[np.float64]) -> NDArray[np.float64]:
 def _without_hum(
     readings: NDArray[np.float64], columns: NDArray[np.float64], rows: NDArray[np.int64]
 ) -> NDArray[np.float64]:
-    """It is fitted to what the groups' means have beyond their smooth level, which takes up any slower part."""
+    """It is fitted to what the groups' means have beyond their smooth level."""
     seen, means = (each[rows].mean(1) for each in (columns, readings))
     seen, means = seen - _smooth(seen), means - _smooth(means)
     ridge = 1e-4 * len(seen) * np.eye(seen.shape[1])
