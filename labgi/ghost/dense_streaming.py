@@ -29,9 +29,7 @@ NEW_SCENE_SHOTS = 256  # that replace an image; fewer would look like a flash of
 STRANGE_SHOTS = 48  # in a row that the image does not predict, before the verdict says so
 JUMP_DEVIATIONS = 4.0  # of the buckets, by which their level moves only if the light has come or gone
 FAR = 0.2  # of the buckets' variance, by which a window's image misses only another scene
-SOLVE_AGAIN, SOLVE_NOW = 0.03, 0.5  # the share of new shots at which the sums are due, and overdue
-# Of the network: for each image of a window; and for the sums when they are due, overdue, and complete.
-WINDOW_ROUNDS, ROUNDS, OVERDUE_ROUNDS, LAST_ROUNDS = 1, 3, 2, 6
+SOLVE_AGAIN, SOLVE_NOW = 0.05, 0.7  # the share of new shots at which the sums are due, and overdue
 NOISE_AGAIN = 0.75  # the same for the noise of a window
 
 
@@ -50,7 +48,6 @@ class _Solved:
     method: StreamedMethod
     summed: Summed
     taken: int  # the shots of the whole stream until then
-    images: Tensor  # (C, h, w)
     modes: Tensor  # (C, M)
     wiener: Tensor  # (M,)
     follows: float  # the share of a linear method's step that this one takes
@@ -164,7 +161,7 @@ class DenseReconstructor:
         if isinstance(due[0], ShotWindow) and isinstance(due[1], Windowed):
             self._noise = due[0], due[1].noise, due[2]
         elif isinstance(due[0], ModeSums) and isinstance(due[1], Summed):
-            self._solve(due[0], due[1], due[2], ROUNDS)
+            self._solve(due[0], due[1], due[2])
         self._due = None
 
     @property
@@ -193,14 +190,14 @@ class DenseReconstructor:
         if (
             self._drawn is not None
             and self._drawn[0] is window
-            and self._taken - self._drawn[2] < SOLVE_NOW * len(window)
+            and self._taken - self._drawn[2] < len(window) / 2
         ):
             start = self._drawn[1]
         if known is None or known[0] is not window or 2 * known[1].shots <= min(len(window), NOISE_SHOTS):
             self._noise = known = window, windowed.noise, self._taken
         elif self._taken - known[2] >= NOISE_AGAIN * len(window):
             self._due = window, windowed, self._taken
-        images = self.method.images(windowed.problem(known[1]), start, WINDOW_ROUNDS)
+        images = self.method.images(windowed.problem(known[1]), start)
         self._images, self._is_current = resampled(images, self.grid), True
         self._drawn = window, images, self._taken
         self.last = int(window.blocks[-1].triggers[-1])
@@ -267,23 +264,21 @@ class DenseReconstructor:
     def _solved_now(self, sums: ModeSums, is_last: bool = False) -> _Solved:
         solved = self._solved
         if solved is not None and solved.sums is sums and solved.method is self.method:
-            allowed = -1 if is_last else SOLVE_NOW * solved.summed.shots
+            allowed = 0 if is_last else SOLVE_NOW * solved.summed.shots
             if self._taken - solved.taken <= allowed:
                 return solved
-        return self._solve(sums, sums.snapshot(), self._taken, LAST_ROUNDS if is_last else OVERDUE_ROUNDS)
+        return self._solve(sums, sums.snapshot(), self._taken)
 
-    def _solve(self, sums: ModeSums, summed: Summed, taken: int, rounds: int) -> _Solved:
+    def _solve(self, sums: ModeSums, summed: Summed, taken: int) -> _Solved:
         method, before, problem = self.method, self._solved, summed.problem()
-        start = before.images if before is not None and before.sums is sums else self._images
-        images = method.images(problem, start, rounds)
-        modes, variances = self._prior.analyse(images), self._prior.variances
+        modes, variances = self._prior.analyse(method.images(problem)), self._prior.variances
         assert isinstance(problem.system, DiagonalSystem)
         wiener, follows = problem.system.wiener(variances, problem.noise(variances)), 0.3
         if before is not None and before.sums is sums and before.method is method:
             step = wiener * (summed.modes - before.summed.modes)
             share = float((step * (modes - before.modes)).sum() / step.square().sum().clamp_min(1e-30))
             follows = (before.follows + min(max(share, 0), 1)) / 2
-        solved = _Solved(sums, method, summed, taken, images, modes, wiener, follows)
+        solved = _Solved(sums, method, summed, taken, modes, wiener, follows)
         if (newest := self._solved) is before or newest is None or newest.taken <= taken:
             self._solved = solved
         return solved

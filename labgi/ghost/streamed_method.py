@@ -18,7 +18,7 @@ from labgi_models.ghost.recurrent import Recurrent
 from labgi_models.ghost.tv import total_variation
 
 STREAMED = ("unrolled", "tv", "bayes")
-FIRST_ROUNDS = 6  # of the network, where it has no image to begin from
+ROUNDS = 4  # of the general network; or one, where it goes on from the last image
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,8 +42,8 @@ class StreamedMethod:
         """The prior that comes with the weights."""
         return self.trained.stored if self.trained else None
 
-    def images(self, problem: Problem, start: Tensor | None, rounds: int) -> Tensor:
-        """(C, h, w). The general network takes this many rounds from `start`, the last images."""
+    def images(self, problem: Problem, start: Tensor | None = None) -> Tensor:
+        """(C, h, w). `start` are the images of nearly the same shots."""
         if self.name == "bayes":
             return problem.solved_by(lambda each: bayes(each).images)
         if self.trained is None:
@@ -51,5 +51,5 @@ class StreamedMethod:
         if not isinstance(network := self.trained.network, Recurrent):
             return problem.solved_by(partial(run_network, network=network))
         if start is None or not start.amax((1, 2)).min() > 0:
-            return problem.solved_by(lambda each: network.solve(each, FIRST_ROUNDS)[0])
-        return network.solve(problem, rounds, start)[0]
+            return problem.solved_by(lambda each: network.solve(each, ROUNDS)[0])
+        return network.solve(problem, 1, start)[0]

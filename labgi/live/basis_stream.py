@@ -10,6 +10,7 @@ from scipy.ndimage import maximum_filter1d, uniform_filter1d
 
 from labgi.data.measurement import Measurement
 from labgi.data.shots import Shots
+from labgi.ghost.estimating import hurried
 from labgi.ghost.methods import find_method
 from labgi.ghost.options import Options
 from labgi.ghost.preprocessing import WarmStart
@@ -52,6 +53,7 @@ class BasisStream(Stream):
         self._update = BasisUpdate(self._cycle, self._device)
         self._due: tuple[NDArray[np.float64], Options, str, int] | None = None
         self._solved: tuple[Reconstruction, Options, int] | None = None  # with the shots taken until then
+        self._solved_readings: NDArray[np.float64] | None = None
         self._started_from: Reconstruction | None = None
         self._taken = self._lit_shots = 0  # in all, and since the light last went
         self._light = 0.0
@@ -97,7 +99,7 @@ class BasisStream(Stream):
             span, readings = self._means.span or span, self._means.readings()[1]
         job, solved = (readings, self._options, result.method, self._taken), self._solved
         if solved is None or solved[1] != self._options:
-            solved = self._solve(*job)
+            solved, self._due = self._solve(*job), job  # the first is made in a hurry
         elif self._taken - solved[2] >= SOLVE_AGAIN * span.shots:
             self._due = job
         if (start := solved[0]) is not self._started_from:
@@ -181,11 +183,22 @@ class BasisStream(Stream):
         steadied *= np.linalg.norm(older) / np.linalg.norm(steadied)
         return self._update.has_moved(torch.from_numpy(steadied), torch.from_numpy(older))
 
+    def _is_moving(self, readings: NDArray[np.float64]) -> bool:
+        """Whether the scene has changed since the last solve, or there was none. Speed then matters most."""
+        if self._started_from is None or self._solved_readings is None:
+            return True
+        pair = (torch.from_numpy(np.atleast_2d(each.T)) for each in (readings, self._solved_readings))
+        return self._update.has_moved(*pair)
+
     def _solve(
         self, readings: NDArray[np.float64], options: Options, method: str, taken: int
     ) -> tuple[Reconstruction, Options, int]:
         plain = replace(options, lag=0, motion="none", flaws=Flaws.none())
-        result = reconstruct_with(plain, Measurement(self._cycle, readings, None), WarmStart(method=method))  # type: ignore[arg-type]
+        with hurried(self._is_moving(readings)):
+            result = reconstruct_with(
+                plain, Measurement(self._cycle, readings, None), WarmStart(method=method)
+            )  # type: ignore[arg-type]
+        self._solved_readings = readings
         if result.has_signal or self._solved is None:
             self._solved = result, options, taken
         else:

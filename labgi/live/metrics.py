@@ -9,10 +9,11 @@ from labgi.live.preview import Previewer
 from labgi.live.results import LiveImage
 from labgi.live.running_sums import RunningSums
 from labgi.live.stage import Stage
-from labgi_models.scoring import Score, fitted, mean_score, score
+from labgi_models.scoring import Score, fitted_score
 
 _PERIOD_S = 0.25
 _RATE_SAMPLES = 9  # rates are averaged over two seconds
+_SCORE_RESTS = 20  # times as long as a score took, which for a large image is long
 _HISTORY_S = 12 * 3600
 
 
@@ -49,6 +50,7 @@ class Meter:
         self._began = time.monotonic()
         self._counts = deque([(0.0, self._ring.written, 0)], maxlen=_RATE_SAMPLES)
         self._scored: tuple[LiveImage | None, Score | None] = (None, None)
+        self._scores_due_s = 0.0
         self.newest = Metrics()
         self.history: deque[Metrics] = deque(maxlen=_HISTORY_S)  # one a second, while the run lasts
         self.problem = ""
@@ -94,15 +96,15 @@ class Meter:
         if image is None:
             return None
         scored, scores = self._scored
-        if image is not scored:
-            result = image.reconstruction
+        if image is not scored and (time.monotonic() >= self._scores_due_s or self._ring.closed):
+            result, began = image.reconstruction, time.monotonic()
             base = image.span.first + round(image.options.base_shot)
             truth = self._source.truth(image.span.last if result.motion is None else max(0, base))
             scores = None
             if truth is not None and truth.shape == result.values.shape:
-                pair = (each.reshape(-1, *truth.shape[-2:]) for each in (fitted(result.values, truth), truth))
-                scores = mean_score(map(score, *pair))
+                scores = fitted_score(result.values, truth)
             self._scored = (image, scores)
+            self._scores_due_s = began + _SCORE_RESTS * (time.monotonic() - began)
         return scores
 
     def _failed(self, problem: str) -> None:

@@ -93,7 +93,7 @@ class Pipeline:
         return image
 
     def configure(self, settings: LiveSettings) -> None:
-        self._state.settings, self._worker.given_up = settings, None
+        self._state.settings, self._state.is_exact, self._worker.given_up = settings, False, None
 
     def clear(self) -> None:
         """Begin the images again from the next shot."""
@@ -104,6 +104,11 @@ class Pipeline:
         """Whether the run has ended, and its last image is still being made."""
         request = self._state.request
         return request.ended and self._worker.outdated and self._worker.given_up != request
+
+    @property
+    def finishing_s(self) -> float:
+        """How long that has taken so far."""
+        return time.perf_counter() - self._worker.began_s if self.is_finishing else 0.0
 
     @property
     def can_solve_again(self) -> bool:

@@ -51,11 +51,14 @@ class Previewer:
     def idle(self) -> bool:
         """Whether `newest` is what it makes of the worker's last image and the newest shots."""
         stream = self._stream
-        return (stream is None or stream.is_refined) and not self._is_refining and self._is_level
+        is_refined = stream is None or stream.is_refined or self._state.ring.closed
+        return is_refined and not self._is_refining and self._is_level
 
     @property
     def _is_level(self) -> bool:
         done = self._done
+        if self._worker.is_last and not self._worker.outdated:
+            return True
         is_done = done is not None and done[0] == self._state.goal and done[1] is self._worker.newest
         return is_done and not self._is_refined
 
@@ -156,16 +159,17 @@ class Previewer:
         return is_level
 
     def _refine(self) -> float:
-        stream, began = self._stream, time.thread_time()
-        if stream is None or stream.is_refined:
+        stream, ring, began = self._stream, self._state.ring, time.perf_counter()
+        if stream is None or stream.is_refined or ring.closed:
             return _PERIOD_S / 2
         limit_torch(1)
         self._is_refining = True
+
+        def is_unwanted() -> bool:
+            return self.refining.closing.is_set() or stream is not self._stream or ring.closed
+
         try:
-            with (
-                inference(),
-                cancellable(lambda: self.refining.closing.is_set() or stream is not self._stream),
-            ):
+            with inference(), cancellable(is_unwanted):
                 stream.refine()
         except CancelledError:
             return 0
@@ -174,8 +178,8 @@ class Previewer:
                 raise
         finally:
             # A last image stays as it is.
-            self._is_refined, self._is_refining = not self._state.ring.closed, False
-        return _REFINING_RESTS * (time.thread_time() - began)
+            self._is_refined, self._is_refining = not ring.closed, False
+        return _REFINING_RESTS * (time.perf_counter() - began)
 
     def _failed(self, problem: str) -> None:
         """The worker's own images go on."""

@@ -19,7 +19,7 @@ from labgi_models.ghost.correlation import BLOCK_SHOTS
 
 TRACE_SHOTS = 256  # as many as a narrow plot can tell apart
 _PERIOD_S = 0.025  # a little shorter than a frame of the window
-_RESTS = 3.0  # times as long as a block took, so that large frames come in larger blocks
+_RESTS = 4.0  # times as long as a block took, so that large frames come in larger blocks
 _BLOCK_VALUES = 2**21  # of dense patterns that are summed at once, in about a millisecond
 _BLOCK_READINGS = 2**16  # the same for the shots of a basis
 
@@ -78,7 +78,7 @@ class RunningSums:
 
     def _step(self) -> float:
         limit_torch(1)
-        began = time.thread_time()
+        began = time.perf_counter()
         summing, sign = _Summing.wanted_by(self._state), self._state.sign
         if summing != self._summing or self._is_short(summing):
             self._begin(summing)
@@ -97,7 +97,7 @@ class RunningSums:
         self._reached = _Reached(summing, sign, self._reader.position)
         if self._reader.position + self._block_shots <= self._ring.written:
             return 0
-        return min(max(_PERIOD_S, _RESTS * (time.thread_time() - began)), 8 * _PERIOD_S)
+        return min(max(_PERIOD_S, _RESTS * (time.perf_counter() - began)), 8 * _PERIOD_S)
 
     def _is_short(self, summing: _Summing) -> bool:
         """Whether the end of the run has put older shots within reach."""
@@ -117,6 +117,9 @@ class RunningSums:
             fading = None if cycle else fading  # of a basis, it would leave only a part
             self._accumulator = DenseAccumulator(summing.lag, None if fading else window, fading)
             block = max(BLOCK_SHOTS, _BLOCK_VALUES // pixels)
+        block = (
+            min(block, max(BLOCK_SHOTS, fading // 8)) if fading and not cycle else block
+        )  # it fades as one
         self._block_shots = max(1, min(block, ring.capacity // 4))
         # While shots arrive, a reader that has to catch up needs a margin between itself and the writer.
         reach = 0 if ring.closed else min(old.position, ring.written - ring.capacity * 3 // 4)

@@ -63,6 +63,7 @@ class Worker:
         self.given_up: Request | None = None  # whose last image the user would not wait for
         self.is_last = False  # `newest` is the whole run's, and no stream can better it
         self.is_from_sums = False  # the last image is not made from the shots themselves
+        self.began_s = 0.0  # of the work in hand, by `perf_counter`
         self.problem = ""
         self.stage = Stage("worker", self._step, self._failed)
 
@@ -90,7 +91,7 @@ class Worker:
 
     def _step(self) -> float:
         goal, began = self._state.goal, time.perf_counter()
-        request, stream = goal.request, self._stream
+        request = goal.request
         if goal.written != self._arrived[0]:
             self._arrived = goal.written, began
         rest_s = min(self._rests_until_s, self._arrived[1] + _PAUSE_S)
@@ -98,9 +99,9 @@ class Worker:
             return _PERIOD_S
         if self._is_streamed and not self.outdated and began < rest_s:
             return _PERIOD_S
-        if request.ended and self.checked is not None and (stream is None or stream[0] != request):
-            return _PERIOD_S / 4  # the stream may yet give the last image
-        self._attempt = goal
+        self._attempt, self.began_s = goal, began
+        if self._awaits_stream(goal):
+            return _PERIOD_S / 4
         spare_a_core(not request.ended)
         try:
             with cancellable(lambda: self._is_unwanted(request)), inference():
@@ -113,14 +114,21 @@ class Worker:
             return 0
         return max(0.002, _PERIOD_S - (time.perf_counter() - began))
 
+    def _awaits_stream(self, goal: Answered) -> bool:
+        """Whether a stream of dense patterns may yet give the last image."""
+        state, request = self._state, goal.request
+        if not request.ended or state.period or (self._stream is not None and self._stream[0] == request):
+            return False
+        return self.checked is not None and self._prefers_sums(goal, Limits.of(state, request), has_sums=True)
+
     def _work(self, goal: Answered, began: float) -> None:
         state, request, used_s = self._state, goal.request, time.thread_time()
         limits = Limits.of(
             state, request, state.is_still(request, self.newest.reconstruction if self.newest else None)
         )
         self._follow(request, limits)
-        is_summed = request.ended and self._stream is not None and self._stream[2]
-        is_last = request.ended and not self._prefers_sums(goal, limits, bool(is_summed or limits.part))
+        is_summed = request.ended and self._stream is not None and self._stream[::2] == (request, True)
+        is_last = request.ended and not self._prefers_sums(goal, limits, is_summed or bool(limits.part))
         self.is_from_sums = request.ended and not is_last
         if is_summed and not is_last:
             self.is_last, self.problem, self._done = False, "", goal
@@ -131,7 +139,8 @@ class Worker:
             due_s = used_s + _OVERDUE_S * limits.part / PART_SHOTS
 
         def is_unwanted() -> bool:
-            if time.thread_time() > due_s:
+            # The wall clock is the cheaper to read, and is never behind.
+            if time.perf_counter() - began > due_s - used_s and time.thread_time() > due_s:
                 state.scene_from = max(1, self._ring.written - (period or 0))
             return self._is_unwanted(request) or (is_summing and self._scene_from != state.scene_from)
 

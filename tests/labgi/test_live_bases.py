@@ -2,6 +2,7 @@
 
 import threading
 import time
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -37,11 +38,12 @@ class Modulator:
         self.truth, self.next, self.buckets = lambda trigger: None, 0, []
         self._random = np.random.default_rng(0)
 
-    def feed(self, count, scene=OBJECT, noise=0.01, lost=(), lag=0):
+    def feed(self, count, scene=OBJECT, noise=0.01, lost=(), lag=0, hum=0.0):
         numbers = self.next + np.arange(count)
         self.next += count
         light = np.tensordot(self.sequence.intensity((numbers - lag) % CYCLE), scene, ((1, 2), (-2, -1)))
         buckets = light + self._random.normal(0, noise, light.shape)
+        buckets = (buckets.T + hum * np.sin(0.4 * numbers)).T
         self.buckets.append(buckets)
         shots = Shots(numbers, numbers / 100, {"pattern": numbers, "bucket": buckets})[
             ~np.isin(numbers, lost)
@@ -173,3 +175,23 @@ def test_an_accumulated_basis_begins_again_from_a_new_scene():
         image = settle(pipeline)
         assert [notice.code for notice in pipeline.notices] == ["changed"]
         assert similarity(image.reconstruction.values, OBJECT.T) > 0.97
+
+
+def test_video_goes_on_through_hum():
+    source = Modulator()
+    with Pipeline(source, SLIDING) as pipeline:
+        for scene in (OBJECT, OBJECT.T):
+            source.feed(2 * CYCLE, scene, hum=5)
+            image = settle(pipeline)
+    assert image.is_streamed and "hum" in image.reconstruction.flaws
+    assert error(image.reconstruction.values, OBJECT.T) < 0.05
+
+
+def test_a_fading_memory_weighs_each_cycle_by_its_age():
+    source = Modulator()
+    with Pipeline(source, replace(SLIDING, fading=True, shots_per_image=2 * CYCLE)) as pipeline:
+        source.feed(12 * CYCLE)
+        settle(pipeline)
+        source.feed(2 * CYCLE, OBJECT.T)
+        values = settle(pipeline).reconstruction.values
+    assert error(values, OBJECT / np.e + OBJECT.T * (1 - 1 / np.e)) < 0.03

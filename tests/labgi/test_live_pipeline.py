@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import scipy
 import torch
 
 import labgi
@@ -339,6 +340,7 @@ def test_accumulating_sharpens_with_every_shot_whatever_the_ring_holds():
         source.ring.close()
         image = settle(pipeline)
     assert (image.span.first, image.span.last, image.span.count) == (0, 3999, 3999)
+    assert not pipeline.outdated and not pipeline.can_solve_again
     errors = [1 - similarity(each, OBJECT) ** 2 for each in (early, image.reconstruction.values, offline)]
     assert image.reconstruction.fits and errors[1] < min(errors[0] / 1.8, 1.8 * errors[2])
 
@@ -374,3 +376,49 @@ def test_auto_gives_up_a_gpu_that_fails():
     with Pipeline(source, LiveSettings(Options(fails_once))) as pipeline:
         assert settle(pipeline).options.device == "cpu"
         assert [notice.code for notice in pipeline.notices] == ["cpu_fallback"]
+
+
+def test_the_sums_give_the_last_image_for_any_method_until_the_shots_are_asked_for(monkeypatch):
+    monkeypatch.setattr("labgi.live.worker.QUICK_VALUES", 0)
+    source = HandFed()
+    source.signal += np.random.default_rng(0).normal(0, 4, 4000)
+    with Pipeline(source, LiveSettings(Options("tv"))) as pipeline:
+        source.feed(1400)
+        settle(pipeline)
+        source.ring.close()
+        assert str(pipeline.wait_for_image().span) == "1,400 shots, 0 to 1,399"
+        pipeline.configure(LiveSettings(Options("bayes")))
+        summed = pipeline.wait_for_image()
+        assert summed.is_streamed and summed.reconstruction.method == "bayes" and pipeline.can_solve_again
+        pipeline.solve_again()
+        exact = pipeline.wait_for_image()
+        assert not exact.is_streamed and not pipeline.can_solve_again
+    offline = labgi.reconstruct(source.patterns[:1400], 7 + source.signal[:1400], "bayes").values
+    np.testing.assert_allclose(exact.reconstruction.values, offline, atol=1e-4)
+    assert similarity(summed.reconstruction.values, offline) > 0.99
+
+
+def test_a_stream_allows_for_hum_and_a_slow_detector():
+    source, random = HandFed(), np.random.default_rng(0)
+    slow = scipy.signal.lfilter([0.6], [1, -0.4], source.signal - source.signal.mean())
+    source.signal = slow + 6 * np.sin(0.5 * np.arange(4000)) + random.normal(0, 0.3, 4000)
+    with Pipeline(source) as pipeline:
+        for _ in range(2):
+            source.feed(800)
+            image = settle(pipeline)
+    assert image.is_streamed and image.span.count > 1530
+    assert {"hum", "slow_detector"} <= image.reconstruction.flaws.keys()
+    assert np.abs(image.reconstruction.values - OBJECT).max() < 0.1
+
+
+def test_a_fading_memory_forgets_the_old_scene_in_both_images():
+    source = HandFed()
+    source.signal[500:] = np.tensordot(source.patterns[500:], OBJECT[::-1], 2)
+    source.signal += np.random.default_rng(0).normal(0, 0.5, 4000)
+    with Pipeline(source, LiveSettings(accumulate=False, fading=True, shots_per_image=200)) as pipeline:
+        for count in (500, 500, 600):
+            source.feed(count)
+            image = settle(pipeline)
+        assert similarity(image.reconstruction.values, OBJECT[::-1]) > 0.98 and not pipeline.notices
+        assert similarity(pipeline.correlation.values, OBJECT[::-1]) > 0.6
+        assert pipeline.correlation.span.count == pytest.approx(200, rel=0.6)

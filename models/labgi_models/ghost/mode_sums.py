@@ -27,7 +27,7 @@ SAMPLED_SHOTS = 2  # of each block, for the spectrum
 ERROR_SHOTS = 96  # over which the errors are averaged
 BEAM_PARTS = 8  # along a side, over each of which the beam is taken to be even
 DIMMEST = 0.25  # of the mean variance of a pixel; making up for less would only amplify noise
-MARGIN = 1.15  # on the noise, since thousands of modes would show even a slight excess as detail
+MARGIN = 1.4  # on the noise, since thousands of modes would show even a slight excess as detail
 PARTS = 16  # in which a sliding window is summed
 
 

@@ -3,9 +3,12 @@ import threading
 import imageio.v3 as imageio
 import numpy as np
 import pytest
+import torch
 from scipy import ndimage
 
 from labgi import LabgiError
+from labgi.rig.simulation import Faults, Simulation
+from labgi.simulator.ground_glass import SlidingGlass
 from support.simulated import run, simulated, worst_mismatch
 
 
@@ -94,3 +97,10 @@ def test_a_bench_that_has_fallen_behind_renders_nothing_more_once_it_is_asked_to
         bench.advance()
     stopping.join()
     assert bench.next_trigger == rendered > 0
+
+
+def test_a_sliding_glass_gives_independent_speckle_of_full_contrast():
+    glass, settings = SlidingGlass((32, 40), 0), Simulation()
+    frames = glass.patterns(torch.arange(900, 1300), settings, Faults()).flatten(1).numpy()
+    assert (frames.mean(), frames.std()) == pytest.approx((1, 1), abs=0.1)
+    assert np.abs(np.corrcoef(frames) - np.eye(400)).max() < 0.6

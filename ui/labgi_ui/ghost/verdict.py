@@ -8,6 +8,7 @@ from labgi_ui.ghost.bench_model import flaw_title
 from labgi_ui.theme import Tone
 from labgi_ui.widgets.channel_view import ChannelView
 
+_PATIENCE_S = 1  # for the last image, before its progress takes the verdict's place
 _ROUTINE = ("monitor", "photon_noise")  # notices of a bench with nothing wrong
 
 
@@ -29,6 +30,8 @@ def verdict(context: Context) -> tuple[str, Tone]:
         return "Press Start, or F5." if context.source else "Choose a rig, or open a file.", "plain"
     if pipeline.problem:
         return pipeline.problem, "bad"
+    if (seconds := int(pipeline.finishing_s)) > _PATIENCE_S:
+        return f"Making the last image from the shots themselves: {seconds} s so far.", "plain"
     if (image := pipeline.image) is None:
         return "Waiting for the first image…", "plain"
     return judged(image.reconstruction)
