@@ -24,7 +24,9 @@ _HOMES = {
     "labgi.ghost.loading": ("load_measurement",),
     "labgi.fringes.denoising": ("Denoised", "denoise", "skeleton"),
     "labgi.fringes.geometry": ("Geometry",),
-    "labgi.fringes.phase": ("filter_phase", "phase_from_carrier", "phase_from_map", "phase_from_steps"),
+    "labgi.fringes.one_picture": ("phase_from_carrier", "phase_from_fringes"),
+    "labgi.fringes.phase": ("filter_phase", "phase_from_map", "phase_from_steps"),
+    "labgi.fringes.series": ("PhaseSeries", "phase_series"),
     "labgi.ghost.options": ("Options",),
     "labgi.ghost.reconstruction": ("reconstruct",),
     "labgi.ghost.result": ("Reconstruction",),
@@ -47,6 +49,7 @@ __all__ = [
     "Measurement",
     "Notice",
     "Options",
+    "PhaseSeries",
     "Picture",
     "Pipeline",
     "Plot",
@@ -65,8 +68,10 @@ __all__ = [
     "load_rig",
     "open_session",
     "phase_from_carrier",
+    "phase_from_fringes",
     "phase_from_map",
     "phase_from_steps",
+    "phase_series",
     "raster",
     "read_image",
     "reconstruct",
@@ -87,7 +92,9 @@ if TYPE_CHECKING:
     from labgi.files.images import read_image
     from labgi.fringes.denoising import Denoised, denoise, skeleton
     from labgi.fringes.geometry import Geometry
-    from labgi.fringes.phase import filter_phase, phase_from_carrier, phase_from_map, phase_from_steps
+    from labgi.fringes.one_picture import phase_from_carrier, phase_from_fringes
+    from labgi.fringes.phase import filter_phase, phase_from_map, phase_from_steps
+    from labgi.fringes.series import PhaseSeries, phase_series
     from labgi.ghost.bases import fourier, hadamard, raster
     from labgi.ghost.loading import load_measurement
     from labgi.ghost.options import Options

@@ -61,6 +61,7 @@ class Recorder:
         self._block = max(1, min(CHUNK_BYTES // self._info.shot_bytes, self._ring.capacity // 8))
         # Shots wait here while the disk is busy, and above all during the syncs that create the session.
         self._waiting = queue.Queue(max(1, BUFFER_BYTES // (self._block * self._info.shot_bytes)))
+        self._triggers: tuple[int, int] | None = None  # the first and the last that were written
         self._abandoned = threading.Event()
         self._reading = threading.Thread(target=self._read, name="labgi recorder's reader")
         self._reading.start()
@@ -150,6 +151,8 @@ class Recorder:
         while isinstance(shots := self._waiting.get(), Shots):
             if len(shots) and not self._writer.appended:
                 self._keep_truth(int(shots.trigger[0]))
+            if len(shots):
+                self._triggers = (self._triggers or (int(shots.trigger[0]),))[0], int(shots.trigger[-1])
             self._writer.append(shots)
             if time.monotonic() - committed > COMMIT_S:
                 committed = time.monotonic()
@@ -182,4 +185,7 @@ class Recorder:
             self._writer.calibrate(self._source.calibration)
         changes = self._history.changes(self._start, self._start + self._writer.appended)
         record.changes = [SettingsChange(first_shot=shot, values=values) for shot, values in changes]
+        for reference in self._history.references(*self._triggers) if self._triggers else ():
+            if all(reference.comparison != each.comparison for each in record.references):
+                self._writer.keep_reference(reference)
         self._writer.commit()

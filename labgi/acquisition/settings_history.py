@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from labgi.acquisition.source import Source
 from labgi.data.json_values import plain
 from labgi.data.runs import SourceInfo
+from labgi.sessions.references import Reference
 
 Settings = dict[str, Any]  # by "table.key", as `--set` names them
 
@@ -22,6 +23,7 @@ class SettingsHistory:
         self._source, self._ring, self._info = source, source.ring, source.info
         self._live = live
         self._lock = threading.Lock()
+        self._references: list[tuple[int, Reference]] = []  # each with the ring position when it was taken
         self._tables = self._current()
         self._entries: list[tuple[int, Settings]] = [(0, self._flat(self._tables))]  # from each ring position
 
@@ -33,6 +35,23 @@ class SettingsHistory:
             if not self._ring.closed and (tables := self._current()) != self._tables:
                 self._tables = tables
                 self._entries.append((self._ring.written, self._flat(tables)))
+
+    def note_reference(self, reference: Reference) -> None:
+        """Say what ESPI frames are compared with from now on."""
+        with self._lock:
+            self._references.append((self._ring.written, reference))
+            # Frames are large. One that was replaced a whole ring before the oldest shot is of no more use.
+            while (
+                len(self._references) > 1 and self._references[1][0] < self._ring.oldest - self._ring.capacity
+            ):
+                del self._references[0]
+
+    def references(self, first_trigger: int, last_trigger: int) -> list[Reference]:
+        """Those that hold for some shot from the one trigger to the other."""
+        with self._lock:
+            every = [each for _, each in self._references if each.comparison.from_trigger <= last_trigger]
+        earlier = sum(each.comparison.from_trigger <= first_trigger for each in every)
+        return every[max(0, earlier - 1) :]
 
     def info_at(self, position: int) -> SourceInfo:
         """The run's description, with the rig as it was at that shot."""

@@ -14,7 +14,9 @@ from labgi.data.errors import LabgiError, translated
 
 
 def denoise(
-    images: Annotated[list[Path], typer.Argument(help="Pictures, or folders of them.")],
+    images: Annotated[
+        list[Path], typer.Argument(help="Pictures, stacks, folders of them, or an ESPI session.")
+    ],
     output: Annotated[
         Path,
         typer.Option("--output", "-o", help="A .png, .tif, .npy, .pdf or .svg file; for several, a folder."),
@@ -24,6 +26,10 @@ def denoise(
     reference: Annotated[
         Path | None, typer.Option(help="The raw frame before the load. The pictures are then raw frames too.")
     ] = None,
+    rolling: Annotated[
+        int,
+        typer.Option(min=0, help="Take raw frames, and renew the reference: it is this many frames before."),
+    ] = 0,
     mask: Annotated[Path | None, typer.Option(help="A picture that is black outside the object.")] = None,
     strength: Annotated[float, typer.Option(help="From 0 to 1: the share of the noise to remove.")] = 1.0,
     time_averaged: Annotated[
@@ -35,27 +41,30 @@ def denoise(
     device: Annotated[str, typer.Option(help="auto, cpu or cuda.")] = "auto",
     overwrite: Overwrite = False,
 ) -> None:
-    """Remove the speckle from fringe images. A multi-page TIFF goes frame by frame."""
-    from labgi.files.images import read_image
-    from labgi.fringes.denoise_files import Output, open_pages, reference_page
+    """Remove the speckle from fringe images. A stack or a session goes frame by frame."""
+    from labgi.fringes.denoise_files import Output, open_pairs
     from labgi.fringes.denoising import Denoised, Denoiser
+    from labgi.fringes.films import open_film
     from labgi.fringes.methods import METHODS
-    from labgi.fringes.phase_files import looks_wrapped
+    from labgi.fringes.wrapped_maps import looks_wrapped
     from labgi_models.compute import find_device
 
     jobs = _jobs(images, output, kind)
-    inputs = {path.resolve() for path in (*jobs, reference, mask) if path}
+    frames = [each for path in jobs if path.is_dir() for each in path.iterdir()]
+    inputs = {path.resolve() for path in (*jobs, *frames, reference, mask) if path}
     denoiser = Denoiser(method, weights, device, strength, time_averaged)
     record = {**denoiser.record(), "reference": reference and reference.name, "mask": mask and mask.name}
     find_device(device)
     if confidence and not METHODS[method].gives_confidence:
         raise LabgiError(f"{method} gives no confidence. Leave out --confidence, or use the method unet.")
-    references, inside = reference and open_pages(reference), read_image(mask) if mask else None
+    references = open_film([reference], colours=True) if reference else None
+    inside = open_film([mask], colours=True).read(0) if mask else None
 
     written: dict[str, Path] = {}  # each result's input, by a name that ignores case as some disks do
 
     def denoise_file(source: Path, target: Output, place: int) -> list[Path]:
-        pages = open_pages(source)
+        pages = open_pairs(source, references, rolling)
+        own = replace(denoiser, quick=True) if pages.is_live else denoiser  # for the numbers that were seen
         for each in target.files(pages.count):
             if each.resolve() in inputs:
                 raise LabgiError(f"The result would replace the input {each}. Choose another output.")
@@ -66,22 +75,23 @@ def denoise(
             for number in range(pages.count):
                 show((place + number / pages.count) / len(jobs), source.name)
                 name = f"{source}, page {number + 1}" if pages.count > 1 else str(source)
-                noisy = pages.read(number)
-                if not (number or references) and looks_wrapped(noisy):
+                noisy, before = pages.read(number)
+                if not number and before is None and looks_wrapped(noisy):
                     print(
                         f"{source} looks like a wrapped phase map: use `labgi phase --wrapped`.",
                         file=sys.stderr,
                     )
                 try:
-                    before = reference_page(references, number, pages.count) if references else None
-                    result = denoiser.run(noisy, before, inside)
+                    result = own.run(noisy, before, inside)
                 except LabgiError as error:
                     raise LabgiError(f"{name}: {error}") from error
                 for notice in result.notices:
                     print(f"{name}: {notice}", file=sys.stderr)
                 yield result
 
-        target.save(results(), pages.count, {"input": source.name, **record})
+        target.save(
+            results(), pages.count, {"input": source.name, **record, "quick": own.quick, **pages.record}
+        )
         return replace(target, with_skeleton=False, with_confidence=False).files(pages.count)
 
     failures = []
@@ -107,15 +117,19 @@ def _jobs(images: list[Path], output: Path, kind: str) -> dict[Path, Path]:
     """Where each picture's result goes."""
     from labgi.files.destinations import destinations
     from labgi.files.images import READ_SUFFIXES, list_images
+    from labgi.sessions.layout import SUFFIX, is_session
 
-    sources = list(
-        dict.fromkeys(p for path in images for p in (list_images(path) if path.is_dir() else [path]))
-    )
+    if len(images) == 1 and images[0].is_dir() and output.suffix.lower() in (".tif", ".tiff"):
+        return {images[0]: output}  # a folder of frames becomes one film
+    listed = (list_images(path) if path.is_dir() and not is_session(path) else [path] for path in images)
+    sources = list(dict.fromkeys(each for paths in listed for each in paths))
     if not sources:
         raise LabgiError(f"There are no pictures in {images[0]}. Give PNG, TIFF, BMP, JPEG or NPY files.")
-    stems = {path: path.stem if path.suffix.lower() in READ_SUFFIXES else path.name for path in sources}
+    stems = {
+        path: path.stem if path.suffix.lower() in (*READ_SUFFIXES, SUFFIX) else path.name for path in sources
+    }
     counts = Counter(stem.lower() for stem in stems.values())
     # a.png and a.tif would both become a.png.
     names = {path: stem if counts[stem.lower()] == 1 else path.name for path, stem in stems.items()}
-    one_file = len(images) == 1 and not images[0].is_dir() and bool(output.suffix)
+    one_file = len(images) == 1 and sources == images and bool(output.suffix)
     return destinations(names, output, kind, one_file)

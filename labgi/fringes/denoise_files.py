@@ -14,38 +14,59 @@ from labgi import __version__
 from labgi.data.errors import LabgiError
 from labgi.data.json_values import to_json
 from labgi.files.figures import Picture, panel_figure, save_figure
-from labgi.files.frames import tiff_frames
-from labgi.files.images import FIGURE_SUFFIXES, check_image_output, image_format, read_image, write_image
-from labgi.files.limits import reading
+from labgi.files.images import FIGURE_SUFFIXES, check_image_output, write_image
 from labgi.files.output import new_file
+from labgi.fringes.cycles import RecordedCycles
 from labgi.fringes.denoising import Denoised, skeleton
+from labgi.fringes.films import Film, open_film
+from labgi.fringes.phase_files import recording_in
 
 UNSURE_RGBA = (255, 150, 0, 90)  # the tint of an unsure area, in the window and in figures
 _LABEL = "Fringes (0 to 1)"
 _TIFF_SUFFIXES = (".tif", ".tiff")
-_CLASSIC_TIFF_BYTES = 2**32 - 2**26  # its offsets have 32 bits, and the pages' tags need some room
+CLASSIC_TIFF_BYTES = 2**32 - 2**26  # its offsets have 32 bits, and the pages' tags need some room
 
 
 @dataclass(frozen=True, slots=True)
-class Pages:
-    """A picture, or a multi-page TIFF whose pages are read one at a time."""
+class Pairs:
+    """Pictures that are read one at a time, each with its reference frame if it is a raw frame."""
 
     count: int
-    read: Callable[[int], NDArray[Any]]  # from 0
+    read: Callable[[int], tuple[NDArray[Any], NDArray[Any] | None]]  # from 0
+    record: Mapping[str, object]  # what a saved result says of them
+    is_live: bool = False  # whether they are a session's
 
 
-def open_pages(path: Path) -> Pages:
-    """The pages of any picture file."""
-    with reading(path, "a picture"):
-        if image_format(path) == "tiff":
-            (stored,) = tiff_frames(path).values()
-            if stored.frames and stored.shape[0] > 1:
-                return Pages(stored.shape[0], lambda number: stored.get((slice(number, number + 1),))[0])
-    picture = read_image(path)
-    return Pages(1, lambda _: picture)
+def open_pairs(path: Path, references: Film | None = None, rolling: int = 0) -> Pairs:
+    """Of a picture, a stack or a folder; or of a session, with a page for each cycle of steps.
+
+    With `rolling`, the reference is that many pages before, once there are so many.
+    """
+    session = recording_in(path)
+    cycles = None if session is None else RecordedCycles(session)
+    if cycles is not None and not len(cycles):
+        raise LabgiError(f"{path} holds too few shots for a fringe pattern.")
+    film = (
+        open_film([path], colours=True)
+        if cycles is None
+        else Film(len(cycles), lambda n: cycles.as_seen(n)[0].frames[0])
+    )
+
+    def read(number: int) -> tuple[NDArray[Any], NDArray[Any] | None]:
+        if rolling and (number >= rolling or not references):
+            return film.read(number), film.read(max(0, number - rolling))
+        if references:
+            return film.read(number), _reference_page(references, number, film.count)
+        if cycles is None:
+            return film.read(number), None
+        cycle, reference = cycles.as_seen(number)
+        return cycle.frames[0], reference.frames[0]
+
+    record = {"rolling": rolling, **({} if session is None else {"simulated": session.record.simulated})}
+    return Pairs(film.count, read, record, session is not None)
 
 
-def reference_page(references: Pages, number: int, count: int) -> NDArray[Any]:
+def _reference_page(references: Film, number: int, count: int) -> NDArray[Any]:
     """The reference for page `number` of `count`: the only one, or the page with the same number."""
     if references.count not in (1, count):
         needed = "one frame" if count == 1 else f"one frame, or {count} like the stack"
@@ -122,7 +143,7 @@ class Output:
             writers: list[tifffile.TiffWriter] = []
             for number, result in enumerate(results):
                 if not writers:
-                    is_big = pages * result.fringes.nbytes > _CLASSIC_TIFF_BYTES
+                    is_big = pages * result.fringes.nbytes > CLASSIC_TIFF_BYTES
                     for path in self.files(pages):
                         partial = files.enter_context(new_file(path, self.overwrite))
                         writers.append(files.enter_context(tifffile.TiffWriter(partial, bigtiff=is_big)))

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from labgi.data.errors import LabgiError, translated
 from labgi.data.notices import Notice
-from labgi.fringes.arrays import check_same_size, picture
+from labgi.fringes.arrays import area, check_same_size, picture
 from labgi.fringes.methods import find_method, network_for, weights_file
 from labgi_models.compute import find_device, inference
 from labgi_models.fringe.levels import full_scale, levelled, levelled_frames, without_margin
@@ -90,19 +90,22 @@ class Denoiser:
                 "two time-averaged frames, give the size of their difference as the picture."
             )
         arrays = {"the image": picture(image)}
-        for name, each in (("the reference", reference), ("the mask", mask)):
-            if each is not None:
-                arrays[name] = picture(each, name.capitalize())
+        if reference is not None:
+            arrays["the reference"] = picture(reference, "The reference")
         check_same_size({name: each.shape for name, each in arrays.items()})
-        inside = None if mask is None else arrays.pop("the mask") != 0
+        inside = None if mask is None else area(mask, arrays["the image"].shape)
+        for each in arrays.values():
+            if (missing := np.isnan(each)).any():
+                each[missing] = each[~missing].mean()
+                inside = ~missing if inside is None else inside & ~missing
         if inside is not None and not inside.any():
-            raise LabgiError("The mask is zero everywhere. Make it white on the object, and black beside it.")
+            raise LabgiError("No pixel within the mask has data in both frames.")
         with inference():
             frames = [torch.from_numpy(each).to(device) for each in arrays.values()]
-            area = None if inside is None else torch.from_numpy(inside).to(device)
-            planes = self._planes(frames, area, path).clamp_(0, 1)
-            if area is not None:
-                planes *= area
+            within = None if inside is None else torch.from_numpy(inside).to(device)
+            planes = self._planes(frames, within, path).clamp_(0, 1)
+            if within is not None:
+                planes *= within
             # Each is a copy, so that keeping the fringes does not keep the other planes.
             return _described([plane.cpu().numpy().copy() for plane in planes], inside)
 
@@ -186,7 +189,8 @@ def denoise(
         weights: A file from `labgi train`, in place of the shipped weights.
         device: "auto", "cpu" or "cuda".
         reference: The raw frame before the load. Two frames tell the beam from a fringe; one picture cannot.
-        mask: (rows, columns), zero where the picture is to be ignored. The result is black there.
+        mask: (rows, columns), zero where the picture is to be ignored. The result is black there,
+            and where the picture is NaN or masked.
         strength: From 0 to 1. Below 1, the picture is mixed back in: 0.8 leaves a fifth of what was removed.
         time_averaged: The picture is of a vibration. Its fringes fade from the nodes as |J₀| does,
             where `unet` would otherwise raise each of them to full contrast.
@@ -208,4 +212,4 @@ def skeleton(clean: ArrayLike) -> NDArray[np.bool_]:
     Returns:
         (rows, columns), true on lines that are one pixel wide.
     """
-    return centre_lines(picture(clean))
+    return centre_lines(np.nan_to_num(picture(clean)))

@@ -1,284 +1,213 @@
-"""Phase maps from stepped frames, from a carrier, and from wrapped maps."""
+"""The phase of one state, from stepped frames or from a wrapped map."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Literal
+from dataclasses import replace
+from numbers import Real
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike, NDArray
-from scipy import ndimage
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from labgi.data.errors import LabgiError, translated
-from labgi.data.notices import Notice
-from labgi.fringes.arrays import SMALLEST_PX, check_same_size, picture
-from labgi.fringes.geometry import Geometry
+from labgi.fringes.arrays import SMALLEST_PX, Frames, check_same_size, picture, stack
+from labgi.fringes.denoising import Denoiser
+from labgi.fringes.maps import WrappedPhase
+from labgi.fringes.stepping import Steps, find_steps, given_steps
+from labgi.fringes.wrapped_maps import is_half_turn
 from labgi_models.compute import find_device, inference
-from labgi_models.fringe.carrier import find_carrier, sideband, turning_back
-from labgi_models.fringe.phase_filter import NOISE_COHERENCE, coherence, filtered_phase, trusted
-from labgi_models.fringe.steps import Radians, demodulated, measured_steps
-from labgi_models.fringe.unwrapping import Map, Mask, fitted_plane, unwrapped
+from labgi_models.fringe.one_state import measured_phase
+from labgi_models.fringe.phase_filter import NOISE_COHERENCE, filtered_phase
+from labgi_models.fringe.smoothing import gaussian_blur
+from labgi_models.fringe.steps import completed, demodulated, is_one_state, is_reversed, measured_steps
+from labgi_models.fringe.unwrapping import Map, Mask
 
-Steps = Literal["unknown", "equal"] | float | Sequence[float] | NDArray[Any]
-Frames = NDArray[Any] | Sequence[ArrayLike]
-MAX_FRAMES = 256  # far more than one cycle of steps: a longer stack is a film, given by mistake
-STEP_TOLERANCE_RAD = 0.35  # 20°: measured steps of noisy speckle are well within it of the true ones
 LEAST_COHERENT = 0.02  # of the area; noise alone passes for a phase on less than this
 WIDEST_RADIANS = 7  # a little over one turn: whole numbers that span more are grey levels
-LIT_CARRIER = 0.3  # of the strong fringes' amplitude; a fainter place is beside the object
-CARRIER_PEAK_SHARE = 0.15  # of a window's strongest wave: one sideband's noise is coarse, and needs this
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class WrappedPhase:
-    """A filtered phase, and how far each pixel can be trusted.
-
-    Attributes:
-        phase_rad: (rows, columns), in −π..π.
-        quality: The local coherence of the data with this phase: 1 for no noise, about 0 for only noise.
-        steps_rad: Each frame's phase step, as given or as measured.
-        has_carrier: Whether the phase still holds a carrier's tilt, which `unwrap` removes.
-        notices: With the codes "steps" and "carrier".
-    """
-
-    phase_rad: Map
-    quality: Map
-    steps_rad: tuple[float, ...] = ()
-    has_carrier: bool = False
-    notices: tuple[Notice, ...] = ()
-
-    @property
-    def warnings(self) -> tuple[str, ...]:
-        """The notices' sentences."""
-        return tuple(map(str, self.notices))
-
-    def unwrap(
-        self, mask: ArrayLike | None = None, remove_tilt: bool = False, zero_at: tuple[int, int] | None = None
-    ) -> "PhaseMap":
-        """Unwrap the phase wherever it stands above the noise.
-
-        Args:
-            mask: (rows, columns), zero where the phase is to be ignored.
-            remove_tilt: Subtract the least-squares plane.
-            zero_at: A (row, column) that is known not to have moved. Fringes give no absolute order, so
-                without it the area's rim is put within half a fringe of zero.
-        """
-        usable = trusted(torch.from_numpy(self.quality)).numpy()
-        area = None if mask is None else picture(mask, "The mask") != 0
-        if area is not None:
-            check_same_size({"the phase": usable.shape, "the mask": area.shape})
-            usable &= area
-        with translated():
-            phase, parts, torn = unwrapped(self.phase_rad, usable)
-        notices = list(self.notices)
-        if parts > 1:
-            text = f"The area is in {parts} separate parts. Whole fringes between them are unknown."
-            notices.append(Notice("separate-parts", text))
-        if torn:
-            text = (
-                "Fringes end inside the area, at a crack, an edge or in noise. The gap is left blank, and "
-                "values across it may be off by whole fringes. Draw a mask that keeps to one side."
-            )
-            notices.append(Notice("fringes-end", text))
-        if remove_tilt or self.has_carrier:
-            phase -= fitted_plane(phase)
-        if zero_at is not None:
-            row, column = zero_at
-            if not (0 <= row < phase.shape[0] and 0 <= column < phase.shape[1]) or np.isnan(
-                phase[row, column]
-            ):
-                raise LabgiError(
-                    f"There is no phase at row {row}, column {column}. Put the zero on the object."
-                )
-            phase -= phase[row, column]
-        unreliable = np.isnan(phase) if area is None else np.isnan(phase) & area
-        return PhaseMap(phase, unreliable, self, tuple(notices))
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class PhaseMap:
-    """An unwrapped phase.
-
-    Attributes:
-        phase_rad: (rows, columns). It is NaN outside the mask and wherever it is `unreliable`.
-        unreliable: True where the phase is lost in noise, or lies on a cut.
-        wrapped: What it was unwrapped from.
-        notices: Those of `wrapped`, and more with the codes "separate-parts" and "fringes-end".
-    """
-
-    phase_rad: Map
-    unreliable: Mask
-    wrapped: WrappedPhase
-    notices: tuple[Notice, ...]
-
-    @property
-    def warnings(self) -> tuple[str, ...]:
-        """The notices' sentences."""
-        return tuple(map(str, self.notices))
-
-    def displacement(self, geometry: Geometry) -> Map:
-        """The displacement that this interferometer saw, (rows, columns): in µm, or in µm/mm with a shear."""
-        return self.phase_rad * np.float32(geometry.per_radian)
+WIDEST_RESOLUTION_PX = 100
+SPECKLED = 0.93  # fringes whose quality is lower are speckled, as subtraction fringes are
+SAMPLE_PX = 512  # the side of the middle of speckled fringes, on which their steps are measured
+UNRELATED = "The frames' speckle is unrelated to the reference's. Take a new reference, and load less."
 
 
 @translated()
-def filter_phase(wrapped: ArrayLike, device: str = "auto") -> Map:
-    """Remove a wrapped phase's noise, and keep its 2π jumps sharp.
+def filter_phase(wrapped: ArrayLike, device: str = "auto", *, resolution_px: float | None = None) -> Map:
+    """Remove a wrapped phase's noise, and keep its jumps sharp.
 
     Args:
-        wrapped: (rows, columns), in radians.
+        wrapped: (rows, columns), in radians. NaN or a masked pixel means no data.
         device: "auto", "cpu" or "cuda".
+        resolution_px: As for `phase_from_steps`.
 
     Returns:
-        (rows, columns) of float32, in −π..π.
+        (rows, columns) of float32, in −π..π, with NaN where there were no data.
     """
-    return phase_from_map(wrapped, device).phase_rad
+    return phase_from_map(wrapped, device, resolution_px=resolution_px).phase_rad
 
 
 @translated()
 @inference()
-def phase_from_map(wrapped: ArrayLike, device: str = "auto") -> WrappedPhase:
+def phase_from_map(
+    wrapped: ArrayLike, device: str = "auto", *, resolution_px: float | None = None
+) -> WrappedPhase:
     """Filter a wrapped phase, ready for unwrapping.
 
     Args:
-        wrapped: (rows, columns), in radians.
+        wrapped: (rows, columns), in radians, with jumps of 2π, or of π as `atan` leaves them. NaN or a masked
+            pixel means no data.
         device: "auto", "cpu" or "cuda".
+        resolution_px: As for `phase_from_steps`.
     """
     radians = picture(wrapped, "The phase map", SMALLEST_PX)
-    if np.asarray(wrapped).dtype.kind != "f" and np.ptp(radians) > WIDEST_RADIANS:
+    if np.asarray(wrapped).dtype.kind != "f" and np.nanmax(radians) - np.nanmin(radians) > WIDEST_RADIANS:
         raise LabgiError(
             "The phase map holds grey levels, not radians. Scale it: levels * (2 * np.pi / 256) for 8 bits."
         )
-    angle = torch.from_numpy(radians).to(find_device(device))
-    return _filtered(torch.complex(angle.cos(), angle.sin()))
+    return filtered_map(radians, math.pi if is_half_turn(radians) else 2 * math.pi, device, resolution_px)
+
+
+@translated()
+@inference()
+def filtered_map(radians: Map, period_rad: float, device: str, resolution_px: float | None) -> WrappedPhase:
+    """`phase_from_map`, where the size of the jumps is known."""
+    scale = np.float32(2 * math.pi / period_rad)
+    angle = torch.from_numpy(np.nan_to_num(radians) * scale).to(find_device(device))
+    result = filtered(torch.complex(angle.cos(), angle.sin()), ~np.isnan(radians), resolution_px)
+    return replace(result, continued_rad=result.continued_rad / scale, period_rad=period_rad)
 
 
 @translated()
 @inference()
 def phase_from_steps(
-    frames: Frames, reference: Frames | None = None, steps: Steps = "unknown", device: str = "auto"
+    frames: Frames,
+    reference: Frames | None = None,
+    steps: Steps = "unknown",
+    device: str = "auto",
+    *,
+    nominal_steps: Steps | None = None,
+    resolution_px: float | None = None,
 ) -> WrappedPhase:
     """The phase φ of three or more frames a + b cos(φ + δ), less that of the `reference` frames.
 
     Args:
-        frames: (steps, rows, columns), of any type and gain.
+        frames: (steps, rows, columns), of any type and gain. NaN or a masked pixel means no data.
         reference: Frames from before the load, which speckle needs: the same steps, or the first alone.
-        steps: Each δ, or one step, in radians; "equal" parts of a turn; or "unknown", measured as rising.
+        steps: Each δ, or one step, in radians; "equal" parts of a turn; or "unknown", to measure them.
         device: "auto", "cpu" or "cuda".
+        nominal_steps: The steps that the rig was asked for, in the same forms. They settle the sign of
+            measured steps, which are otherwise taken as mostly rising.
+        resolution_px: The width at half height of the filter, or 0 for none. By default it follows the noise.
     """
-    after = _stack(frames, "frame", device)
-    before = None if reference is None else _stack(reference, "reference frame", device)
+    values, known = stack(frames, "frame")
+    after = torch.from_numpy(values).to(find_device(device))
     if len(after) < 3:
         raise LabgiError(f"{len(after)} frames do not determine a phase. Give three or more stepped frames.")
-    if before is not None:
-        check_same_size({"frame 1": after.shape[1:], "the reference": before.shape[1:]})
-        if len(before) not in (1, len(after)):
+    if reference is None:
+        after, clean = _sinusoidal(after, device)
+    else:
+        values, known_before = stack(reference, "reference frame")
+        check_same_size({"frame 1": known.shape, "the reference": known_before.shape})
+        before, known, clean = torch.from_numpy(values).to(after), known & known_before, after
+    if not is_one_state(clean):
+        raise LabgiError(
+            f"The object moves during these {len(after)} frames, so they are not the steps of one state. "
+            "Give them to labgi.phase_series, as (state, step, row, column)."
+        )
+    found = find_steps(clean, steps, nominal_steps)
+    field, background = demodulated(after, found.radians)
+    if reference is not None and len(before) == 1:
+        field = against_one_frame(field, before[0] * (background.mean() / before.mean()) - background)
+    elif reference is not None:
+        if len(before) != len(after):
             raise LabgiError(
                 f"There are {len(before)} reference frames. Give 1, or {len(after)} like the rest."
             )
-    used, notices = _steps(after, steps)
-    field, background = demodulated(after, used)
-    if before is not None and len(before) == 1:
-        # b cos ψ = (b e^{iψ} + b e^{−iψ})/2, and the first term averages away over the speckle.
-        field *= before[0] * (background.mean() / before.mean()) - background
-    elif before is not None:
-        field *= demodulated(before, _steps(before, steps)[0])[0].conj()
-    result = _filtered(field / field.abs().mean())
-    if np.mean(result.quality > NOISE_COHERENCE) < LEAST_COHERENT:
+        earlier = (
+            measured_steps(before, given_steps(nominal_steps, len(before)))
+            if found.std_rad
+            else found.radians
+        )
+        old = demodulated(before, earlier)[0]
+        if found.std_rad and is_reversed(field, old):
+            # One of the two cycles was taken for its mirror image: the one whose steps are less even.
+            if np.diff(found.radians).std() > np.diff(earlier).std():
+                field, found = field.conj(), found._replace(radians=-found.radians)
+            else:
+                old = old.conj()
+        field = field * old.conj()
+    result = filtered(field, known, resolution_px)
+    if not is_coherent(result):
         raise LabgiError(
             "The phase changes at random from grain to grain. Give reference frames from before the "
             "deformation, and check that the phase was stepped."
-            if before is None
-            else "The frames' speckle is unrelated to the reference's. Take a new reference, and load less."
+            if reference is None
+            else UNRELATED
         )
-    return replace(result, steps_rad=tuple(used.tolist()), notices=notices)
+    steps_rad = tuple(found.radians.tolist())
+    return replace(result, steps_rad=steps_rad, steps_std_rad=found.std_rad, notices=found.notices)
 
 
-@translated()
-@inference()
-def phase_from_carrier(
-    image: ArrayLike, reference: ArrayLike | None = None, device: str = "auto"
-) -> WrappedPhase:
-    """The phase of one image of five or more open fringes (Takeda, 1982).
+def against_one_frame(field: Tensor, varying: Tensor) -> Tensor:
+    """A field times the conjugate of an earlier one, of which only the real part, `varying`, was seen."""
+    # b cos ψ = (b e^{iψ} + b e^{−iψ})/2. The unwanted term averages away over the speckle, well enough for a
+    # first phase, which then tells the imaginary part.
+    product = field * varying
+    phase, _ = filtered_phase(product / product.abs().mean())
+    return field * completed(varying, field * torch.complex(phase.cos(), -phase.sin())).conj()
 
-    Args:
-        image: (rows, columns), of any type and gain.
-        reference: An image with the same carrier, whose phase is subtracted. Without it the object's own tilt
-            is removed with the carrier.
-        device: "auto", "cpu" or "cuda".
+
+def filtered(field: Tensor, known: Mask, resolution_px: float | None) -> WrappedPhase:
+    """The phase of a noisy complex field."""
+    check_resolution(resolution_px)
+    found = measured_phase(field, torch.from_numpy(known).to(field.device), resolution_px)
+    phase, quality, unlit, countable = (each.cpu().numpy() for each in found[:4])
+    return WrappedPhase(phase, quality, known & ~unlit, countable, found.resolution_px)
+
+
+def is_coherent(result: WrappedPhase) -> bool:
+    return bool(np.mean(result.quality[result.known] > NOISE_COHERENCE) >= LEAST_COHERENT)
+
+
+def check_resolution(resolution_px: float | None) -> None:
+    if resolution_px is not None and not (
+        isinstance(resolution_px, Real) and 0 <= float(resolution_px) <= WIDEST_RESOLUTION_PX
+    ):
+        raise LabgiError(
+            f"The resolution is {resolution_px!r}. Give 0 to {WIDEST_RESOLUTION_PX} pixels, or leave it out "
+            "to follow the noise."
+        )
+
+
+def _sinusoidal(frames: Tensor, device: str) -> tuple[Tensor, Tensor]:
+    """Stepped pictures as a + b cos(φ + δ), and a version of them on which to measure the steps.
+
+    Speckle that changes from one picture to the next makes any steps look like equal parts of a turn, so it
+    is removed first. And subtraction fringes are a sinusoid only when they are squared.
     """
-    images = _stack([image] if reference is None else [image, reference], "image", device)
-    carrier = find_carrier(images[-1])
-    fields = [sideband(each, carrier) for each in images]
-    turning = torch.zeros_like(images[0], dtype=torch.bool)
-    for field in fields:
-        phase, _ = filtered_phase(field / field.abs().mean(), CARRIER_PEAK_SHARE)
-        quality = coherence(field, phase)  # one sideband's noise is coarse, so its residues prove nothing
-        strength = ndimage.uniform_filter(
-            field.abs().cpu().numpy(), 2 * round(math.pi / math.hypot(*carrier))
-        )
-        lit = torch.from_numpy(strength > LIT_CARRIER * np.quantile(strength, 0.9)).to(quality.device)
-        turning |= turning_back(phase, lit, quality, carrier)
-    direction = "to the right" if abs(carrier[1]) >= abs(carrier[0]) else "downwards"
-    warning = f"The carrier's phase is taken as rising {direction}. If it falls, the sign is the opposite."
-    if reference is None:
-        warning += " The object's own tilt is removed with the carrier."
-    else:
-        product = fields[0] * fields[1].conj()
-        phase, quality = filtered_phase(product / product.abs().mean())
-    if turning.any():
-        warning += " Where the fringes turn back or fade, the phase is left blank."
-    quality = quality * (lit & ~turning)
-    return WrappedPhase(
-        phase.cpu().numpy(), quality.cpu().numpy(), (), reference is None, (Notice("carrier", warning),)
+    top, left = (max(0, (side - SAMPLE_PX) // 2) for side in frames.shape[1:])
+    middle = frames[:, top : top + SAMPLE_PX, left : left + SAMPLE_PX]
+    changes = middle - middle.mean(0)
+    first, second = torch.tensordot(torch.linalg.eigh(changes.flatten(1).cov())[1][:, -2:].T, changes, 1)
+    if not first.any() or float(filtered_phase(torch.complex(second, first))[1].quantile(0.75)) > SPECKLED:
+        return frames, frames
+    results = [Denoiser(device=device).run(each) for each in middle.cpu().numpy()]
+    sure = torch.from_numpy(~np.any([each.unsure for each in results], 0)).to(frames.device)
+    if float(sure.float().mean()) < 0.3:
+        return frames, frames
+    clean = torch.from_numpy(np.stack([each.fringes for each in results])).to(frames)
+    # Where the network is less sure, its errors would act as the speckle did.
+    confidence = np.min([np.asarray(each.confidence) for each in results], 0)
+    best = sure & torch.from_numpy(confidence >= np.median(confidence)).to(sure)
+    # Against its own surroundings, |I₂ − I₁| follows the root of the clean fringes.
+    linear, root = (_misfit(middle.abs(), each, sure) for each in (clean, clean.sqrt()))
+    return (frames.square() if root < linear else frames), torch.where(best, clean, 0.5)
+
+
+def _misfit(pictures: Tensor, shapes: Tensor, where: Tensor) -> float:
+    """Of pictures from `shapes` under the gain and the offset that suit each place."""
+    planes = torch.stack([pictures, shapes, pictures * shapes, shapes.square()]).mean(1)
+    mean, level, product, square = gaussian_blur(planes * where, 12.0) / (
+        gaussian_blur(where.to(planes), 12.0) + 1e-6
     )
-
-
-def _filtered(field: Tensor) -> WrappedPhase:
-    phase, quality = filtered_phase(field)
-    return WrappedPhase(phase.cpu().numpy(), quality.cpu().numpy())
-
-
-def _stack(frames: Frames, name: str, device: str) -> Tensor:
-    if isinstance(frames, np.ndarray) and frames.ndim == 2:
-        frames = [frames]
-    if not 1 <= len(frames) <= MAX_FRAMES:
-        raise LabgiError(f"There are {len(frames)} {name}s. Give a stack (frame, row, column) of up to 256.")
-    named = {f"{name} {number}": frame for number, frame in enumerate(frames, 1)}
-    pictures = {label: picture(frame, label.capitalize(), SMALLEST_PX) for label, frame in named.items()}
-    check_same_size({label: each.shape for label, each in pictures.items()})
-    stack = torch.from_numpy(np.stack(list(pictures.values()))).to(find_device(device))
-    low, high = stack.aminmax()
-    if low == high:
-        raise LabgiError(f"Every pixel of the {name}s has the same value. Check the light and the exposure.")
-    return stack.div_(max(float(high), -float(low)))
-
-
-def _steps(frames: Tensor, steps: Steps) -> tuple[Radians, tuple[Notice, ...]]:
-    """The steps to use, and a notice if the frames contradict those given."""
-    if all(torch.equal(frames[0], frame) for frame in frames[1:]):
-        raise LabgiError("The frames are identical, so they hold no phase. Check that the phase was stepped.")
-    if isinstance(steps, str):
-        if steps == "unknown":
-            return measured_steps(frames), ()
-        if steps != "equal":
-            raise LabgiError(f"The steps cannot be {steps!r}. Give 'unknown', 'equal' or a list of radians.")
-        steps = 2 * np.pi / len(frames)
-    given = np.asarray(steps, np.float64)
-    if not given.ndim:
-        given = given * np.arange(len(frames))
-    if given.shape != (len(frames),) or not np.isfinite(given).all():
-        raise LabgiError(f"There are {len(frames)} frames. Give as many steps, each frame's phase from 0.")
-    try:
-        with translated():
-            found = measured_steps(frames)
-    except LabgiError:  # too few fringes to check the steps, which is what giving them is for
-        return given, ()
-    misfit = min(np.abs(np.angle(np.exp(1j * (given - given[0] - sign * found)))).max() for sign in (1, -1))
-    if misfit < STEP_TOLERANCE_RAD:
-        return given, ()
-    degrees = ", ".join(f"{step:.0f}°" for step in np.degrees(found))
-    text = f"The frames themselves show steps of {degrees}. Leave the steps unknown to use those."
-    return given, (Notice("steps", text),)
+    gain = (product - mean * level) / (square - level.square() + 1e-6)
+    return float(((pictures - mean - gain * (shapes - level)).square() * where).sum())

@@ -12,6 +12,7 @@ from labgi.data.errors import LabgiError, translated
 from labgi.data.json_values import plain
 from labgi.data.runs import SourceInfo, Status
 from labgi.data.shots import MAX_SHOTS
+from labgi.sessions.references import Comparison
 from labgi_models.atomic import replacing, with_retries
 
 FORMAT_VERSION = 1
@@ -27,6 +28,11 @@ class StoredCalibration(BaseModel):
     first_shot: int  # in use from this shot on
     values: dict[str, Any]
     arrays: dict[str, ArrayName]
+
+
+class StoredReference(BaseModel):
+    comparison: Comparison
+    arrays: list[ArrayName] = Field(min_length=1)  # a frame for each phase step
 
 
 class SettingsChange(BaseModel):
@@ -51,6 +57,7 @@ class Record(BaseModel):
     sequence: dict[str, Any] | None = None
     calibrations: list[StoredCalibration] = []
     changes: list[SettingsChange] = []  # to the rig's settings, which `source` has as at the first shot
+    references: list[StoredReference] = []  # of ESPI, in the order in which they came into use
     checked_spans: int | None = Field(default=None, ge=0)  # the rows of the table of checksums that count
     array_checksums: dict[ArrayName, int] = {}  # of the arrays that are not per shot
 

@@ -22,6 +22,7 @@ from labgi.data.stacks import BLOCK_BYTES, Stack
 from labgi.sessions.checksums import Checksums, crc32
 from labgi.sessions.chunks import MAX_ARRAY_BYTES, ChunkedArray
 from labgi.sessions.layout import PATTERN_STACK, TIME, TRIGGER, TRUTH, Record, read_record, reading_session
+from labgi.sessions.references import Reference
 from labgi_drivers.channels import BUCKET, CLIPPED, FRAME, MONITOR, OBJECT_FRAME, PATTERN
 from labgi_models.optics.patterns import PatternSequence
 
@@ -138,6 +139,7 @@ class Session:
     def fixed_arrays(self) -> list[str]:
         """The names of the arrays that are not per shot: dark frames, a stack of patterns and the like."""
         names = {folder for each in self.record.calibrations for folder in each.arrays.values()}
+        names |= {name for each in self.record.references for name in each.arrays}
         names |= {TRUTH} & self.record.array_checksums.keys()
         return sorted(names) + [PATTERN_STACK] * ((self.record.sequence or {}).get("kind") == "stack")
 
@@ -151,6 +153,14 @@ class Session:
         if self.record.array_checksums.get(name) not in (None, crc32(values)):
             raise LabgiError(f"{array.folder} has changed since it was recorded. Copy the session again.")
         return values
+
+    def reference(self, number: int) -> Reference:
+        """One of the ESPI references that `record.references` lists, with its frames."""
+        stored = self.record.references[number]
+        frames = [self.array(name) for name in stored.arrays]
+        if any(each.shape != self.frames.shape[1:] for each in frames):
+            raise LabgiError(f"{self.path} is damaged: a reference has another size. Copy the session again.")
+        return Reference(stored.comparison, np.array(frames, np.float32))
 
     def settings_at(self, shot: int) -> dict[str, dict[str, Any]]:
         """The rig's tables as they were at that shot, with whatever had been changed by then."""
@@ -197,7 +207,9 @@ class Session:
     def measurement(self, shots: slice = slice(None), calibration: Calibration | None = None) -> Measurement:
         """The patterns and buckets of these `shots`, under `calibration` or else the last one recorded."""
         if self.info.kind != "ghost":
-            raise LabgiError(f"{self.path} is an ESPI session, with no buckets. Open it in the window.")
+            raise LabgiError(
+                f"{self.path} is an ESPI session, with no buckets. Use `labgi phase` or `labgi denoise`."
+            )
         if not len(self):
             raise LabgiError(f"{self.path} holds no shots.")
         rows, calibration = shot_range(shots, len(self)), calibration or self.calibration

@@ -35,6 +35,7 @@ def describe(session: Session, damage: list[str]) -> dict[str, str]:
         "State": f"{session.state}{': ' if record.message else ''}{record.message}",
         "Shots": shots,
         "Timing": f"{info.rate_hz:g} Hz, exposure {info.exposure_us:g} µs",
+        "Pixel size": f"{record.pixel_size_um:g} µm" if record.pixel_size_um else "",
         "Channels": ", ".join(channels),
         "Patterns": ", ".join(f"{key} {sequence[key]}" for key in keys if key in sequence),
         "Calibrated": ", ".join(f"{name} {when}" for name, when in measured.items()),
@@ -43,6 +44,10 @@ def describe(session: Session, damage: list[str]) -> dict[str, str]:
             f"from shot {change.first_shot:,}: "
             + ", ".join(f"{name} = {json.dumps(value)}" for name, value in change.values.items())
             for change in record.changes[:10]
+        ),
+        "References": ", ".join(
+            f"trigger {trigger:,}"
+            for trigger in dict.fromkeys(each.comparison.trigger for each in record.references[:20])
         ),
         "Notes": record.notes,
         "Written by": f"labgi {record.labgi_version}, session format {record.format_version}",

@@ -17,7 +17,17 @@ from labgi.data.runs import FinishReason, SourceInfo
 from labgi.data.shots import Shots
 from labgi.sessions.checksums import ChecksumWriter, crc32
 from labgi.sessions.chunks import CHUNK_BYTES, Appender, write_array
-from labgi.sessions.layout import PATTERN_STACK, TIME, TRIGGER, TRUTH, Record, StoredCalibration, write_record
+from labgi.sessions.layout import (
+    PATTERN_STACK,
+    TIME,
+    TRIGGER,
+    TRUTH,
+    Record,
+    StoredCalibration,
+    StoredReference,
+    write_record,
+)
+from labgi.sessions.references import Reference
 from labgi_drivers.channels import Channel
 from labgi_models.atomic import partial_name, sync_folder, with_retries
 from labgi_models.optics.patterns import PatternSequence
@@ -51,6 +61,7 @@ class SessionWriter:
         )
         self.appended = 0
         self._calibration: Calibration | None = None
+        self._reference: Reference | None = None
         self._stored: dict[str, tuple[NDArray[Any], str]] = {}
         # Built under another name, so that a crash leaves a session or nothing.
         self.path = partial_name(path)
@@ -105,6 +116,18 @@ class SessionWriter:
             StoredCalibration(first_shot=self.appended, values=values, arrays=names)
         )
         self._calibration = calibration
+
+    def keep_reference(self, reference: Reference) -> None:
+        """Add an ESPI reference. Frames that the last one had too are stored once."""
+        stored = self.record.references
+        if self._reference is not None and reference.frames is self._reference.frames:
+            names = stored[-1].arrays
+        else:
+            names = [f"reference_{len(stored)}_{step}" for step in range(len(reference.frames))]
+            for name, frame in zip(names, reference.frames, strict=True):
+                self._write_array(name, frame)
+        stored.append(StoredReference(comparison=reference.comparison, arrays=names))
+        self._reference = reference
 
     def keep_truth(self, truth: NDArray[np.float32]) -> None:
         self._write_array(TRUTH, truth.reshape(-1, *truth.shape[-2:]))

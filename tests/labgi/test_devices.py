@@ -3,7 +3,7 @@ import pytest
 import torch
 
 import labgi
-from labgi.fringes import denoising, phase
+from labgi.fringes import denoising, one_picture, phase
 from labgi.fringes.methods import METHODS as FRINGE_METHODS
 from labgi.ghost import reconstruction
 from labgi.ghost.methods import METHODS
@@ -79,7 +79,7 @@ FRINGE_WORK = {
 @pytest.mark.parametrize("name", FRINGE_WORK)
 def test_no_fringe_tensor_is_left_on_the_wrong_device(monkeypatch, name):
     expected = FRINGE_WORK[name](device="cpu")
-    for module in (denoising, phase):
+    for module in (denoising, one_picture, phase):
         monkeypatch.setattr(module, "find_device", lambda name: DEVICE)
     with PretendGpu():
         assert similarity(FRINGE_WORK[name](), expected) > 0.999

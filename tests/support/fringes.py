@@ -1,6 +1,7 @@
 """Fringes and speckle for tests, made with other code than the training generators."""
 
 import numpy as np
+from scipy import fft
 
 
 def bump(shape=(128, 160), fringes=3.0):
@@ -65,3 +66,49 @@ def error_rad(measured, phase):
     return np.sqrt(
         np.nanmean((difference - 2 * np.pi * np.rint(np.nanmedian(difference) / (2 * np.pi))) ** 2)
     )
+
+
+RAD_PER_UM = 4 * np.pi / 0.6328  # lit and seen along the normal
+QUARTERS = np.arange(4) * np.pi / 2
+
+
+def gaussian(shape, width_px, centre=None):
+    rows, columns = np.indices(shape)
+    row, column = centre or (shape[0] / 2, shape[1] / 2)
+    return np.exp(-((rows - row) ** 2 + (columns - column) ** 2) / (2 * width_px**2))
+
+
+class Bench:
+    """A rough surface that moves, is imaged through a round pupil, and meets a reference beam.
+
+    `lit` is the surface's reflectivity. The beam is smooth, or `speckled`, and may have a `carrier` in
+    rad/px.
+    """
+
+    def __init__(self, shape, grain_px=2.0, seed=0, lit=1.0, speckled=False, carrier=(0, 0), noise=1.5):
+        self.rng, self.shape, self.noise = np.random.default_rng(seed), shape, noise
+        self.amplitude = np.pad(np.sqrt(lit * np.ones(shape)), 8, "edge")
+        down, across = (np.fft.fftfreq(side) for side in self.amplitude.shape)
+        pupil = np.hypot(down[:, None], across) < 0.5 / grain_px
+        self.pupil = (pupil / np.sqrt(pupil.mean())).astype(np.float32)
+        self.surface = self._rough()
+        beam = self._imaged(self._rough()) if speckled else 1.2
+        self.beam = beam * np.exp(-1j * np.tensordot(carrier, np.indices(shape), 1))
+
+    def age(self, correlation):
+        """Change the surface's roughness for good."""
+        self.surface = correlation * self.surface + np.sqrt(1 - correlation**2) * self._rough()
+
+    def frames(self, height_um=0.0, steps=QUARTERS):
+        """8-bit frames (steps, H, W)."""
+        phase = np.pad(RAD_PER_UM * height_um * np.ones(self.shape), 8, "reflect", reflect_type="odd")
+        cross = self._imaged(self.amplitude * self.surface * np.exp(1j * phase))
+        light = np.array([abs(cross * np.exp(1j * step) + self.beam) ** 2 for step in steps])
+        counts = 22 * light + 3 + self.noise * self.rng.standard_normal(light.shape, np.float32)
+        return np.clip(np.rint(counts), 0, 255).astype(np.uint8)
+
+    def _rough(self):
+        return self.rng.normal(size=(*self.pupil.shape, 2)) @ [1, 1j] / np.sqrt(2)
+
+    def _imaged(self, field):
+        return fft.ifft2(fft.fft2(field.astype(np.complex64)) * self.pupil)[8:-8, 8:-8]

@@ -8,11 +8,13 @@ import torch.nn.functional as F
 from scipy import ndimage
 from torch import Tensor
 
+from labgi_models.fringe.detail import unturned
 from labgi_models.fringe.smoothing import gaussian_blur, wide_blur
 from labgi_models.fringe.tiling import tiled
 from labgi_models.fringe.wff import wff
 
 NOISE_COHERENCE = 0.35  # phase that is only noise stays below this
+SIGMA_PX = 8.0  # of the first filter's window
 CROWDED_RESIDUES = 0.003  # to a pixel: the density that halves the quality
 # (σ in px, share of the strongest coefficient) of ever stronger ones.
 _REPAIRS = ((9.0, 0.3), (10.0, 0.35), (12.0, 0.4), (14.0, 0.45), (16.0, 0.5), (16.0, 0.5))
@@ -31,10 +33,8 @@ def residues(wrapped: Tensor) -> Tensor:
 
 def coherence(field: Tensor, phase: Tensor) -> Tensor:
     """The local mean cosine between a noisy field and a filtered phase: 1 for no noise, 0 for only noise."""
-    cos, sin = phase.cos(), phase.sin()
     # Neighbours are averaged first, so that noise from pixel to pixel counts for less.
-    rest = torch.stack([field.real * cos + field.imag * sin, field.imag * cos - field.real * sin])
-    rest = F.avg_pool2d(rest, 2, ceil_mode=True)
+    rest = F.avg_pool2d(unturned(field, phase), 2, ceil_mode=True)
     along, length = gaussian_blur(torch.stack([rest[0], torch.hypot(*rest)]), 2.5)
     return F.interpolate((along / (length + 1e-20)).clamp(0, 1)[None, None], phase.shape, mode="bilinear")[
         0, 0
@@ -46,21 +46,24 @@ def trusted(quality: Tensor) -> Tensor:
     return quality > max(NOISE_COHERENCE, 0.55 * float(quality[::4, ::4].quantile(0.9)))
 
 
-def filtered_phase(field: Tensor, peak_share: float = 0.03) -> tuple[Tensor, Tensor]:
-    """The phase of a noisy (H, W) complex field, and its quality in 0..1.
+def filtered_phase(
+    field: Tensor, peak_share: float = 0.03, sigma_px: float = SIGMA_PX
+) -> tuple[Tensor, Tensor]:
+    """The smooth phase of a noisy (H, W) complex field, and its quality in 0..1.
 
-    A gentle filter keeps the detail. Stronger ones then act only around the residues that it leaves.
+    A gentle filter comes first. Stronger ones then act only around the residues that it leaves.
     """
-    smooth = _filtered(field, 8.0, peak_share)
+    smooth = _filtered(field, sigma_px, peak_share)
     phase = torch.atan2(smooth.imag.contiguous(), smooth.real.contiguous())
     quality = coherence(field, phase)
-    faults = residues(phase).abs() * (quality > NOISE_COHERENCE)
+    has_data = field != 0
+    faults = residues(phase).abs() * (quality > NOISE_COHERENCE) * has_data
     if not faults.any():
         return phase, quality
     # The filter can follow coarse noise well enough to look coherent, but not without crowds of residues.
     density = (wide_blur(faults[None], 6.0) / CROWDED_RESIDUES).clamp(max=2)
     crowding = wide_blur(density, 14.0)[0] ** 4
-    worth_repair = trusted(quality)
+    worth_repair = trusted(quality) & has_data
     for sigma, share in _REPAIRS:
         faults = residues(phase).abs() * worth_repair
         if not faults.any():

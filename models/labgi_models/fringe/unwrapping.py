@@ -13,42 +13,87 @@ from skimage.restoration import unwrap_phase
 
 from labgi_models.errors import ModelError
 from labgi_models.fringe.phase_filter import residues
+from labgi_models.fringe.splines import Spline
 
 Mask = NDArray[np.bool_]
 Map = NDArray[np.float32]
 TURN = np.float32(2 * np.pi)
-SMALLEST_PART = 0.05  # of the largest part's area; smaller islands are mostly noise that passed by chance
+SMALLEST_PART_PX = 200  # smaller islands are mostly noise that passed by chance
+MOST_PARTS = 20  # of those that are joined by their slopes
 GRID_CELLS = 40_000  # cuts are sought on a grid of about this many cells, so that large maps stay quick
 MOST_CUTS = 100  # a map that needs more is noise, and its remaining tears are blanked as they are
 
 
 class Unwrapped(NamedTuple):
     phase: Map  # NaN where there is no answer
-    parts: int  # unconnected areas, between which the number of whole turns is unknown
+    parts: NDArray[np.int32]  # from 1, the areas between which the number of whole turns is unknown; or 0
     torn: bool  # whether some fringes end inside the area, so that the count depends on the path
+    continued: bool  # whether a part's whole turns were estimated from the slopes around it
 
 
-def unwrapped(wrapped: Map, usable: Mask) -> Unwrapped:
-    """Unwrap the larger connected parts of `usable`, each with its rim within about π of zero."""
+def unwrapped(
+    wrapped: Map, usable: Mask, bridges: Mask | None = None, surface: Mask | None = None
+) -> Unwrapped:
+    """Unwrap the connected parts of `usable`, each with its rim within about π of zero.
+
+    Args:
+        wrapped: (H, W), finite.
+        usable: Where the phase is wanted, and sound.
+        bridges: Where fringes may also be counted, though the result is left blank.
+        surface: What is lit and wanted. A part that lies within another on it, as a summit does above a flank
+            of lost fringes, takes the whole turns that continue the other's slope.
+    """
+    passable = usable if bridges is None else usable | bridges
     phase, torn = _along_rows(wrapped), False
-    has_jumps = (_jumps(phase) & usable).any()  # without them every path agrees, and this one is enough
+    has_jumps = (jumps(phase) & passable).any()  # without them every path agrees, and this one is enough
     if has_jumps:
-        usable, torn = _without_cuts(residues(torch.from_numpy(wrapped)).numpy(), usable)
-    labels, count = ndimage.label(usable)
-    if not count:
+        passable, torn = _without_cuts(residues(torch.from_numpy(wrapped)).numpy(), passable)
+    labels, _ = ndimage.label(passable)
+    areas = np.bincount(labels[usable], minlength=2)
+    areas[0] = 0
+    if not areas.any():
         raise ModelError("No part of the area holds a phase above the noise. Check the mask and the frames.")
-    areas = np.bincount(labels.ravel())[1:]
-    parts = 1 + np.flatnonzero(areas >= SMALLEST_PART * areas.max())
-    inside = np.isin(labels, parts)
+    kept = np.flatnonzero(areas >= min(SMALLEST_PART_PX, areas.max()))
+    numbers = np.zeros(labels.max() + 1, np.int32)
+    numbers[kept[np.argsort(-areas[kept])]] = 1 + np.arange(len(kept))
+    parts = numbers[labels]
     if has_jumps:
-        phase = unwrap_phase(np.ma.array(wrapped, mask=~inside), rng=0).filled(np.nan).astype(np.float32)
-        if (tears := _jumps(phase)).any():
-            inside, torn = inside & ~ndimage.binary_dilation(tears, iterations=3), True
-    for part in parts:
-        area = labels == part
-        phase[area] -= TURN * np.rint(_rim_median(phase, area) / TURN)
-    phase[~inside] = np.nan
-    return Unwrapped(phase, len(parts), torn)
+        phase = unwrap_phase(np.ma.array(wrapped, mask=parts == 0), rng=0).filled(np.nan).astype(np.float32)
+        if (tears := jumps(phase)).any():
+            parts[ndimage.binary_dilation(tears, iterations=3)], torn = 0, True
+    parts *= usable
+    for number, box in enumerate(ndimage.find_objects(parts), 1):
+        if box is not None:
+            area = parts[box] == number
+            phase[box][area] -= TURN * np.rint(rim_median(phase[box], area) / TURN)
+    phase[parts == 0] = np.nan
+    continued = surface is not None and len(kept) > 1 and _continue_slopes(phase, parts, surface)
+    return Unwrapped(phase, parts, torn, continued)
+
+
+def _continue_slopes(phase: Map, parts: NDArray[np.int32], surface: Mask) -> bool:
+    """Shift parts by the whole turns that make one smooth surface of them. Says whether any could be."""
+    # An unlit gap holds only noise, as a flank does. But it runs out to the edge, and encloses nothing.
+    enclosed = ndimage.binary_fill_holes(parts > 0) & surface
+    groups, _ = ndimage.label(enclosed)
+    cell = math.ceil(max(phase.shape) / 160)
+    sampled, found = np.s_[cell // 2 :: cell, cell // 2 :: cell], False
+    for group in np.unique(groups[parts > 0]):
+        members = np.unique(parts[sampled][(groups[sampled] == group) & (parts[sampled] > 0)])[:MOST_PARTS]
+        if len(members) < 2:
+            continue
+        areas = np.array([parts[sampled] == number for number in members])
+        known, values = areas.sum(0) > 0, np.nan_to_num(phase[sampled])
+        spline = Spline(known.shape, max(known.shape) / 32)
+        factor = spline.factor(known, 1.0)
+        # The fit is linear, so the offsets that leave it least cost solve a small system.
+        columns = np.array([values * known, *areas[1:]], np.float64)
+        rests = np.array([each - spline.values(spline.solve(factor, each)) for each in columns]) * known
+        costs = np.tensordot(columns, rests, ((1, 2), (1, 2)))
+        for number, offset in zip(members[1:], np.linalg.lstsq(costs[1:, 1:], -costs[1:, 0])[0], strict=True):
+            phase[parts == number] += TURN * np.rint(offset / TURN)
+        found = True
+    return found
 
 
 def _without_cuts(turns: Map, usable: Mask) -> tuple[Mask, bool]:
@@ -79,7 +124,7 @@ def _without_cuts(turns: Map, usable: Mask) -> tuple[Mask, bool]:
     return usable & ~removed[: usable.shape[0], : usable.shape[1]], True
 
 
-def _rim_median(phase: Map, area: Mask) -> float:
+def rim_median(phase: Map, area: Mask) -> float:
     """Parts are mostly held at their edges, so this is the likeliest zero."""
     rims = []
     for values, inside in ((phase, area), (phase.T, area.T)):
@@ -97,7 +142,7 @@ def _along_rows(wrapped: Map) -> Map:
     return wrapped - TURN * turns
 
 
-def _jumps(phase: Map) -> Mask:
+def jumps(phase: Map) -> Mask:
     """Both sides of every step of more than π."""
     found = np.zeros(phase.shape, bool)
     for marks, values in ((found, phase), (found.T, phase.T)):

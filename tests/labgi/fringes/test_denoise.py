@@ -144,7 +144,7 @@ def test_tiles_leave_no_seam():
 @pytest.mark.parametrize(
     ("image", "method", "message"),
     [
-        (np.full((9, 9), np.nan), "unet", "NaN or infinity in 81 pixels"),
+        (np.full((9, 9), np.nan), "unet", "no data"),
         (np.ones((5, 9, 9)), "unet", "one image"),
         (np.ones((0, 9)), "unet", "one image"),
         ("picture.png", "unet", "real numbers"),

@@ -93,9 +93,9 @@ def test_a_stack_goes_frame_by_frame_against_its_reference(cli, tmp_path):
 def test_a_stack_that_fails_half_way_leaves_no_file(cli, tmp_path):
     film = np.stack([NOISY] * 3).astype(np.float32)
     tifffile.imwrite("two.tif", film[:2], photometric="minisblack")
-    film[1, 5, 5] = np.nan
+    film[1, 5, 5] = np.inf
     tifffile.imwrite("film.tif", film, photometric="minisblack")
-    assert "film.tif, page 2: The image has NaN" in cli("denoise", "film.tif", "-o", "in/a.tif").err
+    assert "film.tif, page 2: The image has infinity" in cli("denoise", "film.tif", "-o", "in/a.tif").err
     assert "has 2 pages" in cli("denoise", "film.tif", "--reference", "two.tif", "-o", "in/a.tif").err
     assert (
         "no confidence" in cli("denoise", "two.tif", "--method", "wff", "--confidence", "-o", "in/a.tif").err

@@ -4,7 +4,8 @@ import pytest
 from labgi.acquisition.ring import Ring
 from labgi.acquisition.run import Acquisition
 from labgi.data.shots import Shots
-from labgi.live.espi import DECORRELATED, live_phase, newest_cycle, speckle_correlation, step_gain
+from labgi.fringes.cycles import cycle_phase
+from labgi.live.espi import DECORRELATED, newest_cycle, speckle_correlation, step_gain
 from labgi.rig import load_rig
 from labgi_drivers.channels import Channel
 from support.fringes import bump, error_rad, stepped_speckle
@@ -40,7 +41,7 @@ def test_only_whole_cycles_count(steps, count, options, expected):
 
 def test_there_is_no_cycle_before_one_is_complete():
     assert newest_cycle(ring_of([0, 1], 4)) is None
-    assert newest_cycle(ring_of([0, 1, 2, 0, 1], 3), not_before=1) is None
+    assert newest_cycle(ring_of([0, 1, 2, 0, 1], 3), oldest_trigger=1) is None
 
 
 @pytest.mark.parametrize("grain", [1.2, 3.5])
@@ -58,4 +59,4 @@ def test_the_simulated_piezo_is_calibrated_and_the_plate_measured_with_its_sign(
         assert run.ring.wait_for(run.ring.written + 12, 60)
         loaded = newest_cycle(run.ring)
         assert step_gain(reference) == pytest.approx(1.1, abs=0.015)
-        assert error_rad(live_phase(loaded, reference).unwrap().phase_rad, run.truth(loaded.trigger)) < 0.1
+        assert error_rad(cycle_phase(loaded, reference).unwrap().phase_rad, run.truth(loaded.trigger)) < 0.1

@@ -7,14 +7,14 @@ import labgi
 from labgi import LabgiError
 from labgi.files.images import read_image
 from labgi.fringes.geometry import Geometry, geometry_if_given
-from labgi.fringes.phase import phase_from_carrier, phase_from_map, phase_from_steps
-from labgi.fringes.phase_files import as_radians, looks_wrapped
+from labgi.fringes.one_picture import phase_from_carrier
+from labgi.fringes.phase import phase_from_map, phase_from_steps
+from labgi.fringes.wrapped_maps import looks_wrapped, read_map
 from labgi_models.fringe.phase_filter import residues
-from support.fringes import bump, error_rad, stepped_speckle
+from support.fringes import QUARTERS, bump, error_rad, stepped_speckle
 
 PHASE = bump()
 ROWS, COLUMNS = np.mgrid[:128, :160]
-QUARTERS = np.arange(4) * np.pi / 2
 
 
 def wrapped(phase):
@@ -95,7 +95,7 @@ def test_a_carrier_gives_the_phase_from_one_image(carrier):
         (plain([0, 0, 0]) + np.random.default_rng(0).normal(size=(3, 128, 160)), None, "was stepped"),
         (plain(QUARTERS), plain(QUARTERS)[:2], "Give 1, or 4"),
         (plain(QUARTERS), plain(QUARTERS)[:, :50], "Different sizes"),
-        (plain(QUARTERS) * [[[1]], [[np.nan]], [[1]], [[1]]], None, "Frame 2 has NaN"),
+        (plain(QUARTERS) * [[[1]], [[np.nan]], [[1]], [[1]]], None, "Frame 2 has no data"),
         (stepped_speckle(PHASE, QUARTERS, 3.5)[1], None, "Give reference frames"),
         (stepped_speckle(PHASE, QUARTERS, 3)[1], stepped_speckle(PHASE, QUARTERS, 3, seed=1)[0], "unrelated"),
     ],
@@ -177,7 +177,7 @@ def test_the_geometry_is_never_guessed():
 @pytest.mark.parametrize(("turn", "dtype"), [(256, np.uint8), (4096, np.uint16), (1, float), (360, float)])
 def test_a_wrapped_map_is_scaled_from_any_unit(turn, dtype):
     saved = ((PHASE + np.pi) % (2 * np.pi) / (2 * np.pi) * turn).astype(dtype)
-    assert np.abs(wrapped(as_radians(saved) - PHASE)).max() < 0.03
+    assert np.abs(wrapped(read_map(saved).radians - PHASE)).max() < 0.03
 
 
 # The object as an ellipse (row, column, half height, half width), and a column that crosses its fringes.
@@ -186,11 +186,12 @@ def test_a_wrapped_map_is_scaled_from_any_unit(turn, dtype):
     [
         ("ESPI4.tif", (270, 255, 220, 170), np.s_[120:300, 297]),
         ("membrane.tiff", (200, 350, 130, 230), np.s_[165:325, 400]),
-        ("sample_fault_nostripes1.png", (600, 1100, 400, 700), np.s_[400:555, 1175]),
+        ("sample_fault_nostripes1.png", (250, 250, 230, 230), np.s_[50:205, 325]),
     ],
 )
 def test_real_wrapped_maps_lose_their_residues_and_no_fringe(shared_data, name, ellipse, path):
-    raw = as_radians(read_image(shared_data / "fringes" / name))
+    raw = read_map(read_image(shared_data / "fringes" / name)).radians
+    raw = raw[350:850, 850:1350] if len(raw) > 1000 else raw  # the fault, and not the empty plate around it
     rows, columns = np.indices(raw.shape)
     inside = np.hypot((rows - ellipse[0]) / ellipse[2], (columns - ellipse[1]) / ellipse[3]) < 1
     filtered = phase_from_map(raw)

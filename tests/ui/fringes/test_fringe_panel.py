@@ -7,6 +7,7 @@ from PIL import Image
 from PyQt6.QtWidgets import QFileDialog
 
 import labgi
+from labgi.acquisition.recorder import Recorder
 from labgi_ui.fringes.geometry_form import GeometryForm
 from support.fringes import bump, error_rad, stepped_speckle, subtraction_fringes, truth
 
@@ -207,3 +208,56 @@ def test_plain_grey_tiffs_open_as_pictures_and_as_stepped_frames(window, panel, 
     panel.phase.open([saved(f"after {n}.tif", frame) for n, frame in enumerate(after)])
     until(lambda: panel.phase.result)
     assert error_rad(panel.phase.result.phase_rad, PHASE) < 0.3
+
+
+def test_a_replay_and_the_command_give_the_live_numbers(window, panel, run_rig, until, cli, tmp_path):
+    source = run_rig("simulated-espi", {**STILL, "simulator.shape": [64, 64], "stepping.steps": 4})
+    page, live, path = panel.phase, panel.live, tmp_path / "run.labgi"
+    panel.pages.setCurrentWidget(page)
+    seen = {}
+
+    def loaded_to(fringes, since):
+        load(source, load_fringes=fringes)
+        first = source.ring.written + 10
+        until(lambda: page.result and page._record["trigger"] > first)
+        assert page.result.phase_rad[32, 32] == pytest.approx(2 * np.pi * (fringes - since), abs=0.2)
+        seen[page._record["trigger"]] = page.result.phase_rad
+
+    until(lambda: page.result)
+    loaded_to(0.4, 0)
+    seen.clear()
+    # The reference is from before the recording.
+    recorder = Recorder(source, path, start=source.ring.written, history=window.context.history)
+    loaded_to(0.8, 0)
+    live.average.setValue(2)
+    live.step(3)
+    until(lambda: len(live.reference.frames) == 3)
+    loaded_to(1.2, 0.8)
+    window.context.stop()
+    until(lambda: recorder.wait(0) and not window.context.running)
+
+    window.open_path(path)
+    until(lambda: window.context.source is not source and window.context.info)
+    triggers = list(labgi.open_session(path).triggers)
+    for trigger, phase in sorted(seen.items(), reverse=True):
+        shots = triggers.index(trigger) + 1
+        window.panels["Replay"].seek(shots)
+        until(lambda trigger=trigger: page.result and page._record["trigger"] == trigger)
+        assert np.array_equal(page.result.phase_rad, phase, equal_nan=True)
+        assert cli("phase", path, "--at-shot", shots, "-o", tmp_path / "one.npy", "--overwrite").status == 0
+        assert np.load(tmp_path / "one.npy") == pytest.approx(phase * 0.6328 / (4 * np.pi), abs=1e-6)
+
+    live.whole_button.click()
+    until(lambda: isinstance(page.result, labgi.PhaseSeries) and page.series.curves.isVisible())
+    assert page.pair.right.values[32, 32] == pytest.approx(0.4 * 0.3164, abs=0.01)
+    page.series.state.setValue(0)
+    assert page.pair.right.values[32, 32] > 0.3 * 0.3164
+    page.series.add_point((5, 32))
+    page.save(tmp_path / "curves.csv")
+    until((tmp_path / "curves.csv").exists)
+    assert np.loadtxt(tmp_path / "curves.csv", delimiter=",", skiprows=1).shape == (
+        len(page.result),
+        2 + len(set(page.series.points)),
+    )
+    assert cli("phase", path, "--one-reference", "-o", tmp_path / "all.npy").status == 0
+    assert np.load(tmp_path / "all.npy")[-1, 32, 32] == pytest.approx(1.2 * 0.3164, abs=0.01)

@@ -12,10 +12,11 @@ from PyQt6.QtWidgets import QVBoxLayout, QWidget
 
 from labgi.files.images import read_image
 from labgi.fringes.arrays import check_same_size
-from labgi.fringes.denoise_files import UNSURE_RGBA, Output, open_pages, reference_page
+from labgi.fringes.denoise_files import UNSURE_RGBA, Output, open_pairs
 from labgi.fringes.denoising import Denoised, Denoiser, skeleton
+from labgi.fringes.films import open_film
 from labgi.fringes.methods import METHODS
-from labgi.fringes.phase_files import looks_wrapped
+from labgi.fringes.wrapped_maps import looks_wrapped
 from labgi_models.scoring import score
 from labgi_ui.context import Context
 from labgi_ui.fringes.pair import Corners, ImagePair, MaskOutline, polygon_mask
@@ -25,7 +26,7 @@ from labgi_ui.widgets.rows import button, check_box, counter, row
 from labgi_ui.widgets.text import Text
 
 Image = NDArray[Any]
-_LOOKS_WRAPPED = "This looks like a wrapped phase map, whose jumps a denoiser blurs. Use the Phase tab."
+_LOOKS_WRAPPED = "This looks like a wrapped phase map, whose jumps a denoiser blurs. Use the Phase page."
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,7 +95,7 @@ class DenoisePage(QWidget):
             "Save…", "Save the clean fringes, and their skeleton if shown", self._choose_output
         )
         self.save_button.setEnabled(False)
-        self.pair = ImagePair(("Noisy", "Clean"), "grey", UNSURE_RGBA)
+        self.pair = ImagePair(("Noisy", "Clean"), "grey", UNSURE_RGBA, context)
         self.pair.left.set_notice("Drop a fringe image here, or start an ESPI rig.")
         self.outline = MaskOutline(self.pair.left)
         self.summary, self.warning = Text(), Text(wrap=True)
@@ -193,10 +194,9 @@ class DenoisePage(QWidget):
         wanted = self.page.value() - 1
 
         def work() -> tuple[Shown, int, str]:
-            pages = open_pages(path)
+            pages = open_pairs(path, open_film([reference], colours=True) if reference else None)
             number = min(wanted, pages.count - 1)
-            image = pages.read(number)
-            before = reference_page(open_pages(reference), number, pages.count) if reference else None
+            image, before = pages.read(number)
             clean = read_image(truth, unit=True) if truth else None
             if truth and clean is not None:
                 check_same_size({path.name: image.shape, truth.name: clean.shape})
@@ -218,7 +218,7 @@ class DenoisePage(QWidget):
         self.result, denoised = result, result.denoised
         # Speckle's brightest grains would leave the rest dark, and make a live picture flicker.
         step = 1 + max(result.noisy.shape) // 128
-        low, high = np.percentile(result.noisy[::step, ::step], (0.5, 99.5))
+        low, high = np.nanpercentile(result.noisy[::step, ::step], (0.5, 99.5))
         reference = result.record.get("reference")
         self.pair.left.title.setText(f"Difference from {reference}" if reference else "Noisy")
         self.pair.left.set_notice("")

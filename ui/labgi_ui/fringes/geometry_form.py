@@ -12,9 +12,9 @@ from labgi_ui.widgets.rows import check_box, row
 from labgi_ui.widgets.text import plain_tip
 
 _FIELDS = {
-    "wavelength_nm": ("λ (nm)", "The laser's wavelength. With both angles, the map is in µm."),
-    "illumination_deg": ("Light (°)", "The illumination's angle from the surface's normal"),
-    "viewing_deg": ("View (°)", "The camera's angle from the surface's normal"),
+    "wavelength_nm": ("Wavelength (nm)", "The laser's wavelength. With both angles, the map is in µm."),
+    "illumination_deg": ("Light angle (°)", "The illumination's angle from the surface's normal"),
+    "viewing_deg": ("View angle (°)", "The camera's angle from the surface's normal"),
     "shear_mm": ("Shear (mm)", "Only for shearography: the shear on the object. The map is then a slope."),
 }
 
@@ -30,7 +30,7 @@ class GeometryForm(QWidget):
         items: list[QWidget | str] = []
         for name, field in self.fields.items():
             field.setToolTip(plain_tip(_FIELDS[name][1]))
-            field.setMaximumWidth(field.fontMetrics().horizontalAdvance("00000.00"))
+            field.setMaximumWidth(field.fontMetrics().horizontalAdvance("0000.00"))
             field.editingFinished.connect(self.changed)
             items += [_FIELDS[name][0], field]
         self.setLayout(row(*items, self.in_plane))

@@ -1,5 +1,6 @@
 """An input and its result side by side, with one zoom, an overlay and a line profile."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ from PyQt6.QtWidgets import QSplitter
 from scipy import ndimage
 from skimage.draw import polygon2mask
 
+from labgi.fringes.reports import Line
+from labgi_ui.context import Context
 from labgi_ui.widgets.image_view import ImageView
 from labgi_ui.widgets.trace import Trace
 
@@ -56,10 +59,12 @@ class MaskOutline(pg.PolyLineROI):  # type: ignore[misc]
 class ImagePair(QSplitter):
     """Two views. The right one can carry `lines`, and a `tint` of the given colour over doubtful areas."""
 
-    def __init__(self, titles: tuple[str, str], colours: str, tint_rgba: tuple[int, int, int, int]) -> None:
+    def __init__(
+        self, titles: tuple[str, str], colours: str, tint_rgba: tuple[int, int, int, int], context: Context
+    ) -> None:
         super().__init__(Qt.Orientation.Vertical)
         self.left, self.right = ImageView(titles[0]), ImageView(titles[1], colours)
-        self.profile = Trace("Profile along the yellow line", "Distance (px)")
+        self.profile = Trace("Along the yellow line", "Distance (px)")
         self.tint, self.lines = pg.ImageItem(axisOrder="row-major"), pg.ImageItem(axisOrder="row-major")
         for item, rgba in ((self.tint, tint_rgba), (self.lines, _LINES_RGBA)):
             item.setLookupTable(np.array([(0, 0, 0, 0), rgba], np.uint8))
@@ -76,8 +81,24 @@ class ImagePair(QSplitter):
         for view in (self.left, self.right):
             views.addWidget(view)
         self.addWidget(views)
-        self.addWidget(self.profile)
-        self.setSizes([400, 130])
+        self.plots = QSplitter()
+        self.plots.addWidget(self.profile)
+        self.addWidget(self.plots)
+        self.setSizes([400, 150])
+        self._context = context
+        context.pixel_size_changed.connect(self._use_pixel_size)
+
+    @property
+    def ends(self) -> Line | None:
+        """Of the profile, as (row, column), within the picture."""
+        if self.right.values is None:
+            return None
+        places = (self.line.mapToParent(handle.pos()) for handle in self.line.getHandles())
+        # A pixel's centre is half a pixel from its corner.
+        start, end = np.clip(
+            [(each.y() - 0.5, each.x() - 0.5) for each in places], 0, np.subtract(self._shape, 1)
+        )
+        return (float(start[0]), float(start[1])), (float(end[0]), float(end[1]))
 
     def show_result(
         self,
@@ -119,12 +140,19 @@ class ImagePair(QSplitter):
             other.box.setRange(moved.box.viewRect(), padding=0)
             self._following = False
 
+    def _use_pixel_size(self) -> None:
+        for view in (self.left, self.right):
+            view.set_pixel_size(self._context.pixel_size_um)
+        self.profile.set_x_label(f"Distance ({'mm' if self._context.pixel_size_um else 'px'})")
+        self._draw_profile()
+
     def _draw_profile(self) -> None:
-        if (values := self.right.values) is None:
+        if (values := self.right.values) is None or (ends := self.ends) is None:
             return
-        start, end = (self.line.mapToParent(handle.pos()) for handle in self.line.getHandles())
-        length = float(np.hypot(end.x() - start.x(), end.y() - start.y()))
+        length = math.dist(*ends)
         share = np.linspace(0, 1, min(int(length) + 2, 8192))
-        # A pixel's centre is half a pixel from its corner.
-        where = [a + (b - a) * share - 0.5 for a, b in ((start.y(), end.y()), (start.x(), end.x()))]
-        self.profile.set_data(share * length, ndimage.map_coordinates(values, where, order=1, cval=np.nan))
+        where = [start + (end - start) * share for start, end in zip(*ends, strict=True)]
+        scale = (self._context.pixel_size_um or 1000) / 1000
+        self.profile.set_data(
+            share * length * scale, ndimage.map_coordinates(values, where, order=1, mode="nearest")
+        )

@@ -6,9 +6,10 @@ from PyQt6.QtCore import QTimer
 from PyQt6.QtWidgets import QTabWidget, QVBoxLayout
 
 from labgi.data.errors import LabgiError
-from labgi.files.images import image_format, read_image
+from labgi.files.images import image_format
+from labgi.fringes.films import is_one_picture, open_film
 from labgi.fringes.methods import method_of
-from labgi.fringes.phase_files import is_one_picture, looks_wrapped
+from labgi.fringes.wrapped_maps import looks_wrapped
 from labgi_ui.context import Context
 from labgi_ui.fringes.denoise_page import DenoisePage
 from labgi_ui.fringes.live_bar import REFERENCE_KEY, LiveBar
@@ -21,6 +22,7 @@ class FringePanel(Panel):
         super().__init__(context)
         self.fringes, self.phase = DenoisePage(context), PhasePage(context)
         self.live = LiveBar(context, self.fringes, self.phase)
+        self.live.series_wanted.connect(lambda: self.pages.setCurrentWidget(self.phase))
         self.pages = QTabWidget()
         self.pages.addTab(self.fringes, "Denoise")
         self.pages.addTab(self.phase, "Phase")
@@ -34,11 +36,15 @@ class FringePanel(Panel):
     def refresh(self) -> None:
         self.live.feed(self.pages.currentWidget() or self.fringes)
 
+    def shut_down(self) -> None:
+        self.phase.cancel()
+
     def open_path(self, path: Path) -> bool:
         if path.suffix.lower() == ".safetensors":
             return self._open_weights(path)
         wants_frames = self.pages.currentWidget() is self.phase and self.isVisible()
-        if not (path.is_file() and image_format(path) and (wants_frames or is_one_picture(path))):
+        is_picture = path.is_file() and image_format(path) and (wants_frames or is_one_picture(path))
+        if not (is_picture or (wants_frames and path.is_dir())):
             return False
         if not self._dropped:  # the files of one drop arrive one by one, and belong together
             QTimer.singleShot(0, self._open_dropped)
@@ -57,7 +63,7 @@ class FringePanel(Panel):
                 self.pages.setCurrentWidget(self.phase)
 
         self.context.tasks.run(
-            lambda: len(paths) == 1 and looks_wrapped(read_image(paths[0])),
+            lambda: len(paths) == 1 and _is_wrapped_map(paths[0]),
             route, failed=lambda _: route(False), key=self,  # the page that reads it says what is wrong
         )  # fmt: skip
 
@@ -75,3 +81,8 @@ class FringePanel(Panel):
     def _take_reference(self) -> None:
         self.live.take_reference()
         self.bring_forward()
+
+
+def _is_wrapped_map(path: Path) -> bool:
+    film = open_film([path], colours=True)
+    return film.count == 1 and looks_wrapped(film.read(0))
