@@ -29,7 +29,7 @@ KNEE = 1.5  # times the mean size of a cell: its weight levels off above this
 LOST = 0.45  # a coherence under which a place has no phase
 RENEW = 0.88  # of each place's best coherence: the reference is renewed when some of the area falls below it
 RENEW_SHARE = 0.03  # of the area
-SURE_RAD = 0.1  # the largest standard deviation of a phase that is given, or else 1.4 times the usual one
+SURE_RAD = 0.1  # the largest standard deviation of a phase that is given, or else 1.5 times the usual one
 ADRIFT_RAD = 1.0  # a place that is hidden until it is this uncertain has lost its count of fringes for good
 
 
@@ -111,7 +111,7 @@ class Tracker:
 
         # One state's estimate of the error can be low by chance, so that of the states before counts too.
         self._std = torch.maximum(surface.std_rad, torch.minimum(0.98 * self._std, 1.5 * surface.std_rad))
-        sure = seen & (self._std < max(SURE_RAD, 1.4 * float(self._std[seen][::7].nanmedian())))
+        sure = seen & (self._std < max(SURE_RAD, 1.5 * float(self._std[seen][::7].nanmedian())))
         phase = np.where(enlarged(sure.numpy()), surface.phase.numpy(), np.float32(np.nan))
         return State(phase[: self._shape[0], : self._shape[1]], surface.resolution_px, renewed, counted)
 

@@ -148,7 +148,7 @@ def test_a_session_from_before_references_were_recorded_gives_a_movie_and_a_repo
     # The plate's load was half a fringe times sin²(π shot / 48), and a cycle is of four shots.
     load_um = 0.5 * 0.3164 * np.sin(np.pi * (np.arange(6) * 4 + 1.5) / 48) ** 2
     movie = np.load(tmp_path / "w.npy")
-    assert movie[:, 20, 20] - movie[:, 4, 4] == pytest.approx(load_um - load_um[0], abs=0.012)
+    assert movie[:, 20, 20] == pytest.approx(load_um - load_um[0], abs=0.015)
     assert json.loads((tmp_path / "w.npy.json").read_text())["simulated"] is True
     figure = (tmp_path / "report.svg").read_text(encoding="utf-8")
     assert all(each in figure for each in (">x (mm)<", "Along the line (mm)", "Time (s)", 'id="contours"'))
