@@ -196,8 +196,8 @@ class BasisStream(Stream):
         plain = replace(options, lag=0, motion="none", flaws=Flaws.none())
         with hurried(self._is_moving(readings)):
             result = reconstruct_with(
-                plain, Measurement(self._cycle, readings, None), WarmStart(method=method)
-            )  # type: ignore[arg-type]
+                plain, Measurement(self._cycle, readings, np.arange(len(readings))), WarmStart(method=method)
+            )
         self._solved_readings = readings
         if result.has_signal or self._solved is None:
             self._solved = result, options, taken
