@@ -1,11 +1,10 @@
 """The window's frame: menus, toolbar, status bar, opening and closing."""
 
 from collections.abc import Sequence
-from itertools import count
 from pathlib import Path
 from typing import get_args
 
-from PyQt6.QtCore import QMargins, QSettings, QSize, Qt, QTimer
+from PyQt6.QtCore import QDeadlineTimer, QMargins, QSettings, QSize, Qt, QTimer
 from PyQt6.QtGui import QAction, QCloseEvent, QDragEnterEvent, QDropEvent
 from PyQt6.QtWidgets import (
     QFileDialog,
@@ -35,7 +34,7 @@ from labgi_ui.widgets.text import Text
 from labgi_ui.workspace import Workspace
 
 _FRAME_MS = 30
-_FRAMES_A_CHORE = 6  # what changes slowly is not worth the time of every frame
+_CHORES_MS = 200  # what changes slowly is not worth the time of every frame
 _USUAL_SIZE = QSize(1600, 940)
 _FRAME = QMargins(8, 40, 8, 8)
 
@@ -50,7 +49,7 @@ class MainWindow(QMainWindow):
         self.panels = {**workspace.panels, "Export": self.exports}
         self.setCentralWidget(workspace.views)
         self._ghost_images = workspace.views.findChildren(ChannelView)
-        self._frames = count()
+        self._chores_due = QDeadlineTimer(0)
         self.banner = Banner(context, workspace.views)
         self.recent = RecentFiles(preferences, self.open_path, self)
         self.start_action = new_action(self, "Start", context.start, "F5", "Begin a run", "start")
@@ -193,11 +192,12 @@ class MainWindow(QMainWindow):
         self.context.plan = self.plan.plan
 
     def _tick(self) -> None:
-        if next(self._frames) % _FRAMES_A_CHORE == 0:
+        if self._chores_due.hasExpired():
             self._do_chores()
         self.workspace.refresh()
 
     def _do_chores(self) -> None:
+        self._chores_due.setRemainingTime(_CHORES_MS)
         self.progress.say(*run_progress(self.context))
         self.workspace.tidy()
         for view in self._ghost_images:

@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 from typing import Any
 
-from PyQt6.QtWidgets import QFrame, QGridLayout, QHBoxLayout, QLabel, QSpinBox, QVBoxLayout
+from PyQt6.QtWidgets import QBoxLayout, QFrame, QGridLayout, QHBoxLayout, QLabel, QSpinBox, QVBoxLayout
 
 from labgi.diagnostics.gauges import GAUGES, Gauge
 from labgi.diagnostics.survey import Survey
@@ -95,6 +95,7 @@ class AlignView(Panel):
         column.addLayout(self._grid)
         column.addWidget(self.findings)
         body = QHBoxLayout()
+        self._plots, self._body = plots, body
         body.addLayout(pictures, stretch=2)
         body.addLayout(plots, stretch=1)
         column.addLayout(body, stretch=1)
@@ -164,6 +165,10 @@ class AlignView(Panel):
                 view.set_pixel_size(self.context.pixel_size_um if name == FRAME else None)
                 view.set_image(survey.pictures[name])
         self.peak.setVisible(len(survey.info.bit_depths) == 2)
+        # Three pictures need the whole width, so then the histograms go beneath them.
+        across, down = QBoxLayout.Direction.LeftToRight, QBoxLayout.Direction.TopToBottom
+        self._body.setDirection(across if self.peak.isHidden() else down)
+        self._plots.setDirection(down if self.peak.isHidden() else across)
         if survey.arms is None:
             self.peak.clear("No peak" if survey.arms_compared else "")
         else:
