@@ -6,6 +6,7 @@ import sys
 TOPICS = (
     "ghost",
     "bases",
+    "photographs",
     "fringes",
     "interfaces",
     "studies",

@@ -1,6 +1,6 @@
 """Ghost image quality on the seeded test sets, through `labgi.reconstruct`.
 
-python -m benchmarks.ghost_accuracy [static | bench | transfer | shots | verdict]... [--count N]
+python -m benchmarks.ghost_accuracy [static | bench | transfer | shots | verdict | fixed]... [--count N]
 """
 
 import argparse
@@ -10,12 +10,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from skimage import io
 
 import labgi
 from benchmarks.measure import table
 from benchmarks.protocols import KINDS, Array, Case, bench_objects, cases, detect, make_patterns, test_images
+from labgi_models.compute import find_device
 from labgi_models.scoring import fitted, score
+from labgi_models.training.loop import train
+from labgi_models.training.recipe import Job
+from labgi_models.training.recipes import RECIPES
 
 MEASURED_SPECKLE = Path("../shared/data/speckle/temporal.png")
 GENERAL = ("dgi", "lsq", "tv", "bayes", "gfnn", "unrolled", "auto")
@@ -159,6 +164,24 @@ def verdict(count: int) -> None:
     )
 
 
+def fixed(count: int) -> None:
+    """The paper's own GFNN, with one set of patterns for training and test. It trains for ten CPU minutes."""
+    patterns, random = (
+        make_patterns("uniform", 128, 64, np.random.default_rng(2027)),
+        np.random.default_rng(3),
+    )
+    job = Job(find_device(), patterns=torch.from_numpy(patterns))
+    weights = train(RECIPES["gfnn-digits-paper"], job, Path("runs/fixed-patterns"))
+    digits = test_images("digits", count)
+    test_set = (Case(patterns, detect(np.tensordot(patterns, each), np.inf, random), each) for each in digits)
+    (mean,) = scores(test_set, [f"gfnn/{weights}"]).mean(1)
+    table(
+        f"gfnn-digits-paper on fixed patterns, {count} digits",
+        ("raw", "fitted"),
+        [(cell(*mean[:2]), cell(*mean[2:]))],
+    )
+
+
 def main(arguments: Sequence[str] = ()) -> None:
     """Print the chosen tables."""
     parts = {part.__name__: part for part in (static, bench, transfer, shots, verdict)}
@@ -167,7 +190,7 @@ def main(arguments: Sequence[str] = ()) -> None:
     parser.add_argument("--count", type=int, default=200)
     given = parser.parse_args(arguments)
     for name in given.parts:
-        parts[name](given.count)
+        (parts | {"fixed": fixed})[name](given.count)
 
 
 if __name__ == "__main__":

@@ -67,22 +67,14 @@ def quality(count: int) -> None:
 
 
 def photons(count: int) -> None:
-    """4,096 Hadamard pairs of 128×128, with ten photons a pixel over the whole run."""
-    random, patterns, scores = (
-        np.random.default_rng(1),
-        labgi.hadamard((128, 128), count=4096, pairs=True),
-        [],
-    )
+    """4,096 Hadamard pairs of 128×128, where a clear pixel passes ten photons in each shot."""
+    random, patterns = np.random.default_rng(1), labgi.hadamard((128, 128), count=4096, pairs=True)
+    scores = []
     for truth in photographs(count, 128):
-        light = patterns.forward(truth)
-        for photons_a_shot in (10 * truth.size / light.sum(), 10 / truth.mean()):
-            counts = random.poisson(light * photons_a_shot)
-            scores.append([_psnr(labgi.reconstruct(patterns, counts, m), truth) for m in ("auto", "lsq")])
-    means = np.reshape(scores, (-1, 2, 2)).mean(0)
-    rows = (
-        (name, *(f"{psnr:.2f}" for psnr in row)) for name, row in zip(("run", "shot"), means, strict=True)
-    )
-    table(f"{count} photographs, fitted PSNR", ("ten photons a pixel in each", "auto", "lsq"), rows)
+        counts = random.poisson(10 * patterns.forward(truth).clip(0))
+        scores.append([_psnr(labgi.reconstruct(patterns, counts, m), truth) for m in ("auto", "lsq")])
+    row = [f"{psnr:.2f}" for psnr in np.mean(scores, 0)]
+    table(f"{count} photographs at ten photons a pixel, fitted PSNR", ("auto", "lsq"), [row])
 
 
 def errors(count: int) -> None:
