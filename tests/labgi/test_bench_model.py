@@ -7,6 +7,7 @@ import pytest
 from scipy import ndimage
 
 import labgi
+from labgi.acquisition.run import Acquisition
 from support.benches import (
     ac_coupled,
     codes,
@@ -271,3 +272,13 @@ def test_clean_data_get_no_notice(kind):
     for seed in range(8):
         buckets = noisy(light_of(PATTERNS[kind], scene(seed=seed)), (200, 30, 10)[seed % 3], seed)
         assert solved(kind, 0.01 * buckets - 4, method="dgi").notices == ()
+
+
+@pytest.mark.parametrize(("lag", "sign", "drift"), [(2, -1, 0), (0, 1, 0.2), (3, 1, 0)])
+def test_many_cycles_of_a_basis_do_not_outvote_the_image_on_the_lag(lag, sign, drift):
+    chart = Acquisition(labgi.load_rig("simulated-dmd", {"patterns.shape": [64, 64]})).truth(0)
+    patterns = labgi.hadamard((64, 64), count=400, pairs=True).take(np.arange(6000) % 800)
+    light = patterns.forward(chart) * (1 + drift * np.sin(np.arange(6000) * np.pi / 6000) ** 2)
+    late = np.r_[[light[0]] * lag, light][:6000] + np.random.default_rng(0).normal(0, 2, 6000)
+    result = labgi.reconstruct(patterns, sign * late, "lsq")
+    assert (result.lag, "lost_mean" in codes(result)) == (lag, False)

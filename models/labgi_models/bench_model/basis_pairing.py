@@ -17,6 +17,7 @@ from labgi_models.ghost.likelihood import DECISIVE
 
 SPOILT = 3.0  # the log odds against any one reading being spoilt
 WRONG_MEAN = 6.0  # and against a mean that does not fit the other coefficients
+REPEAT_ERROR = 0.1  # by which the evidence of a repeated reading may be wrong, as it is under any flaw
 MEAN_DECADES = 2  # over which an image's mean may lie, above its largest other coefficient
 
 
@@ -49,6 +50,11 @@ class BasisPairing:
         fineness = self._basis.fineness
         last = min(len(fineness), COARSE_SHOTS) - 1
         return torch.from_numpy(fineness <= np.partition(fineness, last)[last])
+
+    @cached_property
+    def doubt(self) -> float:
+        """By how much the evidence of two lags for the whole run may differ for no reason."""
+        return REPEAT_ERROR * int(self._is_coarse.sum()) * (1 - self._run.distinct_shots / len(self._run))
 
     def _folded(self, lags: Tensor) -> _Folded | None:
         source, found = paired(self._run.triggers, lags)
@@ -113,27 +119,43 @@ class BasisPairing:
             aligned = (
                 [0] if 0 in aligned else [each for each in aligned if abs(each + int(lags[-1])) == nearest]
             )
-        scores = sorted(((self._evidence(folded[shift]), shift) for shift in aligned), reverse=True)
+        # Where a lag alone explains the mean, another lag and a lost mean together are no rival.
+        if fitting := [
+            k for k in aligned if plausibility(folded[k].coefficients, with_edges=False).mean_fits
+        ]:
+            aligned = [k for k in aligned if k in fitting or not k]
+        # Repeats agree under every such lag. What they seem to say against one must not outweigh the image.
+        partners = {shift: self._of_partners(folded[shift]) for shift in aligned}
+        enough, change = max(partners.values()) - self.doubt, DECISIVE / 2 * (self.doubt > 0)
+        scores = sorted(
+            ((min(partners[k], enough) + self._of_image(folded[k]) - change * (k != 0), k) for k in aligned),
+            reverse=True,
+        )
         stands_out = len(scores) == 1 or scores[0][0] > scores[1][0] + DECISIVE / 2
         return [scores[0][1]] if scores[0][1] and (stands_out or 0 not in aligned) else []
 
     def evidence(self, lags: Tensor) -> float:
         """The log Bayes factor of an image under this pairing, over readings that are all drawn alike."""
         folded = self._folded(lags)
-        return -math.inf if folded is None else self._evidence(folded)
+        return -math.inf if folded is None else self._of_partners(folded) + self._of_image(folded)
 
-    def _evidence(self, folded: _Folded) -> float:
-        found, typical = folded.coefficients, robust_deviation(self._readings[self._usable]) + self._floor
-        total = (
-            float(folded.groups.weights @ student_cost(folded.readings, typical, 1)) - SPOILT * folded.spoilt
-        )
+    @cached_property
+    def _typical(self) -> float:
+        return robust_deviation(self._readings[self._usable]) + self._floor
+
+    def _of_partners(self, folded: _Folded) -> float:
+        total = float(folded.groups.weights @ student_cost(folded.readings, self._typical, 1))
         residual, spare = folded.residual()
         if len(residual):
             total -= float(spare @ student_cost(residual, robust_deviation(residual) + self._floor, 2))
+        return total - SPOILT * folded.spoilt
+
+    def _of_image(self, folded: _Folded) -> float:
+        found = folded.coefficients
         judged, is_mean = plausibility(found), torch.from_numpy(found.basis.index == 0)
         # The coefficients' density becomes the readings' by the factor between the two.
-        total += judged.log_density + judged.edges - float(found.precision[~is_mean].log().sum()) / 2
+        total = judged.log_density + judged.edges - float(found.precision[~is_mean].log().sum()) / 2
         mean = (found.values[0] * found.precision.sqrt())[is_mean]
         if judged.mean_fits:  # of either sign
             return total - float((mean.abs() * 2 * MEAN_DECADES * math.log(10)).log().sum())
-        return total - float(student_cost(mean, typical, 1).sum()) - WRONG_MEAN * len(mean)
+        return total - float(student_cost(mean, self._typical, 1).sum()) - WRONG_MEAN * len(mean)

@@ -33,7 +33,7 @@ def propose_lag(fit: BenchFit) -> Iterator[Proposal]:
     """Another lag for the whole run. Among groups, which a slip breaks up, also one for a span of it."""
     if len(fit.run) >= 2 * FEWEST_PAIRS:
         judge, lags = _Judge(fit), fit.bench.lags
-        whole = [(lags + shift, _cost(fit, int(lags[-1]) + shift)) for shift in judge.shifts()]
+        whole = [(lags + shift, _cost(fit, int(lags[-1]) + shift) - judge.doubt) for shift in judge.shifts()]
         yield from _best_pairing(fit, judge, [*whole, *(_slips(fit) if fit.run.is_grouped else ())])
 
 
@@ -82,6 +82,7 @@ class _Judge:
             # A detector's memory dims the fully lit pattern and lends its light to the next, as a lag would.
             memory = replace(bench.response, previous_shot=0.0, next_shot=0.0)
             self._basis = BasisPairing(run, memory.undo(readings), self._usable)
+        self.doubt = self._basis.doubt if self._basis else 0.0
         centred = readings - quantiles(readings[self._usable], 0.5)[0]
         self._readings = centred if run.is_heavy_tailed or self._basis else winsorised(centred)
 
