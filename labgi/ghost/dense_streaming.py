@@ -29,6 +29,7 @@ NEW_SCENE_SHOTS = 256  # that replace an image; fewer would look like a flash of
 STRANGE_SHOTS = 48  # in a row that the image does not predict, before the verdict says so
 JUMP_DEVIATIONS = 4.0  # of the buckets, by which their level moves only if the light has come or gone
 FAR = 0.2  # of the buckets' variance, by which a window's image misses only another scene
+FINE = 0.01  # of the patterns' coarse power, from which the finest modes of the grid count as measured
 SOLVE_AGAIN, SOLVE_NOW = 0.05, 0.7  # the share of new shots at which the sums are due, and overdue
 NOISE_AGAIN = 0.75  # the same for the noise of a window
 
@@ -92,6 +93,16 @@ class DenseReconstructor:
     @property
     def working_grid(self) -> Shape:
         return self.grid if self.is_summing else self._coarse.shape
+
+    @property
+    def resolves_less(self) -> bool:
+        """Whether the patterns hold detail as fine as the grid, and so probably finer too."""
+        if self._solved is None:
+            return False
+        spectrum = self._solved.summed.spectrum
+        return bool(
+            spectrum[len(spectrum) * 3 // 4 :].mean() > FINE * spectrum[1 : len(spectrum) // 64 + 2].mean()
+        )
 
     @property
     def is_surprised(self) -> bool:

@@ -47,7 +47,7 @@ class Predictions:
         self._trial, self._trial_shots, self._agreement, self._spread = 0.0, 0, 0.0, 0.0
         self._level: Tensor | None = None
         self._least: Tensor | None = None
-        self._variance, self._rivalry = 0.0, 0.0
+        self._variance = self._signal = self._rivalry = 0.0
         self._recent = torch.zeros(0)  # errors, against which a short block is searched for spikes
         self._unjudged: list[tuple[ShotBlock, Tensor]] = []
         self.has_signal = self.is_beaten = False
@@ -55,6 +55,11 @@ class Predictions:
     def expect(self, level: Tensor, shots: ShotBlock) -> None:
         """From now on, squared errors (C,) of about this size, and patterns as bright as these."""
         self._level, self._least, self._variance = level, 2 * level, _variance(shots)
+
+    @property
+    def is_sharp(self) -> bool:
+        """Whether the errors are so small that shots of anything else would be strange."""
+        return self._least is not None and 2 * STRANGE * float(self._least.mean()) < self._signal
 
     def is_lit(self, block: ShotBlock) -> bool:
         return _variance(block) > DARK * self._variance
@@ -97,6 +102,7 @@ class Predictions:
             self._level = self._level.lerp(errors.square().sum(1) / freedom, share)
             self._least = self._least.minimum(self._level)
         predicted = buckets - errors
+        self._signal += share * (float(predicted.square().mean()) - self._signal)
         self._trial += float(torch.cosine_similarity(predicted.flatten(), buckets.flatten(), 0, 1e-30))
         self._trial_shots += len(block)
         if self._trial_shots >= PROOF_SHOTS:

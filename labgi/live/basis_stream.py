@@ -98,16 +98,16 @@ class BasisStream(Stream):
             self._state.scene_changed(span.last)
             span, readings = self._means.span or span, self._means.readings()[1]
         job, solved = (readings, self._options, result.method, self._taken), self._solved
-        if solved is None or solved[1] != self._options:
-            solved, self._due = self._solve(*job), job  # the first is made in a hurry
-        elif self._taken - solved[2] >= SOLVE_AGAIN * span.shots:
-            self._due = job
+        is_first = solved is None or solved[1] != self._options
+        solved = self._solve(*job) if solved is None or is_first else solved
         if (start := solved[0]) is not self._started_from:
             images = start.values.reshape(-1, *start.values.shape[-2:])
             self._update.start_from(torch.from_numpy(images).to(self._device))
             self._started_from = start
             if self._lit_shots >= len(self._cycle):
                 self._expect(start, float(self._newest.mean()))
+        if is_first or self._taken - solved[2] >= SOLVE_AGAIN * span.shots:  # the first was made in a hurry
+            self._due = job
         values = self._update.images(torch.from_numpy(np.atleast_2d(readings.T))).float().cpu().numpy()
         return carried(
             result,
@@ -184,7 +184,7 @@ class BasisStream(Stream):
         return self._update.has_moved(torch.from_numpy(steadied), torch.from_numpy(older))
 
     def _is_moving(self, readings: NDArray[np.float64]) -> bool:
-        """Whether the scene has changed since the last solve, or there was none. Speed then matters most."""
+        """Whether the scene has changed since the last solve. Speed then matters most."""
         if self._started_from is None or self._solved_readings is None:
             return True
         pair = (torch.from_numpy(np.atleast_2d(each.T)) for each in (readings, self._solved_readings))
@@ -194,7 +194,7 @@ class BasisStream(Stream):
         self, readings: NDArray[np.float64], options: Options, method: str, taken: int
     ) -> tuple[Reconstruction, Options, int]:
         plain = replace(options, lag=0, motion="none", flaws=Flaws.none())
-        with hurried(self._is_moving(readings)):
+        with hurried(self._solved is None or self._solved[1] != options or self._is_moving(readings)):
             result = reconstruct_with(
                 plain, Measurement(self._cycle, readings, np.arange(len(readings))), WarmStart(method=method)
             )

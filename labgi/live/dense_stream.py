@@ -1,11 +1,14 @@
 """Speckle and other dense patterns, from the ring to a `DenseReconstructor`."""
 
 from dataclasses import replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
+from labgi.data.notices import Notice
 from labgi.data.shots import Shots
 from labgi.ghost.dense_streaming import EXACT_SHOTS, DenseReconstructor, Memory
 from labgi.ghost.inputs import dense_measurement
@@ -27,6 +30,21 @@ LAST_SHOTS = 4  # fewer, left over at the end of a run, hold nothing but their o
 _LEAST_POWER = 1e-3  # volts; under it the laser is off
 
 
+class _Units(NamedTuple):
+    """Taken from the first shots, to bring all of them to numbers of order one."""
+
+    pattern: float
+    bucket: float
+    level: Tensor  # (C, 1)
+    power: float
+
+    @classmethod
+    def of(cls, pattern: NDArray[Any], buckets: NDArray[np.float64], power: float) -> Self:
+        buckets = np.nan_to_num(buckets)
+        sizes = [float(np.abs(each, dtype=np.float64).max()) or 1.0 for each in (pattern, buckets)]
+        return cls(sizes[0], sizes[1] / 16, torch.from_numpy(buckets[:, :1]), power)
+
+
 class DenseStream(Stream):
     def __init__(
         self,
@@ -46,7 +64,7 @@ class DenseStream(Stream):
         self._pixels = state.pixels(request)
         self._reconstructor = DenseReconstructor(self._shape[-2:], method, self._memory, self._device)
         self._pairing, self._conditioner = Pairing(self.lag), DenseConditioner()
-        self._units: tuple[float, float, Tensor, float] | None = None  # pattern, bucket, its level, power
+        self._units: _Units | None = None
         self._waiting: list[ShotBlock] = []
         self._images: Tensor | None = None
         self._rival: tuple[LiveImage, Tensor] | None = None
@@ -59,6 +77,11 @@ class DenseStream(Stream):
 
     def refine(self) -> None:
         self._reconstructor.refine()
+
+    @property
+    def is_proven(self) -> bool:
+        reconstructor = self._reconstructor
+        return self.is_summing and reconstructor.predictions.is_sharp and not reconstructor.is_surprised
 
     @property
     def is_summing(self) -> bool:
@@ -94,12 +117,15 @@ class DenseStream(Stream):
             self.time_s = self._newest_s
         grid, method = reconstructor.working_grid, reconstructor.method
         small = torch.from_numpy(for_viewing(images.cpu().numpy(), from_zero=True))
-        values = resampled(images * (self._units[1] / self._units[0]), self._shape[-2:])
-        notices = tuple(
-            each
-            for each in result.notices
-            if each.code != "coarse_grid" or not self.is_summing or grid != self._shape[-2:]
-        )
+        values = resampled(images * (self._units.bucket / self._units.pattern), self._shape[-2:])
+        notices = result.notices
+        if self.is_summing and method.stored is None:
+            is_coarse = grid != self._shape[-2:] and reconstructor.resolves_less
+            text = (
+                f"Live images work on a grid of {grid[0]}×{grid[1]}, so fine detail is lost. Choose a region."
+            )
+            others = (each for each in notices if each.code != "coarse_grid")
+            notices = (*others, *[Notice("coarse_grid", text)] * is_coarse)
         return carried(
             replace(result, notices=notices),
             values.cpu().numpy().reshape(self._shape),
@@ -137,9 +163,9 @@ class DenseStream(Stream):
 
     def _add(self, shots: Shots, checked: LiveImage, known: KnownFlaws) -> None:
         block, is_clipped = self._paired(shots, known)
-        if block is None or not len(
-            block := self._conditioner.corrected(block, is_clipped, known, self._images)
-        ):
+        if block is not None:
+            block = self._conditioner.corrected(block, is_clipped, known, self._images)
+        if not block:
             return
         self._waiting.append(block)
         self._newest_s = float(shots.time_s[-1])
@@ -158,7 +184,7 @@ class DenseStream(Stream):
         if self._rival is None or self._rival[0] is not checked:
             values = torch.from_numpy(checked.reconstruction.values).reshape(-1, *self._shape[-2:])
             images = resampled(values.to(self._device), self._reconstructor.grid)
-            self._rival = checked, images * (self._units[0] / self._units[1])
+            self._rival = checked, images * (self._units.pattern / self._units.bucket)
         return self._rival[1]
 
     def _paired(self, shots: Shots, known: KnownFlaws) -> tuple[ShotBlock | None, Tensor]:
@@ -173,22 +199,14 @@ class DenseStream(Stream):
         buckets, monitor = pairs.buckets[:, 2:].T, None
         if not len(pairs):
             return None, is_clipped
-        if self._units is None:
-            sizes = (
-                float(np.nanmax(np.abs(each, dtype=np.float64))) for each in (pairs.patterns[0], buckets)
-            )
-            pattern, bucket = (size if size > 0 else 1.0 for size in sizes)
-            self._units = (
-                pattern,
-                bucket / 16,
-                torch.from_numpy(np.nan_to_num(buckets[:, :1])),
-                float(power[0]),
-            )
-        pattern, bucket, level, usual = self._units
+        self._units = units = self._units or _Units.of(pairs.patterns[0], buckets, float(power[0]))
+        usual = units.power
         if MONITOR in channels and FRAME not in channels:  # the unknown offset then follows 1 / power
             buckets, monitor = buckets * (usual / power), torch.from_numpy(usual / power)
         elif "monitor" in known.codes:
             monitor = torch.from_numpy(power / usual)
-        scaled = ((torch.from_numpy(buckets) - level) / bucket).float().to(self._device)
+        scaled = ((torch.from_numpy(buckets) - units.level) / units.bucket).float().to(self._device)
         on_grid = dense_measurement(pairs.patterns, scaled, 1.0).on_grid(self._reconstructor.grid).gather()
-        return ShotBlock(on_grid / pattern, scaled, torch.from_numpy(pairs.triggers), monitor), is_clipped
+        return ShotBlock(
+            on_grid / units.pattern, scaled, torch.from_numpy(pairs.triggers), monitor
+        ), is_clipped

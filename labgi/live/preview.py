@@ -12,7 +12,7 @@ from labgi.live.dense_stream import DenseStream
 from labgi.live.results import LiveImage, Span
 from labgi.live.stage import Stage
 from labgi.live.state import Answered, LiveState, Request
-from labgi.live.stream import Stream
+from labgi.live.stream import SURPRISE, Stream
 from labgi.live.worker import Worker
 from labgi_models.compute import CancelledError, cancellable, find_device, inference, limit_torch
 
@@ -20,6 +20,7 @@ _PERIOD_S = 0.028  # a little shorter than a frame of the window
 _CATCHING_UP_S = 0.2  # after which a stream that is behind shows what it has
 _LEAST_REST_S = 0.003  # which lets the other threads have the interpreter
 _REFINING_RESTS = 1.5  # times as long as the slow work took
+_MEMORIES = 4  # lengths of a window or a fading memory, before which a new stream reads no shot
 _STALE_S = 10.0  # of shots, past which a verdict no longer speaks for the image
 _UNCHECKED = Notice("unchecked", "The check of the newest shots is taking long, and is not in yet.")
 
@@ -87,7 +88,7 @@ class Previewer:
                 raise
             self.release()
             return 0
-        if is_level:
+        if is_level or not goal.request.ended:
             self._report(goal.request)
         self._done = (goal, newest) if is_level else None
         if (image := self.newest) is not None and image.span != self._counted:
@@ -97,7 +98,7 @@ class Previewer:
     def _report(self, request: Request) -> None:
         """Tell the worker whether it may rest, and whether it must make the last image."""
         image = self._shown[1] if self._shown else None
-        is_good = image is not None and image.reconstruction.fits
+        is_good = image is not None and SURPRISE not in image.reconstruction.notices
         is_summed = isinstance(self._stream, DenseStream) and self._stream.is_summing
         self._worker.hear_of_stream(request, is_shown=is_good, is_summed=image is not None and is_summed)
 
@@ -113,17 +114,21 @@ class Previewer:
         result = checked.reconstruction
         if stream and stream.footing == request.footing:
             is_paired_alike = (stream.lag, stream.inverted) == (result.lag, result.inverted)
-            if (is_paired_alike or not result.has_signal) and stream.suits(options, checked, known):
+            is_sound = is_paired_alike or not result.has_signal or stream.is_proven
+            if is_sound and stream.suits(options, checked, known):
                 return stream
         self.release()
         if request.ended:
             return None
-        ring = state.ring
+        ring, settings = state.ring, request.settings
         # A full ring loses its oldest shots while they are read.
         first = max(
             request.start,
             state.slipped_at,
             state.scene_from,
+            0
+            if settings.accumulate
+            else ring.written - _MEMORIES * max(settings.shots_per_image, state.period or 0),
             ring.oldest and ring.oldest + ring.capacity // 4,
         )
         if state.period:

@@ -73,6 +73,11 @@ class Stream(ABC):
         """Of the shots so far, under the verdict of `checked`. None where that image is the better one."""
 
     @property
+    def is_proven(self) -> bool:
+        """Whether it predicts the newest shots, whatever a single check may say of their pairing."""
+        return False
+
+    @property
     def is_refined(self) -> bool:
         return True
 

@@ -143,7 +143,8 @@ def test_previews_follow_the_scene_while_the_worker_is_busy(monkeypatch):
         source.feed(CYCLE, noise=0.5)
         still = settle(pipeline)
         offline = labgi.reconstruct(source.sequence.basis(range(CYCLE)), source.buckets[0])
-        assert still.is_streamed and error(still.reconstruction.values) < 1.1 * error(offline.values)
+        ours, theirs = (np.std(each.values - OBJECT) for each in (still.reconstruction, offline))
+        assert still.is_streamed and ours < 1.1 * theirs
         update = StreamingReconstructor.update
         monkeypatch.setattr(
             StreamingReconstructor, "update", lambda *given: release.wait(PATIENCE_S) and update(*given)
