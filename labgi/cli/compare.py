@@ -3,15 +3,20 @@
 import math
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from labgi.cli.import_options import with_import_options
 from labgi.cli.study import FigureFormat, Folder, ImageFormat, conclude, telling
 from labgi.cli.terminal import Overwrite
 from labgi.data.errors import LabgiError
 
+if TYPE_CHECKING:
+    from labgi.files.choices import ImportOptions
 
+
+@with_import_options
 def compare(
     source: Annotated[Path, Argument(metavar="INPUT", help="A session, or a file of buckets.")],
     output: Folder,
@@ -24,12 +29,6 @@ def compare(
         Path | None, Option(help="A picture of the object. Without one, held-out buckets give the score.")
     ] = None,
     prior: Annotated[str, Option(help="For the methods that take one.")] = "general",
-    patterns: Annotated[str | None, Option(help="A file, a folder of frames, or a recipe.")] = None,
-    column: Annotated[list[str] | None, Option(help="The buckets' column or array.")] = None,
-    variable: Annotated[str | None, Option(help="The patterns' array.")] = None,
-    shape: Annotated[str | None, Option(help="Of flattened or computed patterns, as HxW.")] = None,
-    pairs: Annotated[bool | None, Option(help="Each pattern was shown with its inverse.")] = None,
-    trim: Annotated[bool, Option("--trim", help="Drop surplus patterns or buckets from the end.")] = False,
     region: Annotated[str | None, Option(help="Of the patterns, as TOP,LEFT,HEIGHT,WIDTH.")] = None,
     binning: Annotated[int | None, Option(min=1, help="Average this many pixels each way.")] = None,
     pixel_size_um: Annotated[float | None, Option(help="On the object, for the scale bars.")] = None,
@@ -37,9 +36,11 @@ def compare(
     figure_format: FigureFormat = "png",
     device: Annotated[str, Option(help="auto, cpu or cuda.")] = "auto",
     overwrite: Overwrite = False,
+    *,
+    reading: "ImportOptions",
 ) -> None:
     """Score several methods on the same shots. Saves each image, compare.csv and a figure."""
-    from labgi.files.choices import ImportOptions, parse_counts, parse_region, parse_shape
+    from labgi.files.choices import parse_counts, parse_region
     from labgi.ghost.loading import read_measurement
     from labgi.ghost.methods import find_method, method_from_command_line
     from labgi.ghost.options import Options
@@ -50,14 +51,6 @@ def compare(
     methods = [method_from_command_line(each) for each in method or ("dgi", "tv", "auto")]
     for each in methods:
         find_method(each)
-    reading = ImportOptions(
-        patterns=patterns,
-        variable=variable,
-        column=tuple(column or ()),
-        shape=parse_shape(shape) if shape else None,
-        pairs=pairs,
-        trim=trim,
-    )
     found = read_measurement(source, reading, slice(None), parse_region(region) if region else None, binning)
     if pixel_size_um is not None:
         found = replace(

@@ -163,3 +163,12 @@ def test_no_value_leaves_the_folder_or_shares_a_file():
     assert len({stem.lower() for stem in stems}) == 5 and not any(
         "/" in stem or stem[0] == "." for stem in stems
     )
+
+
+def test_the_command_reads_other_files_as_it_is_told_and_scores_them_against_a_picture(cli, tmp_path):
+    data = measured(np.random.default_rng(0).random((300, 16, 16)))
+    np.savez(tmp_path / "run.npz", A=data.patterns.reshape(300, -1), y=data.buckets)
+    np.save(tmp_path / "truth.npy", SCENE.T)
+    given = ("--column-major", "--shape", "16x16", "--truth", tmp_path / "truth.npy", "--method", "lsq")
+    assert cli("compare", tmp_path / "run.npz", *given, "-o", tmp_path).status == 0
+    assert float(rows_of(tmp_path / "compare.csv")[0]["psnr_db"]) > 25
