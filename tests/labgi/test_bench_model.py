@@ -282,3 +282,11 @@ def test_many_cycles_of_a_basis_do_not_outvote_the_image_on_the_lag(lag, sign, d
     late = np.r_[[light[0]] * lag, light][:6000] + np.random.default_rng(0).normal(0, 2, 6000)
     result = labgi.reconstruct(patterns, sign * late, "lsq")
     assert (result.lag, "lost_mean" in codes(result)) == (lag, False)
+
+
+def test_one_faint_cycle_of_pairs_gets_no_lag():
+    chart = Acquisition(labgi.load_rig("simulated-photons")).truth(0)
+    patterns = labgi.hadamard((32, 32), pairs=True)
+    light = patterns.forward(chart * 200 / chart.sum()).clip(0)
+    counts = (np.random.default_rng(seed).poisson(light) for seed in range(12))
+    assert {labgi.reconstruct(patterns, each, "lsq").lag for each in counts} == {0}

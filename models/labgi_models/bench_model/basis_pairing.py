@@ -1,6 +1,7 @@
 """Comparing the ways in which the patterns of a basis may be paired with its readings."""
 
 import math
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -76,7 +77,11 @@ class BasisPairing:
         coefficients = Coefficients(
             basis, values, groups.power[groups.is_measured] * norms**2, values[:, 0] * 0
         )
-        return _Folded(readings, groups, coefficients, int(is_spoilt.sum()))
+        folded = _Folded(readings, groups, coefficients, int(is_spoilt.sum()))
+        if len(residual := folded.residual()[0]):
+            noise = coefficients.noise + robust_deviation(residual) ** 2
+            folded = folded._replace(coefficients=replace(coefficients, noise=noise))
+        return folded
 
     def _agreement(self, folded: _Folded) -> float:
         """The log of how much closer partners are than any two readings, for each degree of freedom."""

@@ -26,7 +26,8 @@ COARSE_SHOTS = 4096  # the coarsest, which hold nearly all of the evidence
 GRID_SIDE = 32  # of the coarse image that is judged
 CONTROLS = 24  # copies of the coefficients with random signs
 ORDER_VALUES = 64  # from which one order can be told from another
-MOST_NEGATIVE = 0.02  # of an image's energy, which ringing and noise may put below zero
+MOST_NEGATIVE = 0.02  # of an image's energy, which ringing may put below zero
+NEGATIVE_NOISE = 0.4  # and of the noise's; it would be half where all is dark
 LEAST_MEAN = 0.5  # of the largest coefficient. It is 1 for Hadamard and 0.71 for Fourier, less the noise
 STANDS_OUT = 7.0  # robust deviations, which no noise reaches
 
@@ -47,20 +48,22 @@ def plausibility(found: Coefficients, with_edges: bool = True) -> Plausibility:
     (law,) = PowerLaw.fit(values[None, order], variances)
     expected = law.variances(found.prior_variances)
     log_density = -float(student_cost(values, (0.5 * expected).sqrt(), 3)[~is_mean].sum())
-    detail = (values * (1 - law.floor / expected) * ~is_mean).float()
+    kept = (1 - law.floor / expected) * ~is_mean
+    detail = (values * kept).float()
     signs = torch.randint(2, (CONTROLS * with_edges, len(found)), generator=torch.Generator().manual_seed(0))
     prior = stationary_prior(grid_within(found.shape, GRID_SIDE**2))
     # A taper keeps the ringing of a part of the basis from going below zero.
-    tapered = detail * (-2.5 * order.argsort() / len(order)).exp().float() + (values * is_mean).float()
+    taper = (-2.5 * order.argsort() / len(order)).exp().float()
+    tapered = detail * taper + (values * is_mean).float()
     rows = torch.cat([tapered[None], detail[None], detail * (2 * signs - 1)])
     images = prior.rows.T @ SeparableProjection(found.basis, prior).adjoint(rows) @ prior.columns
     mean_fits, edges = None, 0.0
     if is_mean.any():
         image = images[0] * values[is_mean][0].sign()
         is_largest = values[is_mean].abs()[0] >= LEAST_MEAN * values.abs().max()
-        mean_fits = bool(
-            is_largest and image.clamp_max(0).square().sum() <= MOST_NEGATIVE * image.square().sum()
-        )
+        of_noise = ((kept * taper).square() * found.noise[0] / found.precision).sum()
+        allowed = MOST_NEGATIVE * image.square().sum() + NEGATIVE_NOISE * of_noise
+        mean_fits = bool(is_largest and image.clamp_max(0).square().sum() <= allowed)
     if with_edges:
         roughness = (torch.hypot(*gradient(images[1:])) + 1e-20).sqrt().sum((1, 2)).log()
         deviations = float((roughness[1:].mean() - roughness[0]) / roughness[1:].std().clamp_min(1e-3))
