@@ -36,7 +36,7 @@ _HOMES = {
     "labgi.sessions.session": ("open_session",),
     "labgi_models.bench_model.flaws": ("Flaws",),
     "labgi.ghost.bases": ("fourier", "hadamard", "raster"),
-    "labgi_models.motion.kinds": ("Rotation", "Translation"),
+    "labgi_models.motion.kinds": ("Rotation", "Trajectory", "Translation"),
 }
 
 __all__ = [
@@ -56,6 +56,7 @@ __all__ = [
     "Reconstruction",
     "Rig",
     "Rotation",
+    "Trajectory",
     "Translation",
     "acquire",
     "compare",
@@ -108,7 +109,7 @@ if TYPE_CHECKING:
     from labgi.studies.plans import record
     from labgi.studies.sweeping import sweep
     from labgi_models.bench_model.flaws import Flaws
-    from labgi_models.motion.kinds import Rotation, Translation
+    from labgi_models.motion.kinds import Rotation, Trajectory, Translation
 else:
 
     def __getattr__(name: str) -> object:

@@ -24,12 +24,20 @@ def demo(
         Path | None,
         typer.Option("--output", "-o", help="Stay in the terminal, and save the picture here."),
     ] = None,
+    moving: Annotated[
+        bool,
+        typer.Option("--moving", help="Watch a swinging object drawn sharp: the rig simulated-swinging."),
+    ] = False,
+    device: Annotated[str, typer.Option(help="auto, cpu or cuda.")] = "auto",
     overwrite: Overwrite = False,
     changes: RigChanges = None,
 ) -> None:
     """Watch a ghost image build up on a simulated bench. With no screen, it runs in the terminal."""
+    if moving and rig != "simulated":
+        raise LabgiError("--moving chooses a rig of its own. Leave out --rig.")
+    rig = "simulated-swinging" if moving else rig
     if qt_platform() in (None, "offscreen", "minimal") or terminal or output is not None:
-        _in_terminal(rig, changes or [], seconds, output or _unused_name(), overwrite)
+        _in_terminal(rig, changes or [], seconds, output or _unused_name(), overwrite, device)
     else:
         open_window(rig, changes or [], None, start=True)
 
@@ -39,7 +47,9 @@ def _unused_name() -> Path:
     return next(name for name in names if not name.exists())
 
 
-def _in_terminal(rig_name: str, changes: list[str], seconds: float, output: Path, overwrite: bool) -> None:
+def _in_terminal(
+    rig_name: str, changes: list[str], seconds: float, output: Path, overwrite: bool, device: str
+) -> None:
     from labgi.acquisition.run import Acquisition
     from labgi.files.images import check_image_output, write_image
     from labgi.ghost.record import result_record
@@ -51,7 +61,7 @@ def _in_terminal(rig_name: str, changes: list[str], seconds: float, output: Path
     rig = load_rig(rig_name, parse_changes(changes))
     if rig.kind != "ghost":
         raise LabgiError(f"{rig.name} measures fringes, which need the window. Choose a ghost imaging rig.")
-    settings = LiveSettings().starting_from(rig.live)
+    settings = LiveSettings().starting_from(rig.live).with_options(device=device)
     print(f"Running the rig {rig.name} for {seconds:g} s.{' The data is simulated.' * rig.simulated}")
     with Acquisition(rig) as source, Pipeline(source, settings) as pipeline, progress_bar("Imaging") as show:
         began, line = time.monotonic(), 0
@@ -82,5 +92,7 @@ def _in_terminal(rig_name: str, changes: list[str], seconds: float, output: Path
         {"rig": rig.name, "simulated": rig.simulated, **result_record(result, image.options)},
         overwrite,
     )
+    if (path := result.path) is not None:
+        print(f"Motion, {path.model}: {path.extent}")
     scores = "" if metrics.psnr_db is None else f" PSNR {metrics.psnr_db:.1f} dB, SSIM {metrics.ssim:.2f}."
     print(f"Saved {output}, by {result.method} from {image.span}.{scores}")

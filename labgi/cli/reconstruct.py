@@ -27,9 +27,29 @@ def reconstruct(
     ] = "auto",
     prior: Annotated[str, Option(help="general, digits, fashion, or a weights file.")] = "general",
     lag: Annotated[str, Option(help="auto, or K: bucket i + K belongs to pattern i.")] = "auto",
-    motion: Annotated[str, Option(help="none, rotation or translation.")] = "none",
+    motion: Annotated[
+        str,
+        Option(
+            help="auto, none, or the model to fit: rotation, translation, rigid, affine, layers, bending."
+        ),
+    ] = "auto",
     degrees_per_shot: Annotated[float | None, Option(help="A known rotation, anticlockwise.")] = None,
     pixels_per_shot: Annotated[str | None, Option(help="A known translation, as ROWS,COLUMNS.")] = None,
+    poses: Annotated[
+        Path | None, Option(help="A file of known poses, with columns such as degrees, down and right.")
+    ] = None,
+    pose_column: Annotated[
+        list[str] | None,
+        Option(help="A column of that file or of the input, as degrees=NAME or right=NAME*FACTOR."),
+    ] = None,
+    time_column: Annotated[str | None, Option(help="Likewise, the time of each shot in seconds.")] = None,
+    movie: Annotated[
+        Path | None, Option(help="Also save the moving scene, as a .tif, .gif or .mp4 file.")
+    ] = None,
+    frames: Annotated[
+        int, Option(min=1, max=100_000, help="Of that movie, evenly spaced over the shots.")
+    ] = 100,
+    path: Annotated[Path | None, Option(help="Also save each shot's pose and its errors, as a CSV.")] = None,
     centre: Annotated[str | None, Option(help="A known centre of rotation, as ROW,COLUMN.")] = None,
     base_shot: Annotated[float, Option(help="Draw a moving object where it was at this shot.")] = 0,
     estimator: Annotated[str, Option(help="Of a rotation: likelihood, frames or images.")] = "likelihood",
@@ -76,6 +96,7 @@ def reconstruct(
     from labgi.data.json_values import to_json
     from labgi.files.choices import ImportOptions, parse_pair, parse_range, parse_region, parse_shape
     from labgi.files.destinations import check_sources_kept
+    from labgi.files.movies import MOVIE_SUFFIXES
     from labgi.files.output import check_output
     from labgi.ghost.batch import ImageJob, outputs_for
     from labgi.ghost.methods import method_from_command_line
@@ -86,6 +107,8 @@ def reconstruct(
     pivot = parse_pair(centre) if centre else None
     velocity = parse_pair(pixels_per_shot) if pixels_per_shot else None
     moving = _motion(motion, degrees_per_shot, velocity, pivot)
+    if (poses or pose_column) and not (time_column and not pose_column) and moving != "auto":
+        raise LabgiError("Known poses are the whole motion. Leave out the other motion options.")
     job = ImageJob(
         reading=ImportOptions(
             patterns=patterns,
@@ -125,13 +148,24 @@ def reconstruct(
         pixel_size_um=pixel_size_um,
         overwrite=overwrite,
         with_std=std,
+        poses=poses,
+        pose_columns=pose_column or (),
+        time_column=time_column,
+        movie=movie,
+        movie_frames=frames,
+        path=path,
     )
     outputs = outputs_for(inputs, output, kind)
-    if metrics is not None:
-        check_output(metrics, overwrite, [".csv"])
-    check_sources_kept(
-        [*outputs.values(), *([metrics] if metrics else [])], [*inputs, Path(patterns or inputs[0])]
-    )
+    if (movie or path) and len(outputs) > 1:
+        raise LabgiError("--movie and --path each name one file. Give one input at a time.")
+    targets = list(outputs.values())
+    for extra, suffixes in ((metrics, [".csv"]), (path, [".csv"]), (movie, MOVIE_SUFFIXES)):
+        if extra is not None:
+            check_output(extra, overwrite, suffixes)
+            if extra.resolve() in map(Path.resolve, targets):
+                raise LabgiError(f"{extra} is named for two results. Give each a name of its own.")
+            targets.append(extra)
+    check_sources_kept(targets, [*inputs, Path(patterns or inputs[0]), poses or inputs[0]])
     records, failures = [], []
     for source, target in outputs.items():
         try:
@@ -184,7 +218,7 @@ def _motion(
     if degrees is not None:
         return Rotation(degrees, centre)
     if centre is not None and kind == "none":
-        raise LabgiError("--centre is for a rotation. Add --motion rotation, or --degrees-per-shot.")
+        raise LabgiError("--centre is for a rotation. Leave out --motion none.")
     return Translation(velocity) if velocity else kind
 
 
@@ -198,6 +232,8 @@ def _report(record: dict[str, Any]) -> None:
                 **motion
             )
         )
+    elif motion and motion["kind"] == "trajectory":
+        print("  Motion, {model}: {extent}".format(**motion))
     elif motion:
         print("  Translation: {:.4g} rows, {:.4g} columns a shot".format(*motion["pixels_per_shot"]))
     for note in record["notes"]:

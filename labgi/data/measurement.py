@@ -34,6 +34,7 @@ class Measurement:
         channels: From `labgi.acquire`, every raw channel by name, and "time_s". Otherwise empty.
         monitor: (N,), the laser's power in any unit, if a monitor read it.
         clipped: (N,), true where the detector was at its limit, if it says so.
+        time_s: (N,), when each shot was taken, if there is a clock. A motion then follows it.
     """
 
     patterns: Stack | BasisPatterns | NDArray[Any]
@@ -46,6 +47,7 @@ class Measurement:
     channels: Mapping[str, NDArray[Any]] = field(default_factory=dict)
     monitor: NDArray[np.float64] | None = None
     clipped: NDArray[np.bool_] | None = None
+    time_s: NDArray[np.float64] | None = None
 
     @property
     def notes(self) -> tuple[str, ...]:

@@ -15,6 +15,7 @@ from labgi.files.choices import ImportOptions
 from labgi.files.destinations import destinations
 from labgi.files.images import check_image_output, write_image
 from labgi.files.interpretation import DOUBTS
+from labgi.files.poses import read_column, read_poses
 from labgi.ghost.loading import read_measurement
 from labgi.ghost.options import Options
 from labgi_models.optics.bases import BasisPatterns
@@ -32,21 +33,32 @@ class ImageJob:
     pixel_size_um: float | None  # before binning
     overwrite: bool
     with_std: bool = False
+    poses: Path | None = None  # the file of known poses; by default the input, if any column is chosen
+    pose_columns: Sequence[str] = ()
+    time_column: str | None = None  # in that file
+    movie: Path | None = None
+    movie_frames: int = 0
+    path: Path | None = None  # the CSV of the poses
 
     @translated()
     def run(self, source: Path, output: Path, progress: Callable[[float], object]) -> dict[str, Any]:
         """Save the image, and give its record. `progress` is told how far each pass has come."""
         check_image_output(output, self.overwrite, self.with_std)
         found = read_measurement(source, self.reading, self.shots, self.region, self.binning)
+        options = self.options
+        if self.pose_columns or (self.poses and not self.time_column):
+            options = replace(options, motion=read_poses(self.poses or source, self.pose_columns, self.shots))
+        if self.time_column:
+            found = replace(found, time_s=read_column(self.poses or source, self.time_column)[self.shots])
         # Only now, so that a wrong file is refused without the wait for torch.
         from labgi.ghost.reconstruction import reconstruct_with
-        from labgi.ghost.record import result_record
+        from labgi.ghost.record import result_record, save_movie, save_path
 
         def read(start: int, stop: int) -> NDArray[Any]:
             progress(stop / len(found))
             return found.patterns[start:stop]
 
-        options, patterns = self.options, found.patterns
+        patterns = found.patterns
         if options.lag == "auto" and found.lag is not None:
             options = replace(options, lag=found.lag)
         if not isinstance(patterns, BasisPatterns):
@@ -67,6 +79,14 @@ class ImageJob:
         write_image(
             output, result.values, result.image, record, self.overwrite, pixel_size_um=size_um, std=std
         )
+        if self.movie is not None:
+            size = {"pixel_size_um": size_um} if size_um else {}
+            save_movie(self.movie, result, record | size, self.movie_frames, self.overwrite)
+        if self.path is not None and result.motion is not None:
+            save_path(self.path, result, self.overwrite)
+        elif self.path is not None:
+            notes.append(f"No motion was found, so {self.path} was not written.")
+            record["notes"] = notes
         return dict(plain(record))
 
 

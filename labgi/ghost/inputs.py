@@ -1,7 +1,7 @@
 """The user's arrays, checked and scaled."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -37,23 +37,38 @@ class Inputs:
     bucket_level: float
     are_counts: bool  # one channel of whole numbers, none negative
     has_channels: bool  # the buckets came as (N, C)
+    time_s: Tensor | None = None
 
-    def take(self, dense: DenseMeasurement, rows: Tensor, triggers: Tensor) -> Self:
+    def take(self, dense: DenseMeasurement, rows: Tensor) -> Self:
         """The readings in `rows`, under other dense patterns."""
         monitor, clipped = (None if each is None else each[rows] for each in (self.monitor, self.clipped))
         return replace(
             self,
             dense=dense,
             basis=None,
-            triggers=triggers,
+            triggers=self.triggers[rows],
+            time_s=None,
             readable=self.readable[rows],
             monitor=monitor,
             clipped=clipped,
         )
 
 
-def check(measurement: Measurement, device: torch.device, as_dense: bool = False) -> Inputs:
-    """Refuse what no method can use, naming the cause. Recognise a basis, unless `as_dense`."""
+class Units(NamedTuple):
+    """Those of some `Inputs`, for later shots of the same run."""
+
+    pattern: float
+    bucket: float
+    level: float
+
+    @classmethod
+    def of(cls, inputs: Inputs) -> Self:
+        """Those of these inputs."""
+        return cls(inputs.pattern_unit, inputs.bucket_unit, inputs.bucket_level)
+
+
+def check(measurement: Measurement, device: torch.device) -> Inputs:
+    """Refuse what no method can use, naming the cause. Recognise a basis."""
     stack = checked_stack(measurement.patterns, "patterns")
     count, values = stack.shape[0], _channels(measurement.buckets, stack.shape)
     readable = np.isfinite(values).all(0)
@@ -72,7 +87,7 @@ def check(measurement: Measurement, device: torch.device, as_dense: bool = False
     distances = np.abs(read - level).ravel()
     unit = quantiles(torch.from_numpy(distances[distances > 1e-9 * distances.mean()]), 0.5)[0]
     buckets = torch.from_numpy(np.where(readable, (values - level) / unit, 0)).to(device)
-    basis = None if as_dense else stack if isinstance(stack, BasisPatterns) else recognise_basis(stack)
+    basis = stack if isinstance(stack, BasisPatterns) else recognise_basis(stack)
     pattern_unit = 1.0 if basis else _variation(stack, "patterns")
     dense = dense_measurement(basis or stack, buckets, pattern_unit)
     monitor = _series(measurement.monitor, "monitor", count)
@@ -89,6 +104,7 @@ def check(measurement: Measurement, device: torch.device, as_dense: bool = False
         level,
         are_counts=len(read) == 1 and bool(read.min() >= 0 and (read == np.rint(read)).all()),
         has_channels=len(values) > 1,
+        time_s=_clock(measurement.time_s, count),
     )
 
 
@@ -213,6 +229,15 @@ def _series(values: ArrayLike | None, what: str, count: int) -> Tensor | None:
     if array.shape[:1] != (count,) or not np.isfinite(array).all():
         raise LabgiError(f"The {what} must be {count} finite values, one for each shot.")
     return torch.from_numpy(array.reshape(count, -1).mean(1))
+
+
+def _clock(time_s: ArrayLike | None, count: int) -> Tensor | None:
+    times = _series(time_s, "times", count)
+    if times is not None and len(late := (times.diff() <= 0).nonzero()):
+        raise LabgiError(
+            f"The times must increase from shot to shot, but do not at shot {int(late[0]) + 1:,}."
+        )
+    return times
 
 
 def _triggers(triggers: ArrayLike | None, count: int) -> Tensor:

@@ -1,7 +1,7 @@
 """What was found on the bench, in the user's words: each flaw with its size, what was done, and the cure."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from torch import Tensor
@@ -79,9 +79,22 @@ def of_change(row: int) -> Finding:
     text = (
         f"The object moved or changed, most clearly near shot {row:,}, so the image mixes what it was "
         "before and "
-        "after. Use a range of the shots, or ask for its motion."
+        "after. Use a range of the shots, or let the motion be auto."
     )
     return _finding("changed", row, text)
+
+
+def of_unexplained_change(reason: str, others: Iterable[Finding]) -> Finding:
+    """The same, where a motion was looked for."""
+    row = next((each.size for each in others if each.notice.code == "changed"), None)
+    where = "" if row is None else f", most clearly near shot {row:,}"
+    text = f"The object moved or changed{where}. {reason} The image is a mixture: use a range of the shots."
+    return Finding(Notice("changed", text), row)
+
+
+def of_no_motion(reason: str) -> Finding:
+    """That the motion which was asked for was not found."""
+    return Finding(Notice("no_motion", f"{reason} The image is not compensated."))
 
 
 def of_bench(fit: BenchFit, bucket_unit: float) -> Iterator[Finding]:

@@ -2,16 +2,17 @@
 
 import math
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from numbers import Integral, Real
 from pathlib import Path
+from typing import Any
 
 from labgi.data.errors import LabgiError, translated
 from labgi.ghost.methods import METHODS, PRIORS, MethodFunction, find_method
 from labgi_models.bench_model.flaws import Flaws
-from labgi_models.motion.kinds import Motion, Rotation, Translation
+from labgi_models.motion.kinds import PATH_MODELS, Motion, Rotation, Trajectory, Translation
 
-MOTIONS = ("none", "rotation", "translation")
+MOTIONS = ("auto", "none", "rotation", "translation", *PATH_MODELS)
 _SWITCHES: dict[object, bool | None] = {"auto": None, "on": True, "off": False}
 ESTIMATORS = ("likelihood", "frames", "images")
 
@@ -22,7 +23,7 @@ class Options:
 
     method: str | MethodFunction = "auto"
     prior: str | Path = "general"
-    motion: str | Motion = "none"
+    motion: str | Motion = "auto"  # also takes an array of poses
     lag: int | str = "auto"
     centre: tuple[float, float] | None = None  # of a rotation, where it is known
     base_shot: float = 0  # a moving object is drawn where it was this many shots after the first
@@ -48,20 +49,40 @@ class Options:
             )
         if self.lag != "auto" and not isinstance(self.lag, Integral):
             raise LabgiError(f"The lag must be 'auto' or a whole number of shots, not {self.lag!r}.")
-        if isinstance(self.motion, Rotation):
-            _finite(
-                "The rotation's speed", (self.motion.degrees_per_shot, self.motion.degrees_per_shot_squared)
-            )
-            _finite("The rotation's centre", (0, 0) if self.motion.centre is None else self.motion.centre)
-        elif isinstance(self.motion, Translation):
-            _finite("The translation's velocity", self.motion.pixels_per_shot)
-        else:
-            _choose("motion", self.motion, MOTIONS)
         _finite("The centre", (0, 0) if self.centre is None else self.centre)
+        object.__setattr__(self, "motion", _motion(self.motion, self.centre))
         if not isinstance(self.base_shot, Real) or not math.isfinite(self.base_shot):
             raise LabgiError(f"The base shot must be a number, not {self.base_shot!r}.")
-        if self.motion == "translation" and self.estimator != "likelihood":
+        if self.estimator != "likelihood" and self.motion == "auto":
+            object.__setattr__(self, "motion", "rotation")
+        if self.estimator != "likelihood" and self.motion in ("translation", *PATH_MODELS):
             raise LabgiError(f"The estimator {self.estimator!r} finds only rotations. Use 'likelihood'.")
+
+
+@translated()
+def _motion(given: Any, centre: tuple[float, float] | None) -> str | Motion:
+    """A known turn that has no centre of its own takes the one that was given beside it."""
+    if isinstance(given, str) or not (isinstance(given, Motion) or hasattr(given, "__len__")):
+        _choose("motion", given, MOTIONS)
+        return str(given)
+    if isinstance(given, Translation):
+        _finite("The translation's velocity", given.pixels_per_shot)
+        return given
+    motion = given if isinstance(given, Rotation | Trajectory) else Trajectory.of(given)
+    _finite("The rotation's centre", (0, 0) if motion.centre is None else motion.centre)
+    if centre is not None and motion.centre is not None and tuple(centre) != tuple(motion.centre):
+        raise LabgiError(f"The motion's centre is {motion.centre}, but centre is {centre}. Give only one.")
+    centre = motion.centre or centre
+    if isinstance(motion, Rotation):
+        _finite("The rotation's speed", (motion.degrees_per_shot, motion.degrees_per_shot_squared))
+        return replace(motion, centre=centre)
+    if motion.model in ("layers", "bending"):
+        raise LabgiError(
+            f"The poses of {motion.model} are only part of its motion. Use motion={motion.model!r}."
+        )
+    if centre == motion.centre:
+        return motion
+    return Trajectory(motion.degrees, motion.shifts, motion.scales, motion.shears, centre)
 
 
 @translated()

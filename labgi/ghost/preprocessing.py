@@ -1,18 +1,15 @@
-"""From checked inputs to an ordinary measurement: structure, bench model and motion, then the verdict."""
+"""From checked inputs to an ordinary measurement: structure and bench model, then the verdict."""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import torch
-from torch import Tensor
 
 from labgi.data.errors import LabgiError
-from labgi.data.notices import Notice
 from labgi.ghost import notices
-from labgi.ghost.inputs import Inputs, object_arm
+from labgi.ghost.inputs import Inputs
 from labgi.ghost.options import Options
 from labgi_models.bench_model import correction, plausibility
 from labgi_models.bench_model.change import find_change
@@ -29,11 +26,7 @@ from labgi_models.ghost.evidence import has_signal, is_heavy_tailed
 from labgi_models.ghost.measurement import DenseMeasurement
 from labgi_models.ghost.survey import Survey, survey
 from labgi_models.ghost.trust import Trust, basis_trust, dense_trust
-from labgi_models.motion.correlations import from_frames, from_images
-from labgi_models.motion.gauss_newton import refine_motion
 from labgi_models.motion.kinds import Motion
-from labgi_models.motion.merging import merge
-from labgi_models.motion.search import Outcome, find_motion
 from labgi_models.optics.bases import BasisPatterns
 
 # The coarse image of the bench model costs shots × modes². Each look has its budget, and its most modes.
@@ -72,67 +65,21 @@ class Preprocessed:
     findings: tuple[notices.Finding, ...] = ()
     lag: int = 0  # of the newest shots
     outliers: tuple[int, ...] = ()
-    motion: Motion | None = None
+    coarse: BenchFit | None = None  # of an ideal bench to `combined`, if it is dense
+
+    @property
+    def is_unchanged(self) -> bool:
+        """Whether there was one object."""
+        return not any(each.notice.code == "changed" for each in self.findings)
 
     @property
     def is_consistent(self) -> bool:
         """Whether there was one object, under the patterns as they were given."""
-        return not any(each.notice.code in ("order", "changed") for each in self.findings)
+        return self.is_unchanged and not any(each.notice.code == "order" for each in self.findings)
 
 
-def preprocess(inputs: Inputs, options: Options, start: WarmStart, object_frames: Any = None) -> Preprocessed:
-    """Fit the bench. If the object moves, use that only to find its motion, and fit again on merged shots."""
-    if options.motion == "none":
-        return _of_still_object(inputs, options, start)
-    # A motion would pass for a changing gain.
-    rough = _fitted(inputs, replace(options, flaws=replace(options.flaws, gain=False)), start, FIRST_LOOK)[0]
-    rows = rough.is_paired.nonzero()[:, 0]
-    numbers, first = rough.source[rows], inputs.triggers[0]
-
-    def shots_of(numbers: Tensor) -> Tensor:
-        return inputs.triggers[numbers] - first
-
-    motion = None if isinstance(options.motion, str) else options.motion
-    if motion is None:
-        outcome = _motion(inputs, rough, options, start, shots_of, object_frames)
-        if (motion := outcome.motion) is None:
-            still = _of_still_object(inputs, options, start)
-            reason = notices.Finding(Notice("no_motion", f"{outcome.reason} The image is not compensated."))
-            return replace(still, findings=(*still.findings, reason))
-    dense = replace(inputs.dense, numbers=numbers, buckets=inputs.dense.buckets[:, rows])
-    merged = inputs.take(
-        merge(dense, shots_of, motion, options.base_shot).resident(), rows, inputs.triggers[rows]
-    )
-    found = _of_still_object(merged, replace(options, lag=0), start)
-    findings = notices.of_lag(rough) if options.lag == "auto" else ()
-    outliers = tuple(rows[list(found.outliers)].tolist())
-    lag = int(rough.bench.lags[-1])
-    return replace(found, findings=(*findings, *found.findings), lag=lag, outliers=outliers, motion=motion)
-
-
-def _motion(
-    inputs: Inputs,
-    fit: BenchFit,
-    options: Options,
-    start: WarmStart,
-    shots_of: Callable[[Tensor], Tensor],
-    object_frames: Any,
-) -> Outcome:
-    numbers, lead = (
-        fit.source[fit.used],
-        correction.corrected_buckets(fit, fit.run.buckets[None])[0, fit.used],
-    )
-    if options.estimator == "frames":
-        return from_frames(object_arm(object_frames, inputs)[fit.used], shots_of(numbers), options.centre)
-    lead = lead if fit.run.is_heavy_tailed else winsorised(lead)
-    dense = replace(inputs.dense, numbers=numbers, buckets=lead[None].to(inputs.dense.buckets.device))
-    if options.estimator == "images":
-        return from_images(dense, shots_of(numbers), options.centre)
-    outcome = find_motion(dense, shots_of(numbers), str(options.motion), options.centre, start.motion)
-    return replace(outcome, motion=outcome.motion and refine_motion(dense, shots_of, outcome.motion))
-
-
-def _of_still_object(inputs: Inputs, options: Options, start: WarmStart) -> Preprocessed:
+def preprocess(inputs: Inputs, options: Options, start: WarmStart) -> Preprocessed:
+    """Fit the bench and undo it, taking the object to be still."""
     found = _corrected(inputs, options, start)
     fit, inverted = found.fit, options.flaws.inverted
     if inverted is None:
@@ -149,6 +96,20 @@ def _of_still_object(inputs: Inputs, options: Options, start: WarmStart) -> Prep
     return replace(
         found, sign=-1 if inverted else 1, findings=findings, lag=int(fit.bench.lags[-1]), outliers=outliers
     )
+
+
+def rough_fit(inputs: Inputs, options: Options, start: WarmStart) -> BenchFit:
+    """The bench, as far as it can be told while the object moves."""
+    # A motion would pass for a changing gain.
+    options = replace(options, flaws=replace(options.flaws, gain=False))
+    fit = _first_fit(inputs, options, start, FIRST_LOOK)[0]
+    if (structure := fit.run.structure) is not None and fit.run.is_grouped:
+        # Repeats no longer agree. Only partners that are shown one after the other still do.
+        run = replace(fit.run, structure=structure.neighbours if structure.is_adjacent else None)
+        if inputs.basis is not None and run.structure is None:
+            run = replace(fit.run, flaws=replace(Flaws.none(), blocked=options.flaws.blocked))
+        fit = first_fit(run, int(fit.bench.lags[-1]))
+    return find_bench(fit, options.lag == "auto")
 
 
 def _corrected(inputs: Inputs, options: Options, start: WarmStart) -> Preprocessed:
@@ -248,6 +209,7 @@ def _of_dense(inputs: Inputs, options: Options, fit: BenchFit, surveyed: Survey)
         may_have_signal=len(shots) < PROVING_SHOTS or light.image_odds(readings) > LIKELY,
         trust=dense_trust(surveyed, residual, structure.distinct_shots if structure else int(fit.used.sum())),
         fit=fit,
+        coarse=coarse,
     )
 
 

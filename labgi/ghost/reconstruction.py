@@ -12,15 +12,16 @@ from numpy.typing import ArrayLike
 from labgi.data.errors import LabgiError, translated
 from labgi.data.measurement import Measurement
 from labgi.data.notices import Notice
+from labgi.ghost.compensation import compensated
 from labgi.ghost.estimating import Estimate, Estimator, weights_for
 from labgi.ghost.external import run_external
-from labgi.ghost.inputs import Inputs, check
+from labgi.ghost.inputs import Inputs, Units, check
 from labgi.ghost.methods import METHODS, Method, MethodFunction, find_method
 from labgi.ghost.options import Options
-from labgi.ghost.preprocessing import Preprocessed, WarmStart, preprocess
-from labgi.ghost.result import Reconstruction, for_viewing
+from labgi.ghost.preprocessing import Preprocessed, WarmStart
+from labgi.ghost.result import Moving, Reconstruction, for_viewing
 from labgi_models.bench_model.flaws import Flaws
-from labgi_models.compute import find_device, inference
+from labgi_models.compute import find_device, gpu_failure, inference
 from labgi_models.ghost.evidence import prior_fits
 from labgi_models.ghost.grids import NETWORK_GRID
 from labgi_models.motion.kinds import Motion
@@ -37,7 +38,7 @@ def reconstruct(
     buckets: ArrayLike | None = None,
     method: str | MethodFunction = "auto",
     prior: str | Path = "general",
-    motion: str | Motion = "none",
+    motion: str | Motion | ArrayLike = "auto",
     lag: int | str = "auto",
     device: str = "auto",
     *,
@@ -45,6 +46,7 @@ def reconstruct(
     base_shot: float = 0,
     estimator: str = "likelihood",
     triggers: ArrayLike | None = None,
+    time_s: ArrayLike | None = None,
     object_frames: Any = None,
     monitor: ArrayLike | None = None,
     clipped: ArrayLike | None = None,
@@ -60,13 +62,16 @@ def reconstruct(
         method: The name of a method, or your own function or torch module from patterns (N, H, W) and
             buckets (N,) to an image (H, W).
         prior: "general", "digits", "fashion", or the path of your own weights.
-        motion: "none", "rotation", "translation", or a known `Rotation` or `Translation`.
+        motion: "auto", "none", or the model to fit: "rotation", "translation", "rigid", "affine", "layers" or
+            "bending". Or a known `Rotation`, `Translation` or `Trajectory`; or known poses as degrees (N,),
+            shifts (N, 2), or rows of degrees, down, right and perhaps scale.
         lag: "auto", or k where `buckets[i + k]` belongs to `patterns[i]`.
         device: "auto", "cpu", "cuda" or "cuda:N".
         centre: The (row, column) of a rotation's centre in pixels, if it is known.
         base_shot: A moving object is drawn where it was this many shots after the first.
         estimator: Of a rotation: "likelihood", "images" or "frames".
         triggers: (N,), the shots' increasing trigger numbers, if some were lost.
+        time_s: (N,), when each shot was taken, if they were not evenly spaced.
         object_frames: (N, H, W) from a camera in the object arm, for the estimator "frames".
         monitor: (N,), the laser's power in any unit and with any offset.
         clipped: (N,), true where the detector said that it was at its limit.
@@ -84,6 +89,7 @@ def reconstruct(
     given = {
         "buckets": buckets,
         "triggers": triggers,
+        "time_s": time_s,
         "object_frames": object_frames,
         "monitor": monitor,
         "clipped": clipped,
@@ -97,17 +103,29 @@ def reconstruct(
     return reconstruct_with(options, Measurement(patterns, **arrays))
 
 
-@translated()
-@inference()
 def reconstruct_with(
     options: Options, measurement: Measurement, start: WarmStart | None = None
 ) -> Reconstruction:
     """The same, with the settings in one record. A live run gives what its last image found as `start`."""
+    try:
+        return _reconstructed(options, measurement, start)
+    except (LabgiError, RuntimeError) as error:
+        # A live run leaves the GPU by itself, once for all its images.
+        if options.device != "auto" or start is not None or (reason := gpu_failure(error)) is None:
+            raise
+    result = _reconstructed(replace(options, device="cpu"), measurement, start)
+    notice = Notice("cpu_fallback", f"The GPU failed, so the image was made on the CPU: {reason}")
+    return replace(result, notices=(*result.notices, notice))
+
+
+@translated()
+@inference()
+def _reconstructed(options: Options, measurement: Measurement, start: WarmStart | None) -> Reconstruction:
     if options.lag == "auto" and measurement.lag is not None:
         options = replace(options, lag=measurement.lag)
     start, asked = start or WarmStart(), find_method(options.method)
-    inputs = check(measurement, find_device(options.device), as_dense=options.motion != "none")
-    preprocessed = preprocess(inputs, options, start, measurement.object_frames)
+    inputs = check(measurement, find_device(options.device))
+    preprocessed, undone = compensated(inputs, options, start, measurement.object_frames)
     notices = [each.notice for each in preprocessed.findings]
     estimate, beats_textbook = _estimated(asked, inputs, preprocessed, options, start, notices)
     entry, trained = asked if asked.load else METHODS[estimate.method], estimate.trained
@@ -124,9 +142,14 @@ def reconstruct_with(
         )
         notices.append(Notice("coarse_grid", text))
     unit = 1 if asked.load else inputs.bucket_unit * inputs.pattern_unit**entry.pattern_power
+    images, errors, moving = estimate.images, estimate.std, None
+    if undone is not None:
+        moving = Moving(undone.scene(images, unit), undone.timeline, undone.path, Units.of(inputs))
+        images = undone.scene(images, 1).frame(undone.base)
+        errors = None if errors is None or undone.foreground else undone.scene(errors, 1).frame(undone.base)
     scaled, std = (
         None if each is None else each.cpu().numpy()[slice(None) if inputs.has_channels else 0]
-        for each in (estimate.images, estimate.std)
+        for each in (images, errors)
     )
     assert scaled is not None
     return Reconstruction(
@@ -140,7 +163,7 @@ def reconstruct_with(
         notices=tuple(notices),
         flaws={notice.code: size for notice, size in preprocessed.findings if size is not None},
         trust=replace(preprocessed.trust, prior_fits=is_apt),
-        motion=preprocessed.motion,
+        motion=None if undone is None else undone.motion,
         lag=preprocessed.lag,
         inverted=preprocessed.sign < 0,
         outliers=preprocessed.outliers,
@@ -149,6 +172,7 @@ def reconstruct_with(
         last_trigger=int(inputs.triggers[-1]),
         grid=estimate.grid,
         weights_sha256=trained.sha256 if trained else None,
+        moving=moving,
     )
 
 

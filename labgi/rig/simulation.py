@@ -44,6 +44,26 @@ class Simulation(Table):
         default=20_000, ge=10, le=10**8, description="The period of that swing, in shots"
     )
 
+    swing_degrees: float = Field(default=0.0, ge=0, le=180, description="It swings this far each way, in °")
+    shake_px: float = Field(default=0.0, ge=0, le=256, description="It wanders about by this much, in px RMS")
+    orbit_px: float = Field(
+        default=0.0, ge=0, le=1024, description="It goes round a circle of this radius, in px"
+    )
+    approach: float = Field(default=0.0, ge=0, le=0.8, description="Its size swings by this fraction")
+    bend_px: float = Field(default=0.0, ge=0, le=128, description="It sways out of shape by this much, in px")
+    period_shots: int = Field(
+        default=1500,
+        ge=10,
+        le=10**8,
+        description="The period of the swing, orbit, approach and sway, in shots",
+    )
+    object_scale: float = Field(
+        default=1.0, ge=0.05, le=4, description="The object's size; 1 fills the field"
+    )
+    background: str | None = Field(
+        default=None, description="A still object or picture, which the moving one hides as it passes"
+    )
+
     brightness: float = Field(
         default=0.1,
         ge=0,

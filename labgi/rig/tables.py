@@ -146,7 +146,7 @@ class Live(Table):
     method: str = "auto"
     prior: str = "general"
     motion: Literal["auto", "none", "rotation", "translation", "rigid", "affine", "bending", "layers"] = (
-        "none"
+        "auto"
     )
     accumulate: bool = True
     fading: bool = Field(

@@ -5,7 +5,7 @@ from scipy import ndimage
 import labgi
 from labgi.ghost.options import Options
 from labgi.ghost.streaming import StreamingReconstructor
-from labgi_models.motion.merging import sharp_shots
+from labgi_models.motion.poses import sharp_shots
 from support.ghost import letter_f, measurement, similarity
 
 SHAPE = (48, 48)
@@ -20,7 +20,7 @@ def test_a_rotation_is_found_and_undone(speed, shape):
     assert (
         similarity(result.values, truth)
         > 0.9
-        > similarity(labgi.reconstruct(patterns, buckets, "bayes").values, truth)
+        > similarity(labgi.reconstruct(patterns, buckets, "bayes", motion="none").values, truth)
     )
 
 

@@ -5,7 +5,7 @@ import torch
 from labgi_models.errors import ModelError
 from labgi_models.optics.objects import OBJECTS, named_object
 from labgi_models.optics.speckle import speckle
-from labgi_models.optics.warp import move, move_adjoint
+from labgi_models.optics.warp import move, sample, sample_adjoint
 from labgi_models.scoring import fitted, score
 
 
@@ -27,10 +27,10 @@ def test_a_positive_angle_turns_anticlockwise_and_shifts_are_row_then_column():
 
 
 def test_the_adjoint_gives_the_same_buckets():
-    image, patterns = torch.rand(12, 17), torch.rand(5, 12, 17)
-    pose = (torch.linspace(-200, 170, 5), torch.randn(5, 2), (4.0, 9.5))
-    direct = (move(image, *pose) * patterns).sum((1, 2))
-    assert torch.allclose((move_adjoint(patterns, *pose) * image).sum((1, 2)), direct, rtol=1e-4)
+    image, patterns = torch.rand(14, 15), torch.rand(5, 12, 17)
+    grid = 2.4 * torch.rand(5, 12, 17, 2) - 1.2
+    direct = (sample(image[None], grid)[:, 0] * patterns).sum((1, 2))
+    assert torch.allclose((sample_adjoint(patterns, grid, (14, 15)) * image).sum((1, 2)), direct, rtol=1e-4)
 
 
 @pytest.mark.parametrize("name", OBJECTS)

@@ -120,7 +120,7 @@ def test_a_turning_object_is_sharpened_and_its_speed_read(window, run_rig, until
     assert resembles(view.merged, truth, 0.85)
     assert not resembles(view.uncompensated, truth, 0.75)
     assert view.reading.speed == pytest.approx(0.15 * 500, rel=0.1)
-    assert "rpm" in view.readings["Turns"].text()
+    assert "rpm" in view.readings["Turning rate"].text()
     assert view.reading.sharp_shots == pytest.approx(3 / (32 * np.radians(0.15)), rel=0.25)
     assert not view.blur.text()
     assert (view.marker.pos().x(), view.marker.pos().y()) == pytest.approx((32, 32), abs=1.5)

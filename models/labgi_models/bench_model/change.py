@@ -5,9 +5,17 @@ import math
 import torch
 
 from labgi_models.bench_model.fit import BenchFit
-from labgi_models.bench_model.light import GroupLight
+from labgi_models.bench_model.light import GroupLight, LowRankLight
 from labgi_models.bench_model.series import robust_deviation
 from labgi_models.bench_model.structure import Groups
+from labgi_models.ghost.measurement import Shape
+from labgi_models.motion.detection import (
+    HINT_DEVIATIONS,
+    MODES,
+    affine_light,
+    changing_coefficients,
+    changing_image,
+)
 
 CHANGE_MODES = 24  # the coarsest, in which a change is looked for
 CHANGE_DEVIATIONS = 9.0  # of the statistic, which is the greatest of many and has a long tail
@@ -20,6 +28,29 @@ def find_change(fit: BenchFit) -> int | None:
     if not fit.predicts or int(fit.used.sum()) < 4 * CHANGE_MODES:
         return None
     return _between_repeats(fit, fit.light) if isinstance(fit.light, GroupLight) else _in_coarse_image(fit)
+
+
+def changing_share(fit: BenchFit, coarse: BenchFit | None, shape: Shape) -> float:
+    """The share of the buckets' variance that an image in motion explains; 0 unless that is likely.
+
+    `coarse` is the fit of an ideal bench to the same dense patterns, corrected and combined.
+    """
+    run = fit.run
+    if run.basis is not None:
+        basis = run.basis.take(fit.source[fit.used].numpy())
+        energy = changing_coefficients((fit.residual / fit.gain)[fit.used], basis)
+    elif run.is_heavy_tailed or coarse is None or run.features is None:
+        return 0.0
+    elif run.is_grouped and run.has_repeats:  # which combining has taken out of their order in time
+        columns = run.features[fit.source[fit.used], :MODES]
+        energy = changing_image(fit.residual[fit.used], fit.signal[fit.used], columns, HINT_DEVIATIONS)
+    else:
+        fit, features = coarse, coarse.run.features
+        assert isinstance(fit.light, LowRankLight) and features is not None
+        slopes = affine_light(features, fit.light.modes(fit.cleaned[:, None])[:, 0], shape)
+        columns = torch.cat([slopes, features[:, :MODES]], 1)
+        energy = changing_image(fit.residual, fit.signal, columns, HINT_DEVIATIONS)
+    return energy and energy / float(fit.cleaned[fit.used].var())
 
 
 def _in_coarse_image(fit: BenchFit) -> int | None:

@@ -92,13 +92,14 @@ class LowRankLight:
         weighted, vectors = columns * self._root, self.spectrum.vectors
         return weighted - vectors @ ((1 - (1 - self._fixed).sqrt())[:, None] * (vectors.T @ weighted.float()))
 
-    def _modes(self, readings: Tensor) -> Tensor:
+    def modes(self, readings: Tensor) -> Tensor:
+        """(M, K): the factors of the features in the coarse images of readings (N, K)."""
         vectors, values = self.spectrum.vectors, self.spectrum.values
         along = vectors.T @ (readings * self._root).float() / (values + self._ratio).float()[:, None]
         return self._seen.T @ (vectors @ along) * self._scale
 
     def estimate(self, readings: Tensor) -> Tensor:
-        return (self._features @ self._modes(readings)).double()
+        return (self._features @ self.modes(readings)).double()
 
     def mean_in_deviations(self, readings: Tensor) -> float:
         """The posterior of the image's mean, over its standard deviation, for readings (N, 1)."""

@@ -13,8 +13,9 @@ from torch import Tensor
 from labgi_models.ghost.likelihood import Spectrum
 from labgi_models.ghost.measurement import DenseMeasurement
 from labgi_models.ghost.priors import edge_spectrum, stationary_prior
-from labgi_models.motion.kinds import Motion, Rotation
-from labgi_models.motion.merging import merge, turned_degrees
+from labgi_models.motion.kinds import Rotation, Steady
+from labgi_models.motion.merging import Warp
+from labgi_models.motion.poses import SteadyPoses
 from labgi_models.optics.warp import image_centre
 
 SHOTS = 400
@@ -23,11 +24,12 @@ DARK = 0.06  # the prior's amplitude where the first image is dark
 
 
 def refine_motion(
-    measurement: DenseMeasurement, shots_of: Callable[[Tensor], Tensor], motion: Motion
-) -> Motion:
+    measurement: DenseMeasurement, shots_of: Callable[[Tensor], Tensor], motion: Steady
+) -> Steady:
     """The motion, improved in the parameters that have an error; unchanged unless that shrinks the error."""
     part = measurement.spread(SHOTS)
-    patterns = merge(part, shots_of, motion).within(64**2).gather()
+    warp = Warp.of(SteadyPoses(motion, part.shape), 0, part.shape)
+    patterns = warp.merged(part, shots_of).within(64**2).gather()
     patterns = patterns - patterns.mean(0)
     buckets = (part.buckets[:1] - part.buckets[0].mean()).float()
     prior = stationary_prior((patterns.shape[1], patterns.shape[2])).to(patterns.device)
@@ -66,14 +68,14 @@ def refine_motion(
     return _stepped(motion, steps.tolist(), (CAUTION * fine).minimum(errors).tolist())
 
 
-def _errors(motion: Motion) -> Tensor:
+def _errors(motion: Steady) -> Tensor:
     if isinstance(motion, Rotation):
         drift = abs(motion.degrees_per_shot_squared)
         return torch.tensor([motion.degrees_per_shot_error, drift, *motion.centre_error], dtype=torch.float64)
     return torch.tensor(motion.pixels_per_shot_error, dtype=torch.float64)
 
 
-def _stepped(motion: Motion, steps: list[float], errors: list[float]) -> Motion:
+def _stepped(motion: Steady, steps: list[float], errors: list[float]) -> Steady:
     if not isinstance(motion, Rotation):
         (down, across), error = motion.pixels_per_shot, (errors[0], errors[1])
         return replace(
@@ -84,7 +86,7 @@ def _stepped(motion: Motion, steps: list[float], errors: list[float]) -> Motion:
     return Rotation(motion.degrees_per_shot + steps[0], centre, errors[0], (errors[2], errors[3]), drift)
 
 
-def _slopes(image: Tensor, merged: Tensor, shape: tuple[int, int], shots: Tensor, motion: Motion) -> Tensor:
+def _slopes(image: Tensor, merged: Tensor, shape: tuple[int, int], shots: Tensor, motion: Steady) -> Tensor:
     """(K, N): how each bucket changes with each parameter of the motion."""
     cells = [size / count for size, count in zip(shape, image.shape, strict=True)]
     down, across = (-gradient for gradient in torch.gradient(image, spacing=cells))
@@ -97,7 +99,7 @@ def _slopes(image: Tensor, merged: Tensor, shape: tuple[int, int], shots: Tensor
     )
     turn = (across * rows[:, None] - down * columns) * (torch.pi / 180)
     by_turn, by_row, by_column = torch.stack([turn, down, across]).flatten(1) @ merged.flatten(1).T
-    angle = torch.deg2rad(turned_degrees(motion, shots))
+    angle = torch.deg2rad(motion.degrees_at(shots))
     cos, sin = angle.cos() - 1, angle.sin()
     centre = [cos * by_row - sin * by_column, sin * by_row + cos * by_column]
     return torch.stack([by_turn * shots, by_turn * shots**2 / 2, *centre])

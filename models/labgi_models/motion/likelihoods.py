@@ -9,7 +9,7 @@ from torch import Tensor
 from labgi_models.ghost.likelihood import Spectrum, log_bayes_factor
 from labgi_models.ghost.measurement import DenseMeasurement
 from labgi_models.motion.harmonics import Harmonics, circular, plane
-from labgi_models.motion.kinds import Motion, Rotation, Translation
+from labgi_models.motion.kinds import Rotation, Steady, Translation
 from labgi_models.optics.warp import image_centre
 
 GRID_PIXELS = 40**2
@@ -39,7 +39,7 @@ class MotionLikelihood(ABC):
         """For each parameter, the change that moves the object by about a 64th of the field."""
 
     @abstractmethod
-    def motion(self, point: Tensor, errors: Tensor) -> Motion:
+    def motion(self, point: Tensor, errors: Tensor) -> Steady:
         """The motion at a point."""
 
     def span(self, shots: int) -> float:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from labgi_models.ghost.measurement import DenseMeasurement
-from labgi_models.motion.kinds import Motion, Rotation, Translation
+from labgi_models.motion.kinds import Motion, Rotation, Steady, Translation
 from labgi_models.motion.likelihoods import (
     FINEST,
     MotionLikelihood,
@@ -32,7 +32,7 @@ FAR_DEGREES = 60  # of turning, beyond which a wrong centre misleads
 class Outcome:
     """A motion; or none, and the reason as a sentence."""
 
-    motion: Motion | None
+    motion: Steady | None
     reason: str = ""
     still: bool = False
 
@@ -42,7 +42,7 @@ def find_motion(
     times: Tensor,
     kind: str,
     centre: tuple[float, float] | None = None,
-    guess: Motion | None = None,
+    guess: Steady | None = None,
 ) -> Outcome:
     """The `rotation` or `translation` in a measurement whose shots were taken at `times`, from 0.
 
@@ -88,7 +88,7 @@ def _thinned(count: int) -> Tensor:
     return kept
 
 
-def _point(motion: Motion, still: Tensor, centre: tuple[float, float] | None) -> Tensor:
+def _point(motion: Steady, still: Tensor, centre: tuple[float, float] | None) -> Tensor:
     if isinstance(motion, Translation):
         return still.new_tensor(motion.pixels_per_shot)
     where = centre or motion.centre or still[2:].tolist()

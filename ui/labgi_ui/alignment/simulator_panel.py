@@ -44,6 +44,14 @@ _GROUPS: dict[str, tuple[Callable[[Rig], bool], dict[str, tuple[str, float]]]] =
             "centre_offset_px": ("Axis, px", 1),
             "pixels_per_shot": ("Slide, px/shot", 0.01),
             "speed_drift": ("Speed drift", 0.05),
+            "swing_degrees": ("Swing, °", 5),
+            "shake_px": ("Shake, px", 0.5),
+            "orbit_px": ("Orbit, px", 2),
+            "approach": ("Approach", 0.05),
+            "bend_px": ("Bend, px", 0.5),
+            "period_shots": ("Period, shots", 100),
+            "object_scale": ("Size", 0.1),
+            "background": ("Behind it", 0),
         },
     ),
     "Plate": (
@@ -198,11 +206,8 @@ class SimulatorPanel(Panel):
             for editor in editors:
                 editor.valueChanged.connect(edited)
         else:
-            names = (
-                [*OBJECTS, _PICTURE]
-                if key == "object"
-                else ["none", *get_args(get_args(field.annotation)[0])]
-            )
+            pictures = {"object": [*OBJECTS, _PICTURE], "background": ["none", *OBJECTS, _PICTURE]}
+            names = pictures.get(key) or ["none", *get_args(get_args(field.annotation)[0])]
             editors = [narrow_combo("", names)]
             editors[0].activated.connect(edited)
         line = QHBoxLayout(row)

@@ -1,6 +1,6 @@
 """What is known of the motion, and how the rest is found."""
 
-from PyQt6.QtWidgets import QCheckBox, QHBoxLayout, QWidget
+from PyQt6.QtWidgets import QCheckBox, QVBoxLayout, QWidget
 
 from labgi.ghost.options import ESTIMATORS, MOTIONS
 from labgi_models.motion.kinds import Motion, Rotation, Translation
@@ -18,7 +18,8 @@ class MotionControls(QWidget):
         self._showing = False
         self.marked: tuple[float, float] | None = None  # where the centre is drawn
         self.motion = narrow_combo(
-            "Find a motion from the shots, or give one that you know.",
+            "auto takes the simplest motion that explains the buckets. Or name the model to fit, "
+            "or give a motion that you know.",
             (*MOTIONS, _KNOWN_ROTATION, _KNOWN_TRANSLATION),
         )
         self.estimator = narrow_combo(
@@ -27,8 +28,8 @@ class MotionControls(QWidget):
             ESTIMATORS,
         )
         self.degrees = number_box("Anticlockwise, in degrees a shot.", -180, 180, 4, " °/shot")
-        self.down = number_box("Downwards, in pixels a shot.", -100, 100, 4, " ↓")
-        self.right = number_box("To the right, in pixels a shot.", -100, 100, 4, " →")
+        self.down = number_box("Downwards, in pixels a shot.", -100, 100, 4, " px/shot down")
+        self.right = number_box("To the right, in pixels a shot.", -100, 100, 4, " px/shot right")
         self.find_centre = QCheckBox("found from the shots")
         self.find_centre.setToolTip("Drag the marker in the left image to fix the centre of rotation.")
         self.base = number_box(
@@ -36,20 +37,20 @@ class MotionControls(QWidget):
             -1e6,
             1e6,
             0,
-            " shots",
+            "",
         )
         self.base.setSingleStep(50)
-        self._velocity = QHBoxLayout()
+        self._velocity = QVBoxLayout()
         self._velocity.addWidget(self.down)
         self._velocity.addWidget(self.right)
         self._form = form = form_layout(self)
         form.setContentsMargins(0, 0, 0, 0)
         form.addRow("Motion", self.motion)
-        form.addRow("Estimator", self.estimator)
+        form.addRow("Found by", self.estimator)
         form.addRow("Speed", self.degrees)
-        form.addRow("px a shot", self._velocity)
+        form.addRow("Velocity", self._velocity)
         form.addRow("Centre", self.find_centre)
-        form.addRow("Base", self.base)
+        form.addRow("Draw it at shot", self.base)
         self._show_settings()
         for combo in (self.motion, self.estimator):
             combo.currentIndexChanged.connect(self._edited)
@@ -87,7 +88,7 @@ class MotionControls(QWidget):
                 self.down.setValue(down)
                 self.right.setValue(right)
             case _:
-                name = str(options.motion)
+                name = options.motion if isinstance(options.motion, str) else ""
         self.motion.setCurrentText(name)
         self.estimator.setCurrentText(options.estimator)
         self.find_centre.setChecked(options.centre is None)

@@ -1,18 +1,21 @@
-"""A moving object, as it blurs and as frame merging sharpens it, with its speed."""
+"""A moving object, as it blurs and as frame merging sharpens it, with its path."""
 
 import math
 from collections import deque
 
 import numpy as np
 import pyqtgraph as pg
+from numpy.typing import NDArray
 from PyQt6.QtWidgets import QGridLayout, QVBoxLayout
 
-from labgi.live.motion import MotionReading, read_motion
+from labgi.live.motion import MotionReading, PathHistory, read_motion
 from labgi.live.results import LiveImage
-from labgi_models.motion.kinds import Rotation
+from labgi_models.motion.kinds import Rotation, Trajectory
 from labgi_models.optics.warp import image_centre
 from labgi_ui.context import Context
 from labgi_ui.ghost.motion_controls import MotionControls
+from labgi_ui.ghost.motion_movie import MovieBar
+from labgi_ui.ghost.motion_path import PathPlots
 from labgi_ui.ghost.verdict import present, verdict
 from labgi_ui.panel import Panel
 from labgi_ui.theme import ACCENT, TONES
@@ -21,9 +24,17 @@ from labgi_ui.widgets.text import Readings, Text
 from labgi_ui.widgets.trace import Trace
 
 _HISTORY = 2000
+_MODELS = {
+    "rigid": "turns and shifts",
+    "affine": "changes its size or shears",
+    "layers": "passes before a background",
+    "bending": "bends",
+    "known": "known poses",
+}
 _TIPS = {
+    "Motion": "The simplest model that explains the buckets.",
     "Speed": "At the newest shot, with one standard deviation. Positive is anticlockwise.",
-    "Turns": "The same speed, in turns a minute.",
+    "Turning rate": "The same speed, in turns a minute.",
     "Centre": "Row and column of the axis of rotation, in pixels.",
     "Sharp for": "Without merging, an image blurs by a grain at the field's edge after this many shots: "
     "the paper's Eq. 7.",
@@ -34,7 +45,7 @@ class MotionView(Panel):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self.verdict = Text(wrap=True, bold=True, scale=1.15)
-        self.uncompensated, self.merged = ChannelView("Uncompensated"), ChannelView("Frames merged")
+        self.uncompensated, self.merged = ChannelView("As if still"), ChannelView("Motion undone")
         self.marker = pg.TargetItem(size=14, pen=pg.mkPen(TONES["warning"], width=2))
         self.marker.setToolTip("The centre of rotation. Drag it to fix it.")
         self.marker.hide()
@@ -51,6 +62,19 @@ class MotionView(Panel):
         self._read: LiveImage | None = None
         self.shown_image: LiveImage | None = None
         self._unit = ""
+        self._has_come_forward = False
+        self.path, self.path_plots = PathHistory(), PathPlots()
+        self.movie = MovieBar(context)
+        self.movie.frame_chosen.connect(self._show_frame)
+        self.add_command(
+            "File", "Save &movie…", self.movie.save_movie, tip="Save the moving scene as a TIFF, GIF or MP4"
+        )
+        self.add_command(
+            "File", "Save pat&h…", self.movie.save_path, tip="Save each shot's pose and its errors as a CSV"
+        )
+        plots = QVBoxLayout()
+        plots.addWidget(self.trace)
+        plots.addWidget(self.path_plots)
         side = QVBoxLayout()
         for widget in (self.controls, self.readings, self.blur):
             side.addWidget(widget)
@@ -61,11 +85,12 @@ class MotionView(Panel):
         grid.addWidget(self.verdict, 0, 0, 1, 2)
         grid.addWidget(self.uncompensated, 1, 0)
         grid.addWidget(self.merged, 1, 1)
-        grid.addLayout(side, 2, 0)
-        grid.addWidget(self.trace, 2, 1)
-        for row, stretch in ((1, 5), (2, 3)):
+        grid.addWidget(self.movie, 2, 0, 1, 2)
+        grid.addLayout(side, 3, 0)
+        grid.addLayout(plots, 3, 1)
+        for column, (row, stretch) in enumerate(((1, 5), (3, 4))):
             grid.setRowStretch(row, stretch)
-            grid.setColumnStretch(row - 1, 1)
+            grid.setColumnStretch(column, 1)
         context.ticked.connect(self._follow)
         context.started.connect(self._begin)
 
@@ -73,10 +98,12 @@ class MotionView(Panel):
         image = self._read
         text, tone = verdict(self.context)
         if image is not None and image.reconstruction.has_signal and image.reconstruction.motion is None:
-            notes = [each.text for each in image.reconstruction.notices if each.code == "no_motion"]
-            text, tone = (
-                (notes[0], "warning") if notes else ("Choose a motion below, to find and undo it.", "plain")
-            )
+            notes = [
+                each.text for each in image.reconstruction.notices if each.code in ("no_motion", "changed")
+            ]
+            is_off = image.options.motion == "none"
+            plain = "Choose a motion below, to find and undo it." if is_off else "The object is still."
+            text, tone = (notes[0], "warning") if notes else (plain, "plain")
         self.verdict.say(text, tone)
         if image is not self.shown_image:
             self.shown_image = image
@@ -85,7 +112,9 @@ class MotionView(Panel):
 
     def _begin(self) -> None:
         self.history.clear()
-        if self.context.settings.options.motion != "none" and self.context.pipeline is not None:
+        self.path = PathHistory()
+        self._has_come_forward = self.context.settings.options.motion not in ("auto", "none")
+        if self._has_come_forward and self.context.pipeline is not None:
             self.bring_forward()
 
     def _follow(self) -> None:
@@ -102,8 +131,19 @@ class MotionView(Panel):
         if self.reading is not None and self.reading.unit != self._unit:
             self._unit = self.reading.unit
             self.history.clear()
-        if image is not None:
-            self.history.append((image.span.time_s, self.reading.speed if self.reading else math.nan))
+        self.movie.offer(image)
+        if image is None:
+            return
+        self.history.append((image.span.time_s, self.reading.speed if self.reading else math.nan))
+        self.path.add(image.reconstruction)
+        if image.reconstruction.motion is not None and not self._has_come_forward:
+            self._has_come_forward = True
+            self.bring_forward()
+
+    def _show_frame(self, shot: int, values: NDArray[np.float32]) -> None:
+        self.merged.set_channels(values)
+        self.merged.set_caption(f"At shot {shot:,}")
+        self.path_plots.mark(shot)
 
     def _show_images(self, image: LiveImage | None) -> None:
         if image is None:
@@ -122,6 +162,15 @@ class MotionView(Panel):
     def _show_reading(self, image: LiveImage | None) -> None:
         self.readings.clear()
         self._mark_centre(image)
+        motion = image.reconstruction.motion if image else None
+        self.trace.setVisible(not isinstance(motion, Trajectory))
+        self.path_plots.setVisible(isinstance(motion, Trajectory))
+        if isinstance(motion, Trajectory):
+            self.path_plots.set_rows(self.path.rows)
+            self.readings["Motion"].say(_MODELS[motion.model])
+            self.blur.say(f"In these shots {motion.extent}.")
+            return
+        self.readings["Motion"].say(f"steady {type(motion).__name__.lower()}" if motion else "")
         times, speeds = np.array(self.history).reshape(-1, 2).T
         self.trace.set_data(times, speeds)
         self._newest.setData(pos=[self.history[-1]] if self.reading else [])
@@ -130,7 +179,7 @@ class MotionView(Panel):
             self.blur.say("")
             return
         if reading.rpm is not None:
-            self.readings["Turns"].say(f"{reading.rpm:.4g} rpm")
+            self.readings["Turning rate"].say(f"{reading.rpm:.4g} rpm")
         error = f" ± {reading.error:.2g}" if reading.error else ""
         self.readings["Speed"].say(f"{reading.speed:.4g}{error} {reading.unit}")
         if math.isfinite(reading.sharp_shots):
@@ -142,11 +191,16 @@ class MotionView(Panel):
 
     def _mark_centre(self, image: LiveImage | None) -> None:
         options = self.context.settings.options
-        turning = options.motion == "rotation" or isinstance(options.motion, Rotation)
+        found = image.reconstruction.motion if image else None
+        turning = (
+            options.motion == "rotation"
+            or isinstance(options.motion, Rotation)
+            or isinstance(found, Rotation)
+        )
         self.marker.setVisible(image is not None and turning)
         if image is None or not turning:
             return
-        found = image.reconstruction.motion if isinstance(image.reconstruction.motion, Rotation) else None
+        found = found if isinstance(found, Rotation) else None
         middle = image_centre(image.reconstruction.values.shape[-2:])
         row, column = options.centre or (found.centre if found else None) or middle
         self.controls.marked = (row, column)

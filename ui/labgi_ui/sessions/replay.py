@@ -35,11 +35,14 @@ SPEEDS = {"Fastest": None, "10×": 10.0, "As recorded": 1.0, "0.1×": 0.1}
 def begin_replay(context: Context, replay: Replay, name: str) -> None:
     """Keep the method and the prior, but nothing that described the last bench."""
     if context.use(replay, name, start=True):
-        options = replace(context.settings.options, lag="auto", motion="none", centre=None, base_shot=0)
+        options = replace(context.settings.options, lag="auto", motion="auto", centre=None, base_shot=0)
         settings = replace(context.settings, options=options, accumulate=True)
         recording = replay.recording
         live = recording.settings_at(len(recording)).get("live", {}) if isinstance(recording, Session) else {}
-        if live.get("motion", "none") != "none":  # a moving object is seen only through a window of shots
+        if live.get("motion", "none") not in (
+            "none",
+            "auto",
+        ):  # a moving object is seen only through a window of shots
             settings = replace(
                 settings, accumulate=live["accumulate"], shots_per_image=live["shots_per_image"]
             )
