@@ -14,7 +14,7 @@ from labgi.acquisition.recorder import Recorder
 from labgi.acquisition.run import Acquisition
 from labgi.data.calibration import Calibration, PatternLookup
 from labgi.data.errors import LabgiError, whole_number
-from labgi.data.measurement import Measurement, pairing_notices
+from labgi.data.measurement import Measurement, motion_clock, pairing_notices
 from labgi.data.notices import Notice
 from labgi.data.shots import Shots
 from labgi.data.stacks import BLOCK_BYTES, Stack
@@ -137,6 +137,7 @@ def measurement_of(source: Acquisition, raw: Shots) -> Measurement:
         calibration.lag,
         None if seen is None else Stack.of(seen[:]),
         {**raw.channels, TIME: raw.time_s},
+        time_s=motion_clock(raw.time_s, source.info.simulated),
         monitor=calibration.power(raw.channels[MONITOR]) if MONITOR in raw.channels else None,
         clipped=np.asarray(raw.channels[CLIPPED].reshape(len(raw), -1).any(1))
         if CLIPPED in raw.channels

@@ -87,6 +87,12 @@ def reconstruct(
     kind: Annotated[str, Option("--format", help="Of the files in an output folder.")] = "png",
     pixel_size_um: Annotated[float | None, Option(help="On the object, for the scale bar.")] = None,
     std: Annotated[bool, Option("--std", help="Add each pixel's error to the TIFF or figure.")] = False,
+    figure: Annotated[
+        bool, Option("--figure", help="Draw a PNG as a figure for a paper, as PDF and SVG are.")
+    ] = False,
+    cycles: Annotated[
+        bool, Option("--cycles", help="Make one image of each cycle of a repeated basis.")
+    ] = False,
     metrics: Annotated[Path | None, Option(help="Also save a CSV with a row for each input.")] = None,
     device: Annotated[str, Option(help="auto, cpu or cuda.")] = "auto",
     json: Annotated[bool, Option("--json", help="Print the result as JSON; a list, for several.")] = False,
@@ -148,6 +154,8 @@ def reconstruct(
         pixel_size_um=pixel_size_um,
         overwrite=overwrite,
         with_std=std,
+        as_figure=figure,
+        by_cycle=cycles,
         poses=poses,
         pose_columns=pose_column or (),
         time_column=time_column,

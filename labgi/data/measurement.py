@@ -86,6 +86,11 @@ def pairing_notices(gaps: Iterable[Gap], triggers: NDArray[np.int64]) -> tuple[N
     )
 
 
+def motion_clock(time_s: NDArray[np.float64], is_simulated: bool) -> NDArray[np.float64] | None:
+    """A run's times, if a motion can follow them. A simulated object moves with the triggers instead."""
+    return time_s if not is_simulated and (np.diff(time_s) > 0).all() else None
+
+
 def shot_range(shots: slice, count: int) -> range:
     rows = range(count)[shots]
     if not rows:

@@ -33,6 +33,8 @@ class ImageJob:
     pixel_size_um: float | None  # before binning
     overwrite: bool
     with_std: bool = False
+    as_figure: bool = False
+    by_cycle: bool = False  # one image for each cycle of a repeated basis
     poses: Path | None = None  # the file of known poses; by default the input, if any column is chosen
     pose_columns: Sequence[str] = ()
     time_column: str | None = None  # in that file
@@ -43,7 +45,7 @@ class ImageJob:
     @translated()
     def run(self, source: Path, output: Path, progress: Callable[[float], object]) -> dict[str, Any]:
         """Save the image, and give its record. `progress` is told how far each pass has come."""
-        check_image_output(output, self.overwrite, self.with_std)
+        check_image_output(output, self.overwrite, self.with_std, self.as_figure)
         found = read_measurement(source, self.reading, self.shots, self.region, self.binning)
         options = self.options
         if self.pose_columns or (self.poses and not self.time_column):
@@ -51,19 +53,21 @@ class ImageJob:
         if self.time_column:
             found = replace(found, time_s=read_column(self.poses or source, self.time_column)[self.shots])
         # Only now, so that a wrong file is refused without the wait for torch.
+        from labgi.ghost.cycles import reconstruct_cycles
         from labgi.ghost.reconstruction import reconstruct_with
         from labgi.ghost.record import result_record, save_movie, save_path
 
         def read(start: int, stop: int) -> NDArray[Any]:
             progress(stop / len(found))
-            return found.patterns[start:stop]
+            return stored[start:stop]
 
-        patterns = found.patterns
+        patterns = stored = found.patterns
         if options.lag == "auto" and found.lag is not None:
             options = replace(options, lag=found.lag)
         if not isinstance(patterns, BasisPatterns):
             patterns = Stack(patterns.shape, patterns.dtype, read)
-        result = reconstruct_with(options, replace(found, patterns=patterns))
+        found = replace(found, patterns=patterns)
+        result = reconstruct_cycles(found, options) if self.by_cycle else reconstruct_with(options, found)
         if doubts := tuple(each for each in found.notices if each.code in DOUBTS):
             codes = {each.code for each in doubts}  # the import knows the line, and the recipe's name
             others = tuple(each for each in result.notices if each.code not in codes)
@@ -77,7 +81,14 @@ class ImageJob:
             )
         std = result.std if self.with_std else None
         write_image(
-            output, result.values, result.image, record, self.overwrite, pixel_size_um=size_um, std=std
+            output,
+            result.values,
+            result.image,
+            record,
+            self.overwrite,
+            pixel_size_um=size_um,
+            std=std,
+            as_figure=self.as_figure,
         )
         if self.movie is not None:
             size = {"pixel_size_um": size_um} if size_um else {}

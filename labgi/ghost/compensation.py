@@ -1,6 +1,5 @@
 """The motion's step: look for one where a still object does not explain the buckets, and undo it."""
 
-import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -65,12 +64,11 @@ def compensated(
     """The measurement of a still object: the one that was there, or a moving one after frame merging."""
     if options.motion == "none":
         return preprocess(inputs, options, start), None
-    still, change = None, math.inf
+    still = None
     # On a basis a motion would pass for many flaws, and finding them all is slow.
     if options.motion == "auto" and start.motion is None and not _changes_between_cycles(inputs):
         still = preprocess(inputs, options, start)
-        change = changing_share(still.fit, still.coarse, inputs.dense.shape)
-        if change < WORTH_A_SEARCH:
+        if _change(still) < WORTH_A_SEARCH:
             return still, None
     if still is None or inputs.basis is not None or still.fit.run.is_grouped:
         fit = rough_fit(inputs, options, start)
@@ -88,7 +86,9 @@ def compensated(
     still = still or preprocess(inputs, options, start)
     if options.motion != "auto":
         finding = notices.of_no_motion(found.reason)
-    elif found.still or (still.is_unchanged and change < max(WORTH_A_NOTICE, NOTICED_SHOTS / len(fit.run))):
+    elif found.still or (
+        still.is_unchanged and _change(still) < max(WORTH_A_NOTICE, NOTICED_SHOTS / len(fit.run))
+    ):
         return still, None
     else:
         finding = notices.of_unexplained_change(found.reason, still.findings)
@@ -96,14 +96,17 @@ def compensated(
     return replace(still, findings=(finding, *others)), None
 
 
+def _change(still: Preprocessed) -> float:
+    return changing_share(still.fit, still.coarse, still.shots.shape)
+
+
 def _changes_between_cycles(inputs: Inputs) -> bool:
     if inputs.basis is None:
         return False
     rows = inputs.readable.nonzero()[-NEWEST_SHOTS:, 0]
     buckets = inputs.dense.buckets.mean(0).cpu()[rows]
-    return changing_coefficients(buckets, inputs.basis.take(rows.numpy())) > 4 * WORTH_A_SEARCH * float(
-        buckets.var()
-    )
+    energy = changing_coefficients(buckets, inputs.basis.take(rows.numpy()), is_raw=True)
+    return energy > 4 * WORTH_A_SEARCH * float(buckets.var())
 
 
 def _shots(inputs: Inputs, fit: BenchFit, timeline: Timeline) -> Shots:

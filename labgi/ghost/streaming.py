@@ -91,7 +91,9 @@ class StreamingReconstructor:
 
 def _newest(whole: Measurement, count: int) -> Measurement:
     rows = range(len(whole))[-count:]
-    series = {name: getattr(whole, name) for name in ("patterns", "object_frames", "monitor", "clipped")}
+    series = {
+        name: getattr(whole, name) for name in ("patterns", "object_frames", "monitor", "clipped", "time_s")
+    }
     parts = {
         name: each.part(rows) if isinstance(each, Stack) else each[-count:]
         for name, each in series.items()

@@ -29,20 +29,15 @@ PLOTTED_SHOTS, HISTORY_ROWS = 200, 1200
 class MotionTracker:
     """Draws the sharp object of a finished image where it is now, by following it through the later shots.
 
-    Args:
-        result: An image with a motion.
-        measurement: The shots that made it.
-
     Attributes:
         last_trigger: Of the newest shot that it has taken.
     """
 
-    def __init__(self, result: Reconstruction, measurement: Measurement) -> None:
+    def __init__(self, result: Reconstruction) -> None:
         assert result.moving is not None
         self._result, self._moving, self._path = result, result.moving, result.moving.path
         self.last_trigger = result.last_trigger
         self._time = float(self._moving.timeline.times[-1])  # of that shot
-        self._time_s = None if measurement.time_s is None else float(measurement.time_s[-1])
         self._newest: Reconstruction | None = None
         if self._path is not None:
             self._follower, self._knot = self._path.follower, float(self._path.clock[-1])
@@ -54,10 +49,7 @@ class MotionTracker:
         is_new = triggers > self.last_trigger
         if not is_new.any():
             return self._newest
-        since, shot_s = (triggers - self.last_trigger).double(), self._moving.timeline.shot_s
-        if measurement.time_s is not None and self._time_s is not None and shot_s is not None:
-            since = (torch.tensor(measurement.time_s) - self._time_s) / shot_s
-            self._time_s = float(measurement.time_s[-1])
+        since = (triggers - self.last_trigger).double()
         self._time, self.last_trigger = self._time + float(since[-1]), int(triggers[-1])
         scene = self._moving.scene
         if self._path is None:

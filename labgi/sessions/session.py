@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from labgi.data.calibration import Calibration, PatternLookup
 from labgi.data.errors import LabgiError, translated
-from labgi.data.measurement import Measurement, pairing_notices, shot_range
+from labgi.data.measurement import Measurement, motion_clock, pairing_notices, shot_range
 from labgi.data.monitor import steadied
 from labgi.data.shots import Shots
 from labgi.data.stacks import BLOCK_BYTES, Stack
@@ -245,6 +245,7 @@ class Session:
             seen,
             monitor=power,
             clipped=clipped,
+            time_s=motion_clock(self.channels[TIME][shots], self.record.simulated),
         )
 
     def _open(self) -> tuple[Record, dict[str, Stack]]:

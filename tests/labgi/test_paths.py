@@ -56,14 +56,14 @@ def test_the_tracker_draws_later_shots_and_says_when_the_object_is_gone(swing):
     def shots(rows, readings=buckets):
         return labgi.Measurement(patterns[rows], readings[rows], np.arange(len(frames))[rows])
 
-    tracker, history = MotionTracker(result, shots(slice(SHOTS))), PathHistory()
+    tracker, history = MotionTracker(result), PathHistory()
     for stop in range(SHOTS + 25, len(frames), 25):
         now = tracker.update(shots(slice(stop - 30, stop)))
         assert similarity(now.values, frames[stop - 1]) > 0.96
         history.add(now)
     assert np.abs(history.rows[:, 1] - DEGREES[history.rows[:, 0].astype(int)]).mean() < 1.5
     other = seen(frames[:, ::-1])[1]
-    assert MotionTracker(result, shots(slice(SHOTS))).update(shots(slice(SHOTS, None), other)) is None
+    assert MotionTracker(result).update(shots(slice(SHOTS, None), other)) is None
 
 
 def _over_a_background():

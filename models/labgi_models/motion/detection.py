@@ -112,10 +112,15 @@ def changing_image(residual: Tensor, light: Tensor, columns: Tensor, bar: float 
     return min(excess(sums, levels), 1.0) * energy
 
 
-def changing_coefficients(residual: Tensor, basis: BasisPatterns, most_noise: float = math.inf) -> float:
-    """For cycles of a basis, whose coarse coefficients a motion changes from one showing to the next."""
+def changing_coefficients(
+    residual: Tensor, basis: BasisPatterns, most_noise: float = math.inf, is_raw: bool = False
+) -> float:
+    """For cycles of a basis, whose coarse coefficients a motion changes from one showing to the next.
+
+    Buckets that are still raw may hold a slip of the lag, which must spoil few of the changes.
+    """
     found = 0.0
-    for changes, count, noise in _between_cycles(residual, basis):
+    for changes, count, noise in _between_cycles(residual, basis, is_raw):
         coarse, noise = _variance(changes[:count]), min(noise, most_noise)
         if coarse > 1.3 * noise * math.exp(3 * DEVIATIONS / math.sqrt(count)):
             usual = float(np.minimum(changes**2, 16 * coarse).mean())
@@ -128,17 +133,19 @@ def noise_between_cycles(buckets: Tensor, basis: BasisPatterns) -> float:
     return min((noise for _, _, noise in _between_cycles(buckets, basis)), default=math.inf)
 
 
-def _between_cycles(series: Tensor, basis: BasisPatterns) -> Iterator[tuple[Series, int, float]]:
+def _between_cycles(
+    series: Tensor, basis: BasisPatterns, is_raw: bool = False
+) -> Iterator[tuple[Series, int, float]]:
     """The changes over one cycle and over many, from coarse to fine; how many are coarse; and the noise.
 
     Noise changes the finest coefficients as much as any, and also the sums of inverses or of phase steps.
     """
     cycles = len(basis) / Structure.of_basis(basis).distinct_shots
-    if cycles < 2.5 or basis.kind == "raster":
+    if cycles < (4.5 if is_raw else 2.5) or basis.kind == "raster":
         return
     pattern = basis.index * 12 + np.rint(np.angle(basis.weight) * (6 / np.pi)).astype(np.int64) % 12
     order, readings = np.argsort(pattern, kind="stable"), series.numpy()
-    for apart in {1, max(1, int(cycles / 4))}:
+    for apart in {1, 1 if is_raw else max(1, int(cycles / 4))}:
         earlier, is_repeat = np.full(len(order), -1), pattern[order[apart:]] == pattern[order[:-apart]]
         earlier[order[apart:]] = np.where(is_repeat, order[:-apart], -1)
         rows = np.flatnonzero((earlier >= 0) & (basis.index != 0))

@@ -25,6 +25,7 @@ LONGEST_GAP = 3.0  # in knots; the object is taken to stand still through the re
 QUICK_SHOTS = 1000
 DRAWS = 160  # from the path's posterior, which give its errors
 MOVING = 50.0  # in χ²
+JUMP_KNOTS = 4
 TRAIL = 0.15  # of the peak
 STILL_SPACING = 2.8  # of a background's blobs, in units
 
@@ -166,6 +167,15 @@ class FreePath:
         strays = functional.pad((knots - knots[1:-1].mean(0))[:, POSE:], (POSE, 0))
         return (
             float((strays.flatten() @ self.step.factor).square().sum()) > MOVING + len(self.step.factor) / 8
+        )
+
+    @property
+    def jumps(self) -> bool:
+        """Whether it covers most of its way at once."""
+        path = self.step.path
+        steps = (path.knots[1:-1, POSE:].diff(dim=0) * path.model.reach).norm(dim=1)
+        return len(steps) > 2 * JUMP_KNOTS and bool(
+            steps.unfold(0, JUMP_KNOTS, 1).sum(1).max() > steps.sum() / 2
         )
 
     @property

@@ -83,6 +83,8 @@ def find_any(shots: Shots, kind: str, centre: Centre, guess: Motion | None = Non
             continue
         fit = _simplest(rough.refined(), kind)
         is_fit = fit.moves and fit.change < max(ACCEPTED * stretch.change, NEGLIGIBLE)
+        # What one object has and another lacks can pass for a layer that jumps.
+        is_fit &= not (name == "layers" and fit.jumps)
         best = fit if is_fit and (best is None or _is_better(fit, best)) else best
     if best is not None and (found := Found.of(best)) is not None:
         return found
