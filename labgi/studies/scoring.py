@@ -103,7 +103,7 @@ class Scorer:
 
     def _residual(self, options: Options, part: Measurement, result: Reconstruction) -> float:
         whole = self.measurement
-        if not self._held.size or result.motion is not None:
+        if not self._held.size:
             return math.nan
         wanted = whole.triggers[self._held] + result.lag
         rows = np.searchsorted(whole.triggers, wanted).clip(max=len(whole) - 1)
@@ -112,20 +112,34 @@ class Scorer:
             blind = np.array(part.buckets, np.float64)
             blind[seen] = np.nan
             result = reconstruct_with(options, replace(part, buckets=blind))
-        images = result.values.reshape(-1, *result.values.shape[-2:]).astype(np.float64)
-        # An image's offset is unknown, and shows in the buckets as a multiple of each pattern's total.
-        predicted = _buckets_of(
-            whole.patterns, self._held, np.concatenate([images, np.ones_like(images[:1])])
-        )
+        predicted = self._predicted(result, len(part))
+        is_read &= np.isfinite(predicted[..., 0])
         buckets = np.where(is_read[..., None], whole.buckets.reshape(len(whole), -1)[rows], np.nan)
         errors, spreads = zip(
             *(
                 _unexplained(buckets[..., c], [predicted[..., c], predicted[..., -1], wanted])
-                for c in range(len(images))
+                for c in range(buckets.shape[2])
             ),
             strict=True,
         )
         return math.sqrt(sum(errors) / sum(spreads)) if sum(spreads) else math.nan
+
+    def _predicted(self, result: Reconstruction, shots: int) -> NDArray[np.float64]:
+        """(blocks, shots, C + 1): each channel's ideal buckets, and each pattern's total.
+
+        An image's offset is unknown, and shows in the buckets as a multiple of that total. A moving scene is
+        known only within the `shots` that made it, so later blocks are NaN.
+        """
+        patterns, triggers = self.measurement.patterns, self.measurement.triggers
+        images = result.values.reshape(-1, *result.values.shape[-2:]).astype(np.float64)
+        predicted = _buckets_of(patterns, self._held, np.concatenate([images, np.ones_like(images[:1])]))
+        if result.motion is not None:
+            for block, rows in zip(predicted, self._held, strict=True):
+                block[:, :-1] = np.nan
+                if rows[-1] < shots:
+                    scenes = result.movie(triggers[rows] - result.first_trigger).reshape(BLOCK, *images.shape)
+                    block[:, :-1] = np.einsum("nhw,nchw->nc", patterns[rows[0] : rows[-1] + 1], scenes)
+        return predicted
 
 
 def part_of(measurement: Measurement, rows: range) -> Measurement:
@@ -163,7 +177,7 @@ def _unexplained(buckets: NDArray[np.float64], predictors: Sequence[NDArray[Any]
         table = np.ma.masked_array([buckets, *predictors], [~is_used] * (1 + len(predictors)))
         table = (table - table.mean(2, keepdims=True))[:, is_used].data
         # A total that is the same for every pattern must not be fitted by its rounding errors.
-        sizes = np.array([np.abs(each).max() or 1 for each in predictors])
+        sizes = np.array([np.nanmax(np.abs(each)) or 1 for each in predictors])
         columns = np.where(table[1:].std(1, keepdims=True) > 1e-9 * sizes[:, None], table[1:], 0).T
         columns /= np.linalg.norm(columns, axis=0).clip(min=1e-300)
         errors, bare = (

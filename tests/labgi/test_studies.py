@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import tifffile
+from scipy.ndimage import gaussian_filter, shift
 
 import labgi
 from labgi import LabgiError, compare, record, sweep
@@ -172,3 +173,12 @@ def test_the_command_reads_other_files_as_it_is_told_and_scores_them_against_a_p
     given = ("--column-major", "--shape", "16x16", "--truth", tmp_path / "truth.npy", "--method", "lsq")
     assert cli("compare", tmp_path / "run.npz", *given, "-o", tmp_path).status == 0
     assert float(rows_of(tmp_path / "compare.csv")[0]["psnr_db"]) > 25
+
+
+def test_a_moving_object_is_scored_where_it_was_at_each_hidden_shot():
+    patterns = np.random.default_rng(0).random((300, 16, 16))
+    scenes = [shift(gaussian_filter(SCENE, 1), (0.01 * n, 0), order=1) for n in range(300)]
+    data = labgi.Measurement(patterns, (patterns * scenes).sum((1, 2)), np.arange(300))
+    motions = {"still": "none", "moving": labgi.Translation((0.01, 0))}
+    still, moving = compare(data, {k: labgi.Options("bayes", motion=v) for k, v in motions.items()}).trials
+    assert moving.held_out_residual < 0.3 * still.held_out_residual
