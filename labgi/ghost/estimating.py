@@ -154,11 +154,14 @@ class Estimator:
         images, errors = self.check.split(resampled(solved[:, 0], data.shape), sign, is_checked)
         if method == "tv":  # only now, since this spoils a little of its fit
             images = images.clamp_min(0)
-        if isinstance(data, Coefficients) and method != "gfnn":
-            images = sign * data.made_consistent(sign * images)
         std = (
-            self.check.own(on_pixels(solved[:, 1], solved[:, 0], data.shape)) if solved.shape[1] > 1 else None
+            self.check.own(on_pixels(solved[:, 1], solved[:, 0], data.shape))
+            if solved[:, 1:].numel()
+            else None
         )
+        if isinstance(data, Coefficients) and method != "gfnn":
+            drawn, images = images, sign * data.made_consistent(sign * images)
+            std = None if std is None else std.hypot((images - drawn).float())
         return Estimate(images, method, trained, prior.shape, errors, std)
 
     def _solve(self, method: str, trained: Trained | None, problem: Problem) -> Tensor:

@@ -24,7 +24,8 @@ CELL = 2
 MOMENTUM = 0.8  # the share of the data's pull that is carried into the next round, as in ADMM
 MEMORY = 0.6  # the share of the cells that is carried over
 OCTAVES = (0.2, 0.4, 0.8, 1.6, 3.2)  # in radians a pixel: the bands whose strength the network is told
-DENSE_ROUNDS, BASIS_ROUNDS, WHOLE_ROUNDS = 12, 4, 2
+DENSE_ROUNDS, BASIS_ROUNDS, WHOLE_ROUNDS = 12, 6, 2
+DETAILED_SAMPLING = 0.2  # shots a pixel, from which mirrored views of dense patterns repay their time
 SMALLEST = 3e-4  # of the image's peak: a correction below this is not magnified further
 
 
@@ -137,14 +138,15 @@ class Recurrent(nn.Module):
         self, problem: Problem, rounds: int | None = None, start: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
         """The images (B, H, W) and their errors, after as many rounds as the problem needs, or `rounds`."""
-        state, system = Round.first(problem, start), problem.system
+        state, views = Round.first(problem, start), 1
         if rounds is None:
-            is_whole = system.count == len(problem.prior.variances)
-            rounds = (
-                DENSE_ROUNDS if problem.known_noise is None else WHOLE_ROUNDS if is_whole else BASIS_ROUNDS
-            )
+            sampling = problem.system.count / len(problem.prior.variances)
+            if problem.known_noise is None:
+                rounds, views = DENSE_ROUNDS, 4 if sampling >= DETAILED_SAMPLING else 1
+            else:
+                rounds = WHOLE_ROUNDS if sampling == 1 else BASIS_ROUNDS
         for _ in range(rounds):
-            (state,) = self(state, 1)
+            (state,) = self(state, 1, views)
         return state.images, state.std
 
     def _round(self, state: Round, mirrors: list[tuple[int, ...]]) -> Round:
