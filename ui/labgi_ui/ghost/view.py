@@ -131,7 +131,8 @@ class GhostView(Panel):
         if image is None or not self.context.shows_error:
             self.error.clear()
         elif (result := image.reconstruction).std is None:
-            self.error.clear("This image has no stated error. The last image of unrolled or bayes has one.")
+            cure = "Stop, then Solve again from the shots." if image.is_streamed else "Choose auto or bayes."
+            self.error.clear(f"This image has no stated error. {cure}")
         else:
             picture = error_picture(result.values, result.std)
             self.error.set_notice("")
