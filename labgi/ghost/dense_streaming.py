@@ -11,7 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from labgi.ghost.predictions import JUDGED_SHOTS, Predictions, without_spikes
+from labgi.ghost.predictions import JUDGED_SHOTS, Predictions, Stillness, without_spikes
 from labgi.ghost.streamed_method import StreamedMethod
 from labgi_models.ghost.measurement import Shape, grid_within, resampled
 from labgi_models.ghost.mode_sums import DiagonalSystem, ModeSums, Summed
@@ -70,7 +70,7 @@ class DenseReconstructor:
         pixels = max(WINDOW_GRID[0] * self._exact, WINDOW_GRID[1])
         self._coarse = method.stored or stationary_prior(grid_within(self.grid, pixels)).to(device)
         self.use(method)
-        self.is_moving = False
+        self.is_moving, self._stillness = False, Stillness()
         self.changed_at: int | None = None
         self._images: Tensor | None = None
         self._sums: ModeSums | None = None
@@ -126,7 +126,8 @@ class DenseReconstructor:
         and is that one's rival in shots that it has not seen.
         """
         rival = other if is_unseen else None
-        if self.is_moving and self._sums is not None:
+        self._stillness.watch(self._taken, self.predictions.level)
+        if self._follows and self._sums is not None:
             self._sums = self._solved = None
         if self._is_full and len(block) >= self.fewest_shots(block):
             self._hand_over(block)
@@ -176,8 +177,12 @@ class DenseReconstructor:
         self._due = None
 
     @property
+    def _follows(self) -> bool:
+        return self.is_moving or self._stillness.is_moving
+
+    @property
     def _hands_over(self) -> bool:
-        return not self.is_moving and (self._memory.window or EXACT_SHOTS + 1) > EXACT_SHOTS
+        return not self._follows and (self._memory.window or EXACT_SHOTS + 1) > EXACT_SHOTS
 
     @property
     def _is_full(self) -> bool:
@@ -189,7 +194,7 @@ class DenseReconstructor:
         if _has_jumped(self._window, block):
             self._window, self._strange = ShotWindow(self._coarse), self._strange + len(block)
             return
-        most = MOVING_SHOTS if self.is_moving and not self._memory.window else self._exact
+        most = MOVING_SHOTS if self._follows and not self._memory.window else self._exact
         # A window that is to be handed over keeps all that it is given.
         self._window.add(block, 2 * EXACT_SHOTS if self._hands_over else most)
         self._taken += len(block) * (self._sums is None)
@@ -222,7 +227,9 @@ class DenseReconstructor:
         level = errors.square().sum(1) / (len(block) - background.shape[1])
         shots, self._window = self._window.newest(len(self._window)), ShotWindow(self._coarse)
         self._sums = ModeSums(self._prior, shots, self._images, level, *self._memory)
-        self.predictions.expect(level, shots)
+        self.predictions.expect(
+            level.clamp_min(min(self.predictions.level, 1.5 * float(level.mean()))), shots
+        )
 
     def _add_to_sums(self, sums: ModeSums, block: ShotBlock, rival: Tensor | None) -> None:
         solved = self._solved_now(sums)
@@ -256,7 +263,7 @@ class DenseReconstructor:
             return
         shots = self._window.newest(len(self._window))
         errors = without(shots.background(), shots.buckets - shots.light(images))
-        is_new = windowed.holds_image(errors)
+        is_new = windowed.holds_image(errors) or self.predictions.is_beaten
         if self._sums is not None and not is_new:  # the same scene, in more noise
             self.predictions.expect(errors.square().mean(1), shots)
             return
@@ -265,6 +272,7 @@ class DenseReconstructor:
         )
         if is_new and is_far and self._had_signal:
             self.changed_at = int(shots.triggers[0])
+            self._stillness.changed(self._taken)
         self._sums = self._solved = None
         self._noise, self._strange = (self._window, windowed.noise, self._taken), 0
 

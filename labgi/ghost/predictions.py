@@ -12,7 +12,10 @@ UNLIT = 0.1  # of the predicted variance of the buckets, under which no light co
 SPIKE_DEVIATIONS = 7.0  # of a bucket from its prediction; the deviation is known only from a few shots
 LEVEL_SHOTS = 256  # over which the errors are averaged
 STRANGE = 3.0  # times the least squared error so far, beyond what chance adds to a short block
+CREPT = 1.8  # the same for the running average, which chance takes to 1.4 in a million shots
 DARK = 0.01  # of the patterns' variance, under which the frames are dark or the diffuser has stopped
+RESTLESS_SHOTS = 4096  # within which a second change means that the scene moves
+RESTED = 0.4  # of the errors of a moving scene, under which it has stopped
 PROOF_SHOTS = 32  # whose agreement with the prediction counts as one trial
 PROOF_DEVIATIONS = 5.0
 RIVAL_WINS, RIVAL_LOSES = 0.3, 0.7  # of the squared error; between them, the last verdict stands
@@ -46,6 +49,7 @@ class Predictions:
         self._kept = math.exp(-PROOF_SHOTS / max(memory, 64 * PROOF_SHOTS)) if memory else 1.0
         self._trial, self._trial_shots, self._agreement, self._spread = 0.0, 0, 0.0, 0.0
         self._level: Tensor | None = None
+        self._slow: Tensor | None = None
         self._least: Tensor | None = None
         self._variance = self._signal = self._rivalry = 0.0
         self._recent = torch.zeros(0)  # errors, against which a short block is searched for spikes
@@ -53,8 +57,14 @@ class Predictions:
         self.has_signal = self.is_beaten = False
 
     def expect(self, level: Tensor, shots: ShotBlock) -> None:
-        """From now on, squared errors (C,) of about this size, and patterns as bright as these."""
-        self._level, self._least, self._variance = level, 2 * level, _variance(shots)
+        """From now on, squared errors (C,) of at most about this size, and patterns as bright as these."""
+        self._level = self._slow = self._least = level
+        self._variance = _variance(shots)
+
+    @property
+    def level(self) -> float:
+        """The mean square of the newest errors."""
+        return math.inf if self._level is None else float(self._level.mean())
 
     @property
     def is_sharp(self) -> bool:
@@ -65,9 +75,13 @@ class Predictions:
         return _variance(block) > DARK * self._variance
 
     def is_strange(self, errors: Tensor, freedom: int) -> bool:
-        assert self._least is not None
-        ratio = float((errors.square().sum(1) / self._least.clamp_min(1e-30)).mean()) / freedom
-        return ratio > STRANGE + 48 / freedom
+        """Whether these errors are too large, or the newest have crept up, as no still scene lets them."""
+        assert self._least is not None and self._level is not None
+        least = self._least.clamp_min(1e-30)
+        ratio, crept = (
+            float((each / least).mean()) for each in (errors.square().sum(1) / freedom, self._level)
+        )
+        return ratio > STRANGE + 48 / freedom or crept > CREPT or self.is_beaten
 
     def screened(self, block: ShotBlock, images: Tensor, rival: Tensor | None) -> tuple[ShotBlock, bool]:
         """Take a block of any length. Returns it without spikes, and whether its light has gone."""
@@ -98,9 +112,14 @@ class Predictions:
         """`errors` (C, n) are those of the stream's image, less the background."""
         freedom = max(1, len(block) - background.shape[1])
         share, buckets = freedom / (freedom + LEVEL_SHOTS), without(background, block.buckets)
-        if self._level is not None and self._least is not None:
-            self._level = self._level.lerp(errors.square().sum(1) / freedom, share)
-            self._least = self._least.minimum(self._level)
+        squares = errors.square().sum(1) / freedom
+        self._level = squares if self._level is None else self._level.lerp(squares, share)
+        if self._slow is not None and self._least is not None:
+            # A first guess is soon replaced; later the average is so long that its least is no accident.
+            self._slow = self._slow.lerp(
+                squares, share if self._slow.mean() > 1.5 * self.level else share / 4
+            )
+            self._least = self._least.minimum(self._slow)
         predicted = buckets - errors
         self._signal += share * (float(predicted.square().mean()) - self._signal)
         self._trial += float(torch.cosine_similarity(predicted.flatten(), buckets.flatten(), 0, 1e-30))
@@ -116,6 +135,25 @@ class Predictions:
             ratio = float((theirs / errors.square().sum().clamp_min(1e-30)).clamp(0.01, 2))
             self._rivalry += share * (math.log(ratio) - self._rivalry)
             self.is_beaten = self._rivalry < math.log(RIVAL_LOSES if self.is_beaten else RIVAL_WINS)
+
+
+class Stillness:
+    """A scene that changes twice in quick succession is taken to be moving, until its errors fall."""
+
+    def __init__(self) -> None:
+        self._changed_at, self._usual = -math.inf, 0.0
+        self.is_moving = False
+
+    def changed(self, shots: int) -> None:
+        """The scene has changed, after this many shots of the run."""
+        self.is_moving, self._changed_at, self._usual = shots < self._changed_at + RESTLESS_SHOTS, shots, 0.0
+
+    def watch(self, shots: int, level: float) -> None:
+        """Take the level of the errors after this many shots."""
+        if self.is_moving and (age := shots - self._changed_at) > 3 * LEVEL_SHOTS:
+            self._usual = max(self._usual, level)
+            if level < RESTED * self._usual or age > 2 * RESTLESS_SHOTS:
+                self.is_moving, self._changed_at = False, shots
 
 
 def _variance(block: ShotBlock) -> float:
