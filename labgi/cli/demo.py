@@ -39,7 +39,7 @@ def demo(
     if qt_platform() in (None, "offscreen", "minimal") or terminal or output is not None:
         _in_terminal(rig, changes or [], seconds, output or _unused_name(), overwrite, device)
     else:
-        open_window(rig, changes or [], None, start=True)
+        open_window(rig, changes or [], None, start=True, device=device)
 
 
 def _unused_name() -> Path:

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from labgi.cli.terminal import RigChanges
-from labgi.data.errors import LabgiError
+from labgi.data.errors import LabgiError, translated
 
 
 def gui(
@@ -20,13 +20,14 @@ def gui(
         typer.Option(help="A rig file, or the name of a shipped rig. By default, the last one used."),
     ] = None,
     changes: RigChanges = None,
+    device: Annotated[str, typer.Option(help="auto, cpu or cuda.")] = "auto",
 ) -> None:
     """Open the window."""
     if path is not None and not path.exists():
         raise LabgiError(f"There is no file or folder {path}. Check the path.")
     if changes and rig is None:
         raise LabgiError("--set changes a rig. Name one with --rig.")
-    open_window(rig, changes or [], path, start=False)
+    open_window(rig, changes or [], path, start=False, device=device)
 
 
 def qt_platform() -> str | None:
@@ -40,7 +41,9 @@ def qt_platform() -> str | None:
     return "xcb" if os.environ.get("DISPLAY") else None
 
 
-def open_window(rig: str | None, assignments: list[str], path: Path | None, start: bool) -> None:
+def open_window(
+    rig: str | None, assignments: list[str], path: Path | None, start: bool, device: str = "auto"
+) -> None:
     platform = qt_platform()
     if platform is None:
         raise LabgiError(
@@ -54,6 +57,9 @@ def open_window(rig: str | None, assignments: list[str], path: Path | None, star
     changes = parse_changes(assignments)
     if rig is not None:
         load_rig(rig, changes)  # a misspelt name is better told here than in an empty window
+    from labgi_models.compute import find_device
     from labgi_ui.application import run
 
-    raise typer.Exit(run(rig, changes, path, start))
+    with translated():
+        find_device(device)
+    raise typer.Exit(run(rig, changes, path, start, device))

@@ -62,7 +62,7 @@ class CheckedSums:
         """Of one part of a run. Dense patterns need a correlation as their method."""
         if cycle is not None:
             return cls._of_basis(measurement, cycle, options, start)
-        result = reconstruct_with(options, measurement, start)
+        result = reconstruct_with(replace(options, motion="none"), measurement, start)
         return cls(
             shots=result.shots,
             first_trigger=result.first_trigger,
@@ -151,7 +151,8 @@ class CheckedSums:
         else:
             read = np.flatnonzero(self.counts)
             means = self.readings[read] / self.counts[read, None] + self.level / self.shots
-            corrected = replace(options, lag=0, flaws=replace(Flaws.none(), inverted=options.flaws.inverted))
+            flaws = replace(Flaws.none(), inverted=options.flaws.inverted)
+            corrected = replace(options, lag=0, motion="none", flaws=flaws)
             result = reconstruct_with(corrected, Measurement(self.cycle.take(read), means, read), start)
             notices |= {notice.code: notice for notice in result.notices}
         if result.has_signal:

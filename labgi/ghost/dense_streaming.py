@@ -137,17 +137,15 @@ class DenseReconstructor:
         if self._strange and self._images is not None and not self._is_full:
             self._add_strange(block, self._images)
             return
-        if self._images is not None:
-            block, is_dark = self.predictions.screened(block, self._images, rival)
+        if (images := other if self._images is None else self._images) is not None:
+            block, is_dark = self.predictions.screened(block, images, rival)
             if is_dark:
-                self._window, self._strange = ShotWindow(self._coarse), len(block)
+                self._lose_window(block)
                 return
         elif len(block) >= JUDGED_SHOTS:
-            block = without_spikes(block, block.patterns[:1] * 0 if other is None else other)[0]
+            block = without_spikes(block, block.patterns[:1] * 0)[0]
         if len(block):
             self._add_to_window(block)
-        if self._images is None:
-            self._strange = 0
 
     def images(self, is_last: bool = False) -> Tensor | None:
         """(C, h, w) of the shots so far. None while they are too few."""
@@ -192,13 +190,20 @@ class DenseReconstructor:
     def _add_to_window(self, block: ShotBlock) -> None:
         self._is_current = False
         if _has_jumped(self._window, block):
-            self._window, self._strange = ShotWindow(self._coarse), self._strange + len(block)
+            self._lose_window(block)
             return
         most = MOVING_SHOTS if self._follows and not self._memory.window else self._exact
         # A window that is to be handed over keeps all that it is given.
         self._window.add(block, 2 * EXACT_SHOTS if self._hands_over else most)
         self._taken += len(block) * (self._sums is None)
         self._strange += len(block) * bool(self._strange)
+
+    def _lose_window(self, block: ShotBlock) -> None:
+        """The light has gone or come within this block. The image of the shots before it waits."""
+        if not self._strange and self._images is None and len(self._window) >= FIRST_SHOTS:
+            self._solve_window()
+        self._window = ShotWindow(self._coarse)
+        self._strange = 0 if self._images is None else self._strange + len(block)
 
     def _solve_window(self) -> None:
         window, known = self._window, self._noise

@@ -106,7 +106,8 @@ class DenseStream(Stream):
         if is_last and sum(map(len, self._waiting)) >= LAST_SHOTS * self._waiting_terms:
             self._take(checked)
         self._images = images = reconstructor.images(is_last)
-        if reconstructor.changed_at is not None or (reconstructor.is_moving and result.has_signal):
+        is_moving = reconstructor.is_moving and result.has_signal and result.motion is None
+        if reconstructor.changed_at is not None or is_moving:
             self._state.scene_changed(reconstructor.changed_at or result.last_trigger)
             reconstructor.changed_at = None
         predictions = reconstructor.predictions
@@ -142,7 +143,7 @@ class DenseStream(Stream):
         """Sums are given up only on the word of two checks with no shot in common."""
         if not checked.has_signal:
             return
-        if not any(notice.code == "changed" for notice in checked.notices):
+        if checked.motion is None and not any(notice.code == "changed" for notice in checked.notices):
             self._reconstructor.is_moving, self._moved_until = False, None
             return
         self._moved_until = self._moved_until or checked.last_trigger
@@ -174,7 +175,8 @@ class DenseStream(Stream):
 
     def _take(self, checked: LiveImage) -> None:
         block, self._waiting = ShotBlock.joined(self._waiting), []
-        other = self._on_grid(checked) if checked.reconstruction.has_signal else None
+        result = checked.reconstruction
+        other = self._on_grid(checked) if result.has_signal and result.motion is None else None
         self._reconstructor.add(block, other, is_unseen=int(block.triggers[0]) > checked.span.last)
         if not self._reconstructor.is_surprised:
             self.time_s = self._newest_s

@@ -99,7 +99,9 @@ class Meter:
         if image is not scored and (time.monotonic() >= self._scores_due_s or self._ring.closed):
             result, began = image.reconstruction, time.monotonic()
             base = image.span.first + round(image.options.base_shot)
-            truth = self._source.truth(image.span.last if result.motion is None else max(0, base))
+            truth = self._source.truth(
+                image.span.last if result.motion is None or image.is_streamed else max(0, base)
+            )
             scores = None
             if truth is not None and truth.shape == result.values.shape:
                 scores = fitted_score(result.values, truth)

@@ -12,7 +12,8 @@ from labgi.live.dense_stream import DenseStream
 from labgi.live.results import LiveImage, Span
 from labgi.live.stage import Stage
 from labgi.live.state import Answered, LiveState, Request
-from labgi.live.stream import SURPRISE, Stream
+from labgi.live.stream import LOST, SURPRISE, Stream
+from labgi.live.tracking import Tracking
 from labgi.live.worker import Worker
 from labgi_models.compute import CancelledError, cancellable, find_device, inference, limit_torch
 
@@ -33,7 +34,7 @@ class Previewer:
         self._stream: Stream | None = None
         self._shown: tuple[Request, LiveImage] | None = None
         self._done: tuple[Answered, LiveImage | None] | None = None
-        self._vote = FlawVote()
+        self._vote, self._tracking = FlawVote(), Tracking(state)
         self._voted: LiveImage | None = None
         self._is_enabled, self._is_refining, self._is_refined = True, False, False
         self.images = 0  # made by either thread, and shown
@@ -66,7 +67,7 @@ class Previewer:
     def release(self) -> None:
         if self._stream is not None:
             self._stream.release()
-        self._stream = self._shown = None
+        self._stream = None
 
     def _step(self) -> float:
         if self._is_level:
@@ -74,13 +75,10 @@ class Previewer:
         state, began, self._is_refined = self._state, time.perf_counter(), False
         goal, newest, checked = state.goal, self._worker.newest, self._worker.checked
         limit_torch(1)
-        is_level = True
+        is_valid = checked is not None and checked[0].footing == goal.request.footing
         try:
             with inference(), cancellable(self.stage.closing.is_set):
-                is_valid = checked is not None and checked[0].footing == goal.request.footing
-                if stream := self._stream_for(goal.request, checked[1] if checked and is_valid else None):
-                    assert checked is not None
-                    is_level = self._advance(stream, checked[1], goal, began)
+                image, is_level = self._image(goal, checked[1] if checked and is_valid else None, began)
         except CancelledError:
             return 0
         except RuntimeError as error:
@@ -88,19 +86,39 @@ class Previewer:
                 raise
             self.release()
             return 0
+        if image is not None:
+            options, latency_s = state.options(goal.request), time.perf_counter() - began
+            image = replace(image, options=options, latency_s=latency_s, is_streamed=True)
+        self._shown = None if image is None else (goal.request, image)
         if is_level or not goal.request.ended:
-            self._report(goal.request)
+            is_good = image is not None and not {SURPRISE, LOST} & set(image.reconstruction.notices)
+            can_finish = image is not None and isinstance(self._stream, DenseStream)
+            self._worker.hear_of_stream(goal.request, is_good, can_finish)
         self._done = (goal, newest) if is_level else None
         if (image := self.newest) is not None and image.span != self._counted:
             self.images, self._counted = self.images + 1, image.span
         return max(_LEAST_REST_S, _PERIOD_S - (time.perf_counter() - began)) if is_level else 0
 
-    def _report(self, request: Request) -> None:
-        """Tell the worker whether it may rest, and whether it must make the last image."""
-        image = self._shown[1] if self._shown else None
-        is_good = image is not None and SURPRISE not in image.reconstruction.notices
-        is_summed = isinstance(self._stream, DenseStream) and self._stream.is_summing
-        self._worker.hear_of_stream(request, is_shown=is_good, is_summed=image is not None and is_summed)
+    def _image(
+        self, goal: Answered, checked: LiveImage | None, began: float
+    ) -> tuple[LiveImage | None, bool]:
+        """And whether it has reached the newest shots."""
+        request, stream = goal.request, self._stream_for(goal.request, checked)
+        if checked is None or not self._is_enabled:
+            return None, True
+        is_level, known = True, self._vote.known
+        while is_level and stream is not None and stream.read(goal.written, checked, known):
+            is_level = time.perf_counter() < began + _CATCHING_UP_S
+        if (tracked := self._tracking.image(request, checked)) is not None or stream is None:
+            return tracked, is_level
+        if checked.reconstruction.motion is not None and request.ended:
+            return None, is_level
+        if (result := stream.image(checked, known, request.ended and is_level)) is None:
+            return None, is_level
+        if stream.time_s > checked.span.time_s + _STALE_S:
+            result = replace(result, notices=(*result.notices, _UNCHECKED))
+        span = Span(result.first_trigger, result.last_trigger, result.shots, stream.time_s)
+        return replace(checked, reconstruction=result, span=span, uncompensated=None, grain_px=None), is_level
 
     def _stream_for(self, request: Request, checked: LiveImage | None) -> Stream | None:
         state, stream, options = self._state, self._stream, self._state.options(request)
@@ -108,7 +126,7 @@ class Previewer:
             self._vote.add(checked.reconstruction)
             self._voted = checked
         known = self._vote.known
-        if checked is None or not self._is_enabled or not state.is_still(request, checked.reconstruction):
+        if checked is None or not self._is_enabled or options.motion not in ("none", "auto"):
             self.release()
             return None
         result = checked.reconstruction
@@ -138,31 +156,6 @@ class Previewer:
             self._stream = DenseStream(state, request, checked, known, method, first)
         return self._stream
 
-    def _advance(self, stream: Stream, checked: LiveImage, goal: Answered, began: float) -> bool:
-        """Whether the stream has reached the newest shots."""
-        is_level, known, request = True, self._vote.known, goal.request
-        while stream.read(goal.written, checked, known):
-            if time.perf_counter() > began + _CATCHING_UP_S:
-                is_level = False
-                break
-        if (result := stream.image(checked, known, request.ended and is_level)) is None:
-            self._shown = None
-            return is_level
-        if stream.time_s > checked.span.time_s + _STALE_S:
-            result = replace(result, notices=(*result.notices, _UNCHECKED))
-        self._shown = (
-            request,
-            replace(
-                checked,
-                reconstruction=result,
-                span=Span(result.first_trigger, result.last_trigger, result.shots, stream.time_s),
-                options=self._state.options(request),
-                latency_s=time.perf_counter() - began,
-                is_streamed=True,
-            ),
-        )
-        return is_level
-
     def _refine(self) -> float:
         stream, ring, began = self._stream, self._state.ring, time.perf_counter()
         if stream is None or stream.is_refined or ring.closed:
@@ -190,5 +183,5 @@ class Previewer:
         """The worker's own images go on."""
         if self._is_enabled:
             self._state.notices.append(Notice("no_preview", f"The images will come more slowly. {problem}"))
-        self._is_enabled, self._done = False, None
+        self._is_enabled, self._done, self._shown = False, None, None
         self.release()

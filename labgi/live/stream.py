@@ -19,6 +19,7 @@ from labgi_drivers.channels import MONITOR
 from labgi_models.compute import find_device
 
 SURPRISE = Notice("changed", "The newest shots do not fit it. The beam is blocked, or the scene has changed.")
+LOST = Notice("changed", "The object moves, and its path was lost. It is blurred until that is found again.")
 
 
 class Stream(ABC):
@@ -113,9 +114,11 @@ def carried(
         last_trigger=span[1],
         shots=span[2],
         outliers=(),
+        motion=None,
+        moving=None,
         std=more.pop("std", None),
         has_signal=True,
-        fits=(checked.fits or not checked.has_signal) and not is_surprised,
-        notices=(*notices, *[SURPRISE] * is_surprised),
+        fits=(checked.fits or not checked.has_signal) and not is_surprised and checked.motion is None,
+        notices=(*notices, *[SURPRISE] * is_surprised, *[LOST] * (checked.motion is not None)),
         **more,
     )

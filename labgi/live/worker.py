@@ -37,7 +37,9 @@ _LAG_SEARCH_EVERY_S = 2.0  # beside a fixed lag, to notice a slip
 _PAUSE_S = 0.15  # with no new shot, after which it has nothing to rest for
 _GRAIN_SHOTS = 32  # enough to measure the grain within a few percent
 _RESTS = 4.0  # times as long as its last image took, while a stream needs the processor
+_MOVING_RESTS = 0.5  # beside a tracker, which cannot follow a change of shape
 _REST_S = (0.5, 4.0)  # at least, and at most, so that the verdict stays fresh
+_MOVING_SHOTS = 1024  # in the last image of a long run whose scene was found to move
 _SETTLING_CYCLES = 10  # after a change of scene, since several cycles of a moving one are slow to check
 _OVERDUE_S = 2.0  # of processor time for each 2,048 shots of a cycle; only a moving scene takes so long
 _MID_BASIS = (
@@ -78,9 +80,9 @@ class Worker:
         """Whether `newest` is from before a change of settings, or before the run's end."""
         return self._done is None or self._done.request != self._state.request
 
-    def hear_of_stream(self, request: Request, is_shown: bool, is_summed: bool) -> None:
-        """Whether a stream's image of this request is good, and whether it holds more than a window."""
-        self._stream = request, is_shown, is_summed
+    def hear_of_stream(self, request: Request, is_shown: bool, can_finish: bool) -> None:
+        """Whether a stream's image of this request is good, and whether it could serve as the last."""
+        self._stream = request, is_shown, can_finish
 
     def _is_done(self, goal: Answered) -> bool:
         return goal == self._done and (self._scene_from == self._state.scene_from or goal.request.ended)
@@ -151,7 +153,8 @@ class Worker:
         if not request.ended:
             self.checked = None if image is None else (request, image)
         self.newest, self.problem, self.is_last, self._done = image, "", request.ended, goal
-        rest_s = _RESTS * (time.thread_time() - used_s)
+        is_moving = image is not None and image.reconstruction.motion is not None
+        rest_s = (_MOVING_RESTS if is_moving else _RESTS) * (time.thread_time() - used_s)
         self._rests_until_s = time.perf_counter() + min(max(rest_s, _REST_S[0]), _REST_S[1])
 
     def _is_unwanted(self, request: Request) -> bool:
@@ -160,6 +163,8 @@ class Worker:
     def _follow(self, request: Request, limits: Limits) -> None:
         state = self._state
         options = state.options(request)
+        if state.period and options.motion == "auto" and not request.ended:
+            options = replace(options, motion="none")  # its cycles are video already
         following = (request.footing, limits.part, options, options.device)
         if following != self._following:
             # Only an open-ended image gives up shots to keep time.
@@ -218,15 +223,22 @@ class Worker:
 
     def _shots(self, goal: Answered, limits: Limits, is_last: bool) -> Shots:
         state, request = self._state, goal.request
+        is_moving = self.newest is not None and self.newest.reconstruction.motion is not None
         if is_last and not limits.window:
-            return newest_shots(state, request, limits.most)
+            # Under `auto`, a hand on a mirror must not turn Stop into a search through the whole run.
+            is_cut = (
+                is_moving
+                and request.settings.options.motion == "auto"
+                and self._prefers_sums(goal, limits, True)
+            )
+            return newest_shots(state, request, min(limits.most, _MOVING_SHOTS) if is_cut else limits.most)
         if limits.part and (goal.written >= self._settles_at or request.ended):
             self._retire(goal, limits.part)
             return newest_shots(state, request, self._ring.written - self._open_from)
         if state.period:
             return newest_of_each(state, request, state.period)
         affordable = min(state.reconstructor.affordable_shots, limits.most)
-        if self._is_streamed and not request.ended:
+        if self._is_streamed and not (request.ended or is_moving):
             return newest_shots(state, request, min(limits.window or affordable, LEAST_BUDGETED_SHOTS))
         return newest_shots(state, request, limits.window or affordable)
 

@@ -15,6 +15,7 @@ from labgi.data.calibration import Calibration, Region
 from labgi.data.runs import Status
 from labgi.data.shots import Shots
 from labgi.ghost.options import Options
+from labgi.ghost.streaming import StreamingReconstructor
 from labgi.live.accumulators import DenseAccumulator
 from labgi.live.motion import read_motion
 from labgi.live.pipeline import Pipeline
@@ -22,6 +23,7 @@ from labgi.live.settings import LiveSettings
 from labgi.rig import load_rig
 from labgi_drivers.channels import Channel
 from labgi_models.compute import limit_torch, stop_if_cancelled
+from support.ghost import measurement
 
 PATIENCE_S = 60
 OBJECT = np.zeros((16, 20))
@@ -422,3 +424,23 @@ def test_a_fading_memory_forgets_the_old_scene_in_both_images():
         assert similarity(image.reconstruction.values, OBJECT[::-1]) > 0.98 and not pipeline.notices
         assert similarity(pipeline.correlation.values, OBJECT[::-1]) > 0.6
         assert pipeline.correlation.span.count == pytest.approx(200, rel=0.6)
+
+
+def test_a_turning_object_is_drawn_where_it_is_now(monkeypatch):
+    patterns, buckets, _ = measurement(400, degrees=lambda n: 0.2 * n)
+    source, release = HandFed(), threading.Event()
+    source.ring = Ring({"frame": Channel(patterns.shape[1:], "f4"), "bucket": Channel((), "f8")}, 999)
+    source.patterns, source.signal = patterns, buckets
+    with Pipeline(source, LiveSettings(Options("bayes", motion=labgi.Rotation(0.2)))) as pipeline:
+        source.feed(300)
+        first = settle(pipeline).reconstruction.values
+        monkeypatch.setattr(StreamingReconstructor, "update", lambda *_: release.wait(PATIENCE_S))
+        source.feed(100)
+        deadline = time.monotonic() + PATIENCE_S
+        while pipeline.image.span.last < 399 and time.monotonic() < deadline:
+            time.sleep(0.01)
+        image = pipeline.image
+        pipeline.abandon()
+        release.set()
+    turned = scipy.ndimage.rotate(first, 0.2 * 399, reshape=False)
+    assert image.is_streamed and similarity(image.reconstruction.values, turned) > 0.9

@@ -31,7 +31,9 @@ def load_rig(window: MainWindow, rig: str, start: bool, changes: Mapping[str, An
     next(panel for panel in window.panels.values() if isinstance(panel, RigPanel)).load(rig, start, changes)
 
 
-def run(rig: str | None, changes: Mapping[str, Any], path: Path | None, start: bool) -> int:
+def run(
+    rig: str | None, changes: Mapping[str, Any], path: Path | None, start: bool, device: str = "auto"
+) -> int:
     """Show the window until it is closed. With no rig named, it offers the last one, and starts nothing."""
     start_logging()
     app = prepare_application()
@@ -40,6 +42,7 @@ def run(rig: str | None, changes: Mapping[str, Any], path: Path | None, start: b
     # Left alone, PyQt ends the program at an exception in a slot, and any recording with it.
     sys.excepthook = lambda _kind, error, _traceback: window.context.report(error)
     signal.signal(signal.SIGINT, lambda *_: window.close())
+    window.context.change_options(device=device)
     window.show()
     if rig is not None or path is None:
         last = preferences.value("rig", "simulated")
