@@ -27,6 +27,7 @@ _HOMES = {
     "labgi.fringes.one_picture": ("phase_from_carrier", "phase_from_fringes"),
     "labgi.fringes.phase": ("filter_phase", "phase_from_map", "phase_from_steps"),
     "labgi.fringes.series": ("PhaseSeries", "phase_series"),
+    "labgi.ghost.cycles": ("reconstruct_cycles",),
     "labgi.ghost.options": ("Options",),
     "labgi.ghost.reconstruction": ("reconstruct",),
     "labgi.ghost.result": ("Reconstruction",),
@@ -76,6 +77,7 @@ __all__ = [
     "raster",
     "read_image",
     "reconstruct",
+    "reconstruct_cycles",
     "record",
     "region_statistics",
     "skeleton",
@@ -97,6 +99,7 @@ if TYPE_CHECKING:
     from labgi.fringes.phase import filter_phase, phase_from_map, phase_from_steps
     from labgi.fringes.series import PhaseSeries, phase_series
     from labgi.ghost.bases import fourier, hadamard, raster
+    from labgi.ghost.cycles import reconstruct_cycles
     from labgi.ghost.loading import load_measurement
     from labgi.ghost.options import Options
     from labgi.ghost.reconstruction import reconstruct

@@ -227,12 +227,21 @@ def _add_axes_and_contours(axes: Any, values: Map, scale: float, unit: str) -> N
     for scale_bar in list(axes.artists):
         scale_bar.remove()
     for axis, name, side in ((axes.xaxis, "x", values.shape[1]), (axes.yaxis, "y", values.shape[0])):
-        ticks = [each for each in MaxNLocator(5).tick_values(0, side * scale) if 0 <= each <= side * scale]
+        ticks = [
+            each
+            for each in MaxNLocator(6, steps=[1, 2, 5]).tick_values(0, side * scale)
+            if 0 <= each <= side * scale
+        ]
         axis.set_ticks([each / scale - 0.5 for each in ticks], [f"{each:g}" for each in ticks])
         axis.set_label_text(f"{name} ({unit})")
     low, high = np.fmin.reduce(values, None), np.fmax.reduce(values, None)
     if low < high:
-        levels = [each for each in MaxNLocator(CONTOURS).tick_values(low, high) if low < each < high]
+        # A contour at the very end of the range would only outline the noise on a flat area.
+        levels = [
+            each
+            for each in MaxNLocator(CONTOURS).tick_values(low, high)
+            if abs(2 * each - low - high) < 0.94 * (high - low)
+        ]
         step = 1 + max(values.shape) // 600
         rows, columns = (np.arange(0, side, step) for side in values.shape)
         lines = axes.contour(

@@ -17,10 +17,12 @@ from labgi_models.fringe.splines import Mask, Spline, Values
 CELL_PX = 2  # the phase is kept on cells of this side
 KNOT_CELLS, MOST_KNOTS = 5, 40
 SMALLEST_PART_CELLS = 50
-WIDTHS_CELLS = (2.4, 1.5, 0.9)  # σ at which features that the spline misses are sought
+FINEST_CELLS = 0.9  # σ at which a feature is measured
+CLIP = 3.0  # times the noise of a cell
+WIDTHS_CELLS = (2.4, 1.4)  # σ at which features that the spline misses are sought
 NOISE_BAND = (1.2, 2.4)  # σ in cells: the noise is measured between these two blurs
 NOISE_MARGIN = 2.0  # on the variance; that band is partly beyond the speckle's spectrum
-SIGNIFICANT = 7.0  # standard deviations: a series gives noise many more chances than one state does
+SIGNIFICANT = 6.0  # standard deviations: a series gives noise many more chances than one state does
 QUIETEST = 1e-5  # rad²: the least variance of a cell, which rounding alone gives
 TORN_RAD, TORN_CELLS = 0.3, 20  # along a crack the spline misses by this much, for this length
 
@@ -88,18 +90,24 @@ class SurfaceFit:
         if self._fwhm_px is not None:
             return _mean(rest, share, max(self._fwhm_px / FWHM / CELL_PX, 0.1)), torch.zeros_like(seen)
         share[[0, -1]] = share[:, [0, -1]] = 0  # a blur repeats the edge, and its noise with it
+        # One grain can be far out by chance. So features are sought in clipped values, and must be wider.
+        limit = CLIP * local_noise(rest, seen, 8.0)
         for sigma in WIDTHS_CELLS:
-            excess = gaussian_blur((rest - detail) * share, sigma)
-            weights, noise = significant(excess, seen, sigma, SIGNIFICANT)
+            left = (rest - detail) * share
+            weights, _ = significant(
+                gaussian_blur(left.clamp(-limit, limit), sigma), seen, sigma, SIGNIFICANT
+            )
             if weights is not None:
-                detail += weights * excess
-        torn = _cracks(detail + excess, max(TORN_RAD, 4 * float(noise.min())))
+                detail += weights * gaussian_blur(left, sigma)
+        misfit = gaussian_blur(rest * share, FINEST_CELLS)
+        noise = 1.48 * float(misfit[seen][::7].abs().nanmedian()) + 1e-6
+        torn = _cracks(misfit, max(TORN_RAD, 4 * noise))
         if not detail.any():
             return detail, torn
         # The width that shows a feature best also flattens it, so the narrowest gives its height.
         weights = (F.max_pool2d(detail.abs()[None], 3, 1, 1)[0] / (3 * noise) - 1).clamp_(0, 1)
         for _ in range(2):
-            detail += weights * gaussian_blur((rest - detail) * share, WIDTHS_CELLS[-1])
+            detail += weights * gaussian_blur((rest - detail) * share, FINEST_CELLS)
         return detail, torn
 
     def _divide(self, area: Mask) -> None:
@@ -146,7 +154,7 @@ def _cracks(misfit: Tensor, limit: float) -> Tensor:
     off = (misfit.abs() > limit).numpy()
     if np.count_nonzero(off) < TORN_CELLS:
         return torch.zeros(off.shape, dtype=torch.bool)
-    labels, _ = ndimage.label(ndimage.maximum_filter(off, 3))
+    labels, _ = ndimage.label(ndimage.maximum_filter(off, 5))
     lengths = [max(each.stop - each.start for each in box) for box in ndimage.find_objects(labels)]
     return torch.from_numpy((np.array([0, *lengths]) > TORN_CELLS)[labels])
 

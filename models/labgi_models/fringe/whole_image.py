@@ -45,6 +45,7 @@ def unet_fringes(
         network: A `FringeUNet`.
         time_averaged: Give each fringe the brightness that it has in the picture, not full contrast.
         quick: Look once. Otherwise the network also sees the image upside down, and the answers are averaged.
+            A result that is sure everywhere then also goes unchecked.
 
     Returns:
         (3, H, W), all in about 0..1: the fringes, the confidence, and the share of each pixel that comes from
@@ -54,7 +55,7 @@ def unet_fringes(
 
     def run(images: Tensor) -> Tensor:
         once = quick or images[0].numel() > SECOND_LOOK_PIXELS
-        return tiled(partial(_tile, network, once), images, tile_px=1024, margin_px=192)
+        return tiled(partial(_tile, network, once, quick), images, tile_px=1024, margin_px=192)
 
     while min(small.shape[1:]) >= 2 * SMALLEST_BINNED_PX and _has_coarse_grain(small[0].abs()):
         small, factor = F.avg_pool2d(small, 2, ceil_mode=True), 2 * factor
@@ -70,17 +71,19 @@ def unet_fringes(
     return result[:, : images.shape[1], : images.shape[2]]
 
 
-def _tile(network: Callable[[Tensor], Tensor], quick: bool, images: Tensor) -> Tensor:
+def _tile(network: Callable[[Tensor], Tensor], once: bool, quick: bool, images: Tensor) -> Tensor:
     height, width = images.shape[1:]
     padded = F.pad(images, (0, -width % 4, 0, -height % 4), mode="replicate")
     answers = [network(padded[None])[0]]
-    if not quick:
+    if not once:
         answers.append(network(padded.flip(1, 2)[None])[0].flip(1, 2))
     views, log_variances = torch.stack(answers, 1)[..., :height, :width]
     fringes = views.mean(0)
     variance = (log_variances.exp() + (views - fringes).square()).mean(0)
     confidence = (1 - variance / UNKNOWN_VARIANCE).clamp_(min=0)
     faded = GREY + _support(confidence) * (fringes.clamp(0, 1) - GREY)
+    if quick and float(confidence.min()) > UNSURE:  # the check takes a fifth of a live frame's time
+        return torch.stack([faded, confidence, torch.zeros_like(faded)])
     fringes, filtered = checked(images[0].abs(), faded, confidence)
     return torch.stack([fringes, confidence * (1 - filtered), filtered])
 

@@ -163,3 +163,17 @@ def test_a_folder_of_frames_is_denoised_into_one_film_against_a_rolling_referenc
     output = tmp_path / "out" / "film.tif"
     assert cli("denoise", tmp_path, "--rolling", 2, "--method", "wff", "-o", output).status == 0
     assert np.array_equal(tifffile.imread(output)[3], labgi.denoise(frames[3], "wff", reference=frames[1]))
+
+
+@pytest.mark.parametrize("suffix", ["", ".mat"])
+def test_a_stored_session_and_its_export_keep_their_references(cli, tmp_path, suffix):
+    """It is the last 16 shots of that session, with references from its first and its fifth cycle."""
+    session = Path(__file__).parents[2] / "fixtures" / "format-1-references.labgi"
+    if suffix:
+        assert cli("export", session, "-o", tmp_path / f"run{suffix}").status == 0
+        session = tmp_path / f"run{suffix}"
+    run = cli("phase", session, "--point", "20,20", "-o", tmp_path / "curve.csv")
+    assert "state 2" in run.err
+    load_um = 0.5 * 0.3164 * np.sin(np.pi * (np.arange(6) * 4 + 1.5) / 48) ** 2
+    curve = np.loadtxt(tmp_path / "curve.csv", delimiter=",", skiprows=1, encoding="utf-8")[:, 2]
+    assert curve == pytest.approx(load_um[2:] - load_um[[0, 0, 4, 4]], abs=0.015)

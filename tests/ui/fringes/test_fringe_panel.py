@@ -46,8 +46,8 @@ def test_a_dropped_picture_is_denoised_scored_and_saved(window, panel, until, sa
     expected = -10 * np.log10(np.mean((labgi.denoise(noisy, "wff") - truth(PHASE)) ** 2))
     assert f"PSNR {expected:.2f}"[:-1] in page.summary.text() and page.pair.lines.isVisible()
 
-    page.pair.place_line((0.5, 40.5), (159.5, 40.5))
-    distance, values = page.pair.profile.curve.getData()
+    page.pair.right.strip.ends = (40, 0), (40, 159)
+    distance, values = page.pair.right.strip.trace.curve.getData()
     assert values == pytest.approx(
         np.interp(distance, np.arange(160), page.result.denoised.fringes[40]), abs=1e-4
     )
@@ -231,7 +231,7 @@ def test_a_replay_and_the_command_give_the_live_numbers(window, panel, run_rig, 
     loaded_to(0.8, 0)
     live.average.setValue(2)
     live.step(3)
-    until(lambda: len(live.reference.frames) == 3)
+    until(lambda: live.reference and len(live.reference.frames) == 3)
     loaded_to(1.2, 0.8)
     window.context.stop()
     until(lambda: recorder.wait(0) and not window.context.running)

@@ -1,5 +1,6 @@
 """Live ESPI: the reference, the phase stepping, and feeding the pages from the camera."""
 
+import time
 from collections.abc import Callable
 
 from PyQt6.QtCore import QSignalBlocker, pyqtSignal
@@ -28,6 +29,9 @@ from labgi_ui.widgets.rows import button, check_box, counter, row
 
 REFERENCE_KEY = "F8"
 _STEP_COUNTS = {1, 3, 4, 5, 8}
+# A frame that takes a little longer than video rate allows is overlapped with the next, on another core.
+_VIDEO_S, _LONGEST_OVERLAPPED_S = 0.03, 0.06
+_CHECK_EVERY = 8  # shots: speckle decorrelates slowly, and a live frame has no time to spare
 _DECORRELATED = (
     "The speckle no longer matches the reference, or the fringes are too dense. Take a new reference."
 )
@@ -46,6 +50,9 @@ class LiveBar(QWidget):
         self._oldest_trigger = 0  # of the shots with the present stepping
         self._recorded: RecordedCycles | None = None  # of the session that is replayed
         self._shown: object = None
+        self._keys = (object(), object())
+        self._begun_s = self._delivered_s = self._took_s = 0.0
+        self._checked = (-1, -1, False)  # the last frames whose speckle was compared, and if it differed
         self.average = counter(
             1, 32, "The frames that are averaged before subtracting, in the reference too."
         )
@@ -101,7 +108,7 @@ class LiveBar(QWidget):
         if not self.has_camera or self.context.info is None:
             self.context.report("There is no camera to take a reference from. Start a rig that has one.")
             return
-        self.context.tasks.cancel(self)
+        self._cancel()
         self.as_recorded.setChecked(False)
         self._wants_reference = True
         self._turn_to_camera()
@@ -145,7 +152,7 @@ class LiveBar(QWidget):
     def feed(self, page: QWidget) -> None:
         """Work on the newest frames for the page on show, unless the last are still being worked on."""
         source, info = self.context.source, self.context.info
-        if source is None or info is None or not self.has_camera or self.context.tasks.busy(self):
+        if source is None or info is None or not self.has_camera or (key := self._free_key()) is None:
             return
         is_phase = page is self._phase
         if self._phase.frames if is_phase else (self._fringes.path or not self._fringes.files.count()):
@@ -161,7 +168,7 @@ class LiveBar(QWidget):
         state = (position, is_phase, request, unwrapper, resolution_px, average, rolling, as_recorded)
         if state == self._shown:
             return
-        self._shown = state
+        self._shown, self._begun_s = state, (begun_s := time.perf_counter())
         kept, renew, oldest_trigger = self.reference, self._wants_reference, self._oldest_trigger
 
         def work() -> tuple[Reference | None, Show | None]:
@@ -190,10 +197,16 @@ class LiveBar(QWidget):
                     return lambda: self._phase.clear(reason)
                 return lambda: self._phase.show_result(result, {**record, "unwrapping": unwrapper})
             denoised = request.run(cycle.frames[0], reference.frames[0], record)
-            decorrelated = speckle_correlation(cycle.frames[0], reference.frames[0]) < DECORRELATED
+            last_trigger, last_reference, decorrelated = self._checked
+            if reference.trigger != last_reference or not 0 <= cycle.trigger - last_trigger < _CHECK_EVERY:
+                decorrelated = speckle_correlation(cycle.frames[0], reference.frames[0]) < DECORRELATED
+                self._checked = cycle.trigger, reference.trigger, decorrelated
             return lambda: self._fringes.show_result(denoised, _DECORRELATED if decorrelated else "")
 
         def done(outcome: tuple[Reference | None, Show | None]) -> None:
+            if begun_s < self._delivered_s:  # a newer frame has overtaken it
+                return
+            self._delivered_s, self._took_s = begun_s, time.perf_counter() - begun_s
             self.reference, show = outcome
             self._wants_reference = renew and self.reference is None
             if self.reference is not None and self.reference is not kept:
@@ -203,7 +216,19 @@ class LiveBar(QWidget):
                     self.feed(page)
                 show()
 
-        self.context.tasks.run(work, done, failed=self._failed, key=self)
+        self.context.tasks.run(work, done, failed=self._failed, key=key)
+
+    def _free_key(self) -> object | None:
+        """Of a task for the next frame, if one may begin."""
+        first, second = (self.context.tasks.busy(key) for key in self._keys)
+        if not (first or second):
+            return self._keys[0]
+        is_due = time.perf_counter() - self._begun_s > _VIDEO_S and self._took_s < _LONGEST_OVERLAPPED_S
+        return self._keys[first] if is_due and not ((first and second) or self._wants_reference) else None
+
+    def _cancel(self) -> None:
+        for key in self._keys:
+            self.context.tasks.cancel(key)
 
     def _cycles(self, session: Session | None, position: int, count: int) -> tuple[Cycles, int]:
         """The cycles that can be read, and the number of the newest, or −1. For the worker."""
@@ -242,7 +267,7 @@ class LiveBar(QWidget):
 
     def _source_changed(self) -> None:
         self.hide()
-        self.reference, self._recorded = None, None
+        self.reference, self._recorded, self._checked = None, None, (-1, -1, False)
         with QSignalBlocker(self.as_recorded):
             self.as_recorded.setChecked(self._session is not None)
         self._choose_recorded()
@@ -258,7 +283,7 @@ class LiveBar(QWidget):
     def _started(self) -> None:
         source, info = self.context.source, self.context.info
         assert info is not None
-        self.context.tasks.cancel(self)
+        self._cancel()
         session, self._shown = self._session, None
         is_seeking = session is not None and self._recorded is not None  # a replay starts again to go back
         if not is_seeking:

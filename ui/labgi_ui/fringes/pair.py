@@ -1,22 +1,19 @@
 """An input and its result side by side, with one zoom, an overlay and a line profile."""
 
-import math
 from typing import Any
 
 import numpy as np
 import pyqtgraph as pg
 from numpy.typing import NDArray
 from PyQt6.QtCore import QSignalBlocker, Qt
-from PyQt6.QtWidgets import QSplitter
+from PyQt6.QtWidgets import QSplitter, QWidget
 from scipy import ndimage
 from skimage.draw import polygon2mask
 
 from labgi.fringes.reports import Line
 from labgi_ui.context import Context
 from labgi_ui.widgets.image_view import ImageView
-from labgi_ui.widgets.trace import Trace
 
-_LINE_PEN = pg.mkPen("#ffd23f", width=2)
 _LINES_RGBA = (255, 60, 60, 255)
 MASK_PEN = pg.mkPen("#3fd2ff", width=2)
 
@@ -64,16 +61,10 @@ class ImagePair(QSplitter):
     ) -> None:
         super().__init__(Qt.Orientation.Vertical)
         self.left, self.right = ImageView(titles[0]), ImageView(titles[1], colours)
-        self.profile = Trace("Along the yellow line", "Distance (px)")
         self.tint, self.lines = pg.ImageItem(axisOrder="row-major"), pg.ImageItem(axisOrder="row-major")
         for item, rgba in ((self.tint, tint_rgba), (self.lines, _LINES_RGBA)):
             item.setLookupTable(np.array([(0, 0, 0, 0), rgba], np.uint8))
             self.right.box.addItem(item)
-        self.line = pg.LineSegmentROI([(0, 0), (1, 0)], pen=_LINE_PEN)
-        self.line.sigRegionChanged.connect(self._draw_profile)
-        self.right.box.addItem(self.line)
-        self.line.hide()
-        self._shape: tuple[int, ...] = ()
         self._following = False
         self.left.box.sigRangeChanged.connect(lambda: self._follow(self.left, self.right))
         self.right.box.sigRangeChanged.connect(lambda: self._follow(self.right, self.left))
@@ -82,23 +73,27 @@ class ImagePair(QSplitter):
             views.addWidget(view)
         self.addWidget(views)
         self.plots = QSplitter()
-        self.plots.addWidget(self.profile)
+        self.plots.addWidget(self.right.strip)
+        self.right.line_tool.setChecked(True)
         self.addWidget(self.plots)
-        self.setSizes([400, 150])
+        self.setSizes([400, 130])
         self._context = context
         context.pixel_size_changed.connect(self._use_pixel_size)
 
     @property
     def ends(self) -> Line | None:
         """Of the profile, as (row, column), within the picture."""
-        if self.right.values is None:
+        if self.right.values is None or (ends := self.right.strip.ends) is None:
             return None
-        places = (self.line.mapToParent(handle.pos()) for handle in self.line.getHandles())
-        # A pixel's centre is half a pixel from its corner.
-        start, end = np.clip(
-            [(each.y() - 0.5, each.x() - 0.5) for each in places], 0, np.subtract(self._shape, 1)
-        )
-        return (float(start[0]), float(start[1])), (float(end[0]), float(end[1]))
+        start, end = np.clip(ends, 0, np.subtract(self.right.values.shape, 1)).tolist()
+        return None if start == end else ((start[0], start[1]), (end[0], end[1]))
+
+    def add_plot(self, plot: QWidget) -> None:
+        """Below the profile. Both then go beside the images, which would otherwise have no height left."""
+        self.plots.addWidget(plot)
+        self.plots.setOrientation(Qt.Orientation.Vertical)
+        self.setOrientation(Qt.Orientation.Horizontal)
+        self.setSizes([640, 400])
 
     def show_result(
         self,
@@ -115,24 +110,11 @@ class ImagePair(QSplitter):
                 # Thickened, or one-pixel lines would vanish when a large image is shrunk to the view.
                 thick = ndimage.maximum_filter(marked.view(np.uint8), 1 + max(marked.shape) // 400)
                 item.setImage(thick, levels=(0, 1))
-        if values.shape != self._shape:
-            self._shape = rows, columns = values.shape
-            self.place_line((0.05 * columns, rows / 2), (0.95 * columns, rows / 2))
-        self.line.show()
-        self._draw_profile()
 
     def clear_result(self, notice: str = "") -> None:
         self.right.clear(notice)
         self.tint.hide()
         self.lines.hide()
-        self.line.hide()
-        self.profile.clear()
-
-    def place_line(self, *ends: tuple[float, float]) -> None:
-        """Put the profile's two ends at these (x, y)."""
-        self.line.setPos((0, 0))
-        for handle, end in zip(self.line.getHandles(), ends, strict=True):
-            self.line.movePoint(handle, pg.Point(end))
 
     def _follow(self, moved: ImageView, other: ImageView) -> None:
         if not self._following and moved.values is not None:
@@ -143,16 +125,3 @@ class ImagePair(QSplitter):
     def _use_pixel_size(self) -> None:
         for view in (self.left, self.right):
             view.set_pixel_size(self._context.pixel_size_um)
-        self.profile.set_x_label(f"Distance ({'mm' if self._context.pixel_size_um else 'px'})")
-        self._draw_profile()
-
-    def _draw_profile(self) -> None:
-        if (values := self.right.values) is None or (ends := self.ends) is None:
-            return
-        length = math.dist(*ends)
-        share = np.linspace(0, 1, min(int(length) + 2, 8192))
-        where = [start + (end - start) * share for start, end in zip(*ends, strict=True)]
-        scale = (self._context.pixel_size_um or 1000) / 1000
-        self.profile.set_data(
-            share * length * scale, ndimage.map_coordinates(values, where, order=1, mode="nearest")
-        )

@@ -2,10 +2,12 @@
 
 from pathlib import Path
 
+import numpy as np
 from PyQt6.QtCore import QTimer
 from PyQt6.QtWidgets import QTabWidget, QVBoxLayout
 
 from labgi.data.errors import LabgiError
+from labgi.files.figures import Picture, Plot
 from labgi.files.images import image_format
 from labgi.fringes.films import is_one_picture, open_film
 from labgi.fringes.methods import method_of
@@ -26,6 +28,8 @@ class FringePanel(Panel):
         self.pages = QTabWidget()
         self.pages.addTab(self.fringes, "Denoise")
         self.pages.addTab(self.phase, "Phase")
+        self.pages.setTabToolTip(0, "Remove the speckle from fringes.")
+        self.pages.setTabToolTip(1, "Measure the phase and the displacement, of one state or of a series.")
         self._dropped: list[Path] = []
         column = QVBoxLayout(self)
         column.setContentsMargins(4, 4, 4, 0)
@@ -35,6 +39,18 @@ class FringePanel(Panel):
 
     def refresh(self) -> None:
         self.live.feed(self.pages.currentWidget() or self.fringes)
+
+    def figure(self) -> list[Picture | Plot]:
+        if self.pages.currentWidget() is self.phase:
+            return [*super().figure(), *self.phase.series.figure()]
+        if (shown := self.fringes.result) is None or not shown.denoised.unsure.any():
+            return super().figure()
+        # A figure has no tint, so the unsure area gets a panel of its own.
+        size_um, confidence = self.context.pixel_size_um, np.asarray(shown.denoised.confidence)
+        return [
+            *super().figure(),
+            Picture(confidence, "Confidence", "Unsure below 0.75", "viridis", (0, 1), size_um),
+        ]
 
     def shut_down(self) -> None:
         self.phase.cancel()

@@ -80,7 +80,7 @@ class PhasePage(QWidget):
         self.series = SeriesBar(self.pair.right)
         self.series.state.valueChanged.connect(self._show)
         self.series.points_changed.connect(self._find_curves)
-        self.pair.plots.addWidget(self.series.curves)
+        self.pair.add_plot(self.series.curves)
         self.form = GeometryForm()
         self.form.changed.connect(self._show_anew)
         context.pixel_size_changed.connect(self._show_anew)
@@ -286,7 +286,6 @@ class PhasePage(QWidget):
         self._show_wrapped(wrapped)
         self.pair.right.unit = report.unit
         self.pair.right.title.setText(report.label)
-        self.pair.profile.title.setText(f"Along the yellow line ({report.unit})")
         self.pair.show_result(values, unreliable)
         lines = [f"Range {np.fmax.reduce(values, None) - np.fmin.reduce(values, None):.4g} {report.unit}."]
         if unreliable.any():

@@ -9,7 +9,8 @@ import pyqtgraph as pg
 from PyQt6.QtCore import QSignalBlocker, Qt, pyqtSignal
 from PyQt6.QtWidgets import QSlider, QWidget
 
-from labgi.fringes.reports import Point, time_axis
+from labgi.files.figures import Plot
+from labgi.fringes.reports import Point, point_name, time_axis
 from labgi.fringes.series import PhaseSeries
 from labgi_models.fringe.unwrapping import Map
 from labgi_ui.widgets.image_view import ImageView
@@ -30,7 +31,8 @@ class SeriesBar(QWidget):
         self._view = view
         self._crosses: list[Any] = []
         self._lines: list[Any] = []
-        self._times = np.zeros(1)
+        self._times, self._x_label = np.zeros(1), "State"
+        self._plot: Plot | None = None
         self.state = QSlider(Qt.Orientation.Horizontal)
         self.state.setToolTip(plain_tip("The state of the series that the maps show."))
         self.curves = Trace("Over time, at the crosses", "State")
@@ -60,8 +62,8 @@ class SeriesBar(QWidget):
         if series is None:
             self._times = np.zeros(1)
             return
-        is_new, (self._times, label) = len(series) != len(self._times), time_axis(series)
-        self.curves.set_x_label(label)
+        is_new, (self._times, self._x_label) = len(series) != len(self._times), time_axis(series)
+        self.curves.set_x_label(self._x_label)
         with QSignalBlocker(self.state):
             self.state.setRange(0, len(series) - 1)
             self.state.setValue(len(series) - 1 if is_new else self.state.value())
@@ -79,11 +81,17 @@ class SeriesBar(QWidget):
 
     def show_curves(self, curves: Mapping[Point, Map], unit: str) -> None:
         self.curves.title.setText(f"Over time, at the crosses ({unit})")
+        named = {point_name(point): (self._times, values) for point, values in curves.items()}
+        self._plot = Plot(named, self._x_label, f"Value ({unit})", "Over time")
         # The trace's own curve only sets the axes, which must cover every line.
         self.curves.set_data(np.tile(self._times, len(curves)), np.concatenate(list(curves.values())))
         self.curves.clear()
         for line, point in zip(self._lines, self.points, strict=True):
             line.setData(self._times, curves.get(point, np.full(len(self._times), np.nan)))
+
+    def figure(self) -> list[Plot]:
+        """The curves for a figure, if they are on show."""
+        return [self._plot] if self._plot is not None and self.isVisible() else []
 
     def _add(self) -> None:
         if self._view.values is not None:
