@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from natsort import natsorted
 from numpy.typing import NDArray
+from torch import Tensor
 
 from labgi.data.errors import LabgiError
 from labgi.files.frames import tiff_frames
@@ -19,9 +20,11 @@ from labgi.files.images import grey, image_format, list_images, read_pixels
 from labgi.files.limits import check_pixels, reading
 from labgi.fringes.arrays import check_same_size, picture
 from labgi.fringes.stepping import Steps
-from labgi_models.fringe.steps import is_one_state
+from labgi_models.errors import ModelError
+from labgi_models.fringe.steps import is_one_state, measured_steps
 
 LONGEST_CYCLE = 32  # frames; no longer one is sought in a stack
+CLEAR_CYCLE = 0.35  # of the difference between neighbouring frames, at most, between one cycle and the next
 _SAMPLE_PX = 96  # the side of the sample of each frame, on which a cycle is sought
 
 Read = Callable[[int], NDArray[Any]]  # a grey frame by its number from 0, with NaN for no data
@@ -102,21 +105,44 @@ def cycle_length(count: int, read: Read, steps: Steps, reference_count: int) -> 
         means = flat[: len(flat) // length * length].reshape(-1, length, flat.shape[1]).mean(1)
         apart = np.square(flat[length:] - flat[:-length]).mean()
         scores[length] = min(apart, 2 * length * means.var(0, ddof=1).mean()) / next_one
-    least = min(scores.values(), default=1)
+    least, is_stepped = min(scores.values(), default=1), next_one > 0.5 * flat.var()
     repeats = [length for length, score in scores.items() if score < min(0.6, 1.5 * least + 0.03)]
     if reference_count in (0, 1, count) and not (repeats and count > LONGEST_CYCLE):
         spread = np.linspace(0, count - 1, min(count, 64)).astype(int)
-        if is_one_state(torch.from_numpy(np.nan_to_num(np.stack([_sample(read(each)) for each in spread])))):
-            return count
-    is_stepped = next_one > 0.5 * flat.var()
-    if is_stepped and reference_count >= 3 and (not repeats or reference_count in repeats):
+        sample = torch.from_numpy(np.stack([_sample(read(each)) for each in spread]))
+        if is_one_state(sample):
+            return _between_breaks(sample) if len(sample) == count else count
+    is_clear = bool(repeats) and scores[repeats[0]] < CLEAR_CYCLE
+    if is_stepped and reference_count >= 3:
         repeats = [reference_count]
-    if repeats and count % repeats[0]:
+    elif not (is_stepped or is_clear):
+        return 1
+    elif not is_clear:
         raise LabgiError(
-            f"The frames come in cycles of {repeats[0]}, but there are {count}. One is missing or left over: "
-            "remove the incomplete cycle."
+            f"The {count} frames are of more than one state, but the object moves too fast to tell how many "
+            "make one. Give --steps-per-state, or in Python an array (state, step, row, column)."
         )
-    return repeats[0] if repeats else 1
+    if count % repeats[0]:
+        raise LabgiError(
+            f"The frames seem to come in cycles of {repeats[0]}, but there are {count}. Remove the "
+            "incomplete cycle, or give --steps-per-state."
+        )
+    return repeats[0]
+
+
+def _between_breaks(frames: Tensor) -> int:
+    """Small loads pass for steps of one state. But then the steps break their stride where each cycle ends."""
+    try:
+        strides = np.diff(measured_steps(frames))
+    except ModelError:
+        return len(frames)
+    for length in range(3, len(frames) // 2 + 1):
+        if len(frames) % length == 0:
+            is_end = np.arange(len(strides)) % length == length - 1
+            off = np.abs(np.angle(np.exp(1j * (strides - np.median(strides[~is_end])))))
+            if off[is_end].min() > max(0.2, 2 * off[~is_end].max()):
+                return length
+    return len(frames)
 
 
 def _sample(frame: NDArray[Any]) -> NDArray[np.float32]:

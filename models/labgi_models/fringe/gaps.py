@@ -12,7 +12,7 @@ from torch import Tensor
 
 from labgi_models.fringe.smoothing import gaussian_blur
 
-DARK = 0.5  # of the amplitude around it. A lens spills a third of that into a gap two grains wide
+DARK = 0.56  # of the amplitude around it. A lens spills a third of that into a gap two grains wide
 BLACK = 0.35  # of it: no clump of dark grains is this dark for 10 px each way
 SPILL = 0.2  # of the amplitude nearby: a wide area that is darker holds only what the lens spills into it
 CHANCE = 4.0  # standard deviations of speckle's log amplitude along a line
@@ -54,7 +54,7 @@ def dark_gaps(relative: Tensor, known: Tensor) -> Tensor:
     seeds = ndimage.binary_propagation(
         seeds, np.ones((3, 3)), seeds | (darkest < min(1.1 * DARK, math.exp(-2.0 * spread)))
     )
-    found = (ndimage.maximum_filter(seeds, 3) & (around < 1.3 * DARK)) | (seeds & (around < 1))
+    found = (ndimage.maximum_filter(seeds, 3) & (around < 1.2 * DARK)) | (seeds & (around < 1))
     # One bright grain must not leave a bridge across a gap.
     found = ndimage.grey_closing(found, 4)
     labels, _ = ndimage.label(found, np.ones((3, 3)))
@@ -65,7 +65,7 @@ def dark_gaps(relative: Tensor, known: Tensor) -> Tensor:
         # Bright grains can hide a stretch of a gap. It goes on where a line lies partly in it, and is dim.
         for _ in range(3):
             along = _along_lines(torch.from_numpy(found).to(cells))
-            goes_on = ((along > 0.25) & (lines < 1.4 * DARK * math.exp(usual))).any(0).cpu().numpy()
+            goes_on = ((along > 0.25) & (lines < 1.25 * DARK * math.exp(usual))).any(0).cpu().numpy()
             found |= goes_on & (around < 0.8)
         found = ndimage.grey_closing(found, 4)
     return _enlarged(found, 2, known)
