@@ -74,8 +74,8 @@ def audit(run: Run, truth: np.ndarray) -> dict[str, int]:
     }
 
 
-def soak(duration_s: float, folder: str) -> list[tuple[str, object, bool | None]]:
-    source = Acquisition(load_rig("simulated"))
+def soak(duration_s: float, rate_hz: float, folder: str) -> list[tuple[str, object, bool | None]]:
+    source = Acquisition(load_rig("simulated", {"timing.rate_hz": rate_hz}))
     healthy, runs, memory, unexpected = source.bench.faults, [], [], []
     steps = zip(itertools.count(), itertools.cycle(METHODS), itertools.cycle(_FAULTS))
     with open_window() as window:
@@ -96,7 +96,7 @@ def soak(duration_s: float, folder: str) -> list[tuple[str, object, bool | None]
             while time.monotonic() < end and context.running:
                 step, method, fault = next(steps)
                 context.change_options(method=method)
-                context.change_settings(accumulate=step % 4 < 2)
+                context.change_settings(accumulate=step % 4 < 2, fading=step % 4 == 3)
                 window.workspace.views.setCurrentIndex(step % 3)
                 first = source.status.shots + source.status.lost
                 source.bench.faults = healthy.changed(**fault)
@@ -143,10 +143,12 @@ def soak(duration_s: float, folder: str) -> list[tuple[str, object, bool | None]
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--minutes", type=float, default=0.55)
-    minutes = parser.parse_args(arguments or []).minutes
+    parser.add_argument("--rate", type=float, default=500, help="shots a second")
+    chosen = parser.parse_args(arguments or [])
+    minutes = chosen.minutes
     logging.getLogger("labgi").addHandler(logging.NullHandler())  # the injected faults are no news
     with tempfile.TemporaryDirectory() as folder:
-        checks = soak(60 * minutes, folder)
+        checks = soak(60 * minutes, chosen.rate, folder)
     verdicts = {True: "pass", False: "FAIL", None: ""}
     rows = ([name, found, verdicts[None if good is None else bool(good)]] for name, found, good in checks)
     table(f"A soak of {minutes:g} minutes", ["Check", "Found", ""], rows)

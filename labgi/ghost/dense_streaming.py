@@ -127,8 +127,8 @@ class DenseReconstructor:
         """
         rival = other if is_unseen else None
         self._stillness.watch(self._taken, self.predictions.level)
-        if self._follows and self._sums is not None:
-            self._sums = self._solved = None
+        if self._follows and self._sums is not None:  # their image waits until a window can replace it
+            self._sums, self._solved, self._strange = None, None, max(1, self._strange)
         if self._is_full and len(block) >= self.fewest_shots(block):
             self._hand_over(block)
         if self._sums is not None:
@@ -231,6 +231,7 @@ class DenseReconstructor:
         block, background, errors = without_spikes(later, self._images)
         level = errors.square().sum(1) / (len(block) - background.shape[1])
         shots, self._window = self._window.newest(len(self._window)), ShotWindow(self._coarse)
+        self._drawn, self._noise = None, self._noise and (self._window, *self._noise[1:])
         self._sums = ModeSums(self._prior, shots, self._images, level, *self._memory)
         self.predictions.expect(
             level.clamp_min(min(self.predictions.level, 1.5 * float(level.mean()))), shots

@@ -114,6 +114,8 @@ class DenseStream(Stream):
         has_signal = result.has_signal or (predictions.has_signal and not reconstructor.is_surprised)
         if images is None or self._units is None or not has_signal or predictions.is_beaten:
             return None
+        if reconstructor.is_surprised and result.fits and result.first_trigger > reconstructor.last:
+            return None  # the check has a good image of later shots
         if not reconstructor.is_surprised and not self._waiting:
             self.time_s = self._newest_s
         grid, method = reconstructor.working_grid, reconstructor.method
