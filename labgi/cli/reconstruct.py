@@ -7,21 +7,21 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from labgi.cli.import_options import with_import_options
 from labgi.cli.terminal import Overwrite, progress_bar
 from labgi.data.errors import LabgiError
 
 if TYPE_CHECKING:
+    from labgi.files.choices import ImportOptions
     from labgi_models.motion.kinds import Motion
 
 
+@with_import_options
 def reconstruct(
     inputs: Annotated[list[Path], Argument(help="Sessions, or files of buckets with or without patterns.")],
     output: Annotated[
         Path, Option("--output", "-o", help="A .png, .tif, .npy, .pdf or .svg file; for several, a folder.")
     ],
-    patterns: Annotated[
-        str | None, Option(help="A file, a folder of frames, or a recipe: hadamard:natural, raster...")
-    ] = None,
     method: Annotated[
         str, Option(help="auto, dgi, tv, bayes, unrolled... or your module:function.")
     ] = "auto",
@@ -61,29 +61,6 @@ def reconstruct(
     shots: Annotated[str, Option(help="Use only these, as FIRST:END.")] = ":",
     region: Annotated[str | None, Option(help="Of the patterns, as TOP,LEFT,HEIGHT,WIDTH.")] = None,
     binning: Annotated[int | None, Option(min=1, help="Average this many pixels each way.")] = None,
-    column: Annotated[
-        list[str] | None, Option(help="The buckets' column or array. Repeat to average.")
-    ] = None,
-    channels: Annotated[
-        bool | None, Option(help="Keep several columns apart, as colours are; or read a matrix as one table.")
-    ] = None,
-    numbers: Annotated[str | None, Option(help="The column that numbers the patterns, or none.")] = None,
-    gaps: Annotated[str | None, Option(help="missing or ignore: a blank line, or a skipped index.")] = None,
-    variable: Annotated[str | None, Option(help="The patterns' array.")] = None,
-    shape: Annotated[str | None, Option(help="Of flattened or computed patterns, as HxW.")] = None,
-    shot_axis: Annotated[str | None, Option(help="first or last.")] = None,
-    column_major: Annotated[
-        bool | None, Option("--column-major/--row-major", help="Flattened as MATLAB does, or as NumPy does.")
-    ] = None,
-    pairs: Annotated[bool | None, Option(help="Each pattern was shown with its inverse.")] = None,
-    pair_order: Annotated[str | None, Option(help="alternating, halves or columns.")] = None,
-    loops: Annotated[int | None, Option(min=1, help="How many times the patterns were shown.")] = None,
-    samples_per_pattern: Annotated[float | None, Option(help="Of a raw trace.")] = None,
-    first_sample: Annotated[int, Option(help="Where the first pattern begins, from 0.")] = 0,
-    sync: Annotated[str | None, Option(help="The column that rises as each pattern begins.")] = None,
-    settle: Annotated[float, Option(help="The part of each pattern's samples to leave out.")] = 0.25,
-    bucket_region: Annotated[str | None, Option(help="Of an object camera, as --region.")] = None,
-    trim: Annotated[bool, Option("--trim", help="Drop surplus patterns or buckets from the end.")] = False,
     kind: Annotated[str, Option("--format", help="Of the files in an output folder.")] = "png",
     pixel_size_um: Annotated[float | None, Option(help="On the object, for the scale bar.")] = None,
     std: Annotated[bool, Option("--std", help="Add each pixel's error to the TIFF or figure.")] = False,
@@ -97,10 +74,12 @@ def reconstruct(
     device: Annotated[str, Option(help="auto, cpu or cuda.")] = "auto",
     json: Annotated[bool, Option("--json", help="Print the result as JSON; a list, for several.")] = False,
     overwrite: Overwrite = False,
+    *,
+    reading: "ImportOptions",
 ) -> None:
     """Make ghost images from sessions, or from another set-up's files."""
     from labgi.data.json_values import to_json
-    from labgi.files.choices import ImportOptions, parse_pair, parse_range, parse_region, parse_shape
+    from labgi.files.choices import parse_pair, parse_range, parse_region
     from labgi.files.destinations import check_sources_kept
     from labgi.files.movies import MOVIE_SUFFIXES
     from labgi.files.output import check_output
@@ -116,26 +95,7 @@ def reconstruct(
     if (poses or pose_column) and not (time_column and not pose_column) and moving != "auto":
         raise LabgiError("Known poses are the whole motion. Leave out the other motion options.")
     job = ImageJob(
-        reading=ImportOptions(
-            patterns=patterns,
-            variable=variable,
-            column=tuple(column or ()),
-            channels=channels,
-            numbers=numbers,
-            gaps=gaps,
-            shape=parse_shape(shape) if shape else None,
-            shot_axis=shot_axis,
-            column_major=column_major,
-            pairs=pairs,
-            pair_order=pair_order,
-            loops=loops,
-            samples_per_pattern=samples_per_pattern,
-            first_sample=first_sample,
-            sync=sync,
-            settle=settle,
-            bucket_region=parse_region(bucket_region) if bucket_region else None,
-            trim=trim,
-        ),
+        reading=reading,
         options=Options(
             method_from_command_line(method),
             prior,
@@ -173,7 +133,7 @@ def reconstruct(
             if extra.resolve() in map(Path.resolve, targets):
                 raise LabgiError(f"{extra} is named for two results. Give each a name of its own.")
             targets.append(extra)
-    check_sources_kept(targets, [*inputs, Path(patterns or inputs[0]), poses or inputs[0]])
+    check_sources_kept(targets, [*inputs, Path(reading.patterns or inputs[0]), poses or inputs[0]])
     records, failures = [], []
     for source, target in outputs.items():
         try:

@@ -41,7 +41,7 @@ def test_a_swing_is_found_by_default_within_its_errors(swing):
     path = result.motion
     assert (path.model, len(path), result.fits, codes(result)) == ("rigid", SHOTS, True, [])
     for found, truth, errors, most in (
-        (path.degrees, DEGREES, path.degrees_error, 1.5),
+        (path.degrees, DEGREES, path.degrees_error, 1),
         (path.shifts[:, 1], RIGHT, path.shifts_error[:, 1], 0.2),
     ):
         assert np.abs(found - truth[:SHOTS]).mean() < most > errors.mean()

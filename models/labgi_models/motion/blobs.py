@@ -17,6 +17,7 @@ from labgi_models.ghost.measurement import BLOCK_VALUES, DenseMeasurement, Shape
 from labgi_models.motion.maps import LOG_SCALE, STRETCH, MotionModel, units_per_pixel
 
 WIDTH = 0.55  # a blob's σ over the spacing, at which a lattice of equal blobs is flat to 1 %
+PITCH = 0.6  # of the blurred patterns' grid, over the spacing
 CORRELATION = 8.0  # units over which the prior's correlation falls to 1/e
 DARK = 0.1  # the prior's amplitude where the object is dark, over that where it is brightest
 
@@ -38,7 +39,7 @@ class Blur:
 
     def _axis(self, length: int) -> tuple[Tensor, Tensor, float]:
         unit, sigma = units_per_pixel(self.shape), WIDTH * self.spacing
-        pitch = max(unit, 0.6 * self.spacing)
+        pitch = max(unit, PITCH * self.spacing)
         half = math.ceil((length * unit / 2 + 2 * sigma) / pitch)
         places = (torch.arange(2 * half).float() - half + 0.5) * pitch
         apart = ((torch.arange(length).float() - (length - 1) / 2) * unit - places[:, None]) / sigma

@@ -75,40 +75,47 @@ def differences(count: int, order: int) -> Tensor:
 
 @dataclass(frozen=True, slots=True)
 class Smoothness:
-    """A Gaussian prior on the knots' differences. The third differences have one only once it is learnt."""
+    """A Gaussian prior on the knots' differences.
+
+    Once it is learnt, it mainly holds down the jerk, beyond that of a harmonic swing: Δ³ + stiffness · Δ.
+    """
 
     expected: Tensor  # (D, 3)
-    jerk: Tensor | None = None  # (D, D): their covariance
+    jerk: Tensor | None = None  # (D, D): its covariance
+    stiffness: float = 0.0  # the square of that swing's angular frequency, in radians a knot
 
     @classmethod
     def of(cls, model: MotionModel) -> Self:
         """What a hand or a stage is likely to do."""
         return cls(_EXPECTED[torch.arange(POSE + model.size).clamp_max(len(_EXPECTED) - 1)])
 
+    def _jerks(self, count: int) -> Tensor:
+        return differences(count, 3) + self.stiffness * differences(count, 1)[1:-1]
+
     def precision(self, count: int) -> Tensor:
         """(count · D, count · D)."""
+        operators = [differences(count, order) for order in range(3)]
         inverses = [(each**-2.0).diag() for each in self.expected.T]
         if self.jerk is not None:
+            operators.append(self._jerks(count))
             inverses = [inverses[0] / 4, inverses[1] / 16, inverses[2] / 64, torch.linalg.inv(self.jerk)]
-        grams = torch.stack([(each := differences(count, n)).T @ each for n in range(len(inverses))])
-        size = count * len(self.expected)
+        grams, size = torch.stack([each.T @ each for each in operators]), count * len(self.expected)
         return torch.einsum("okl,ode->kdle", grams, torch.stack(inverses)).reshape(size, size)
 
     def learnt(self, knots: Tensor, covariance: Tensor) -> Self:
         """After MacKay's update from the knots' posterior. Motions that go together are learnt as one."""
-        count, size = knots.shape
-        scale, third = self.expected[:, 2], differences(count, 3)
-        jerk = (scale**2).diag() if self.jerk is None else self.jerk
-        root = torch.linalg.cholesky(jerk)
-        found, doubt = (
-            third @ knots,
-            torch.einsum("kl,kdle->de", third.T @ third, covariance.view(count, size, count, size)),
-        )
+        (count, size), scale = knots.shape, self.expected[:, 2]
+        jerks = self._jerks(count)
+        doubt = torch.einsum("kl,kdle->de", jerks.T @ jerks, covariance.view(count, size, count, size))
         if self.jerk is None:
-            return replace(self, jerk=(found.T @ found + doubt / 4) / len(third))
+            return replace(self, jerk=((jerks @ knots).T @ (jerks @ knots) + doubt / 4) / len(jerks))
+        root = torch.linalg.cholesky(self.jerk)
         inverse = torch.linalg.inv(root)
-        values, vectors = torch.linalg.eigh(len(third) * torch.eye(size) - inverse @ doubt @ inverse.T)
+        white = knots @ inverse.T
+        speeds, thirds = white.diff(dim=0)[1:-1], white.diff(3, 0)
+        stiffness = float((-(speeds * thirds).sum() / (speeds.square().sum() + 1e-12)).clamp(0, 1))
+        white = thirds + stiffness * speeds
+        values, vectors = torch.linalg.eigh(len(jerks) * torch.eye(size) - inverse @ doubt @ inverse.T)
         half = root @ (vectors * (values.clamp_min(0) + 0.1).rsqrt()) @ vectors.T
-        white = found @ inverse.T
         learnt = half @ (white.T @ white + 0.03 * torch.eye(size)) @ half.T
-        return replace(self, jerk=learnt + ((1e-3 * scale) ** 2).diag())
+        return replace(self, jerk=learnt + ((1e-3 * scale) ** 2).diag(), stiffness=stiffness)

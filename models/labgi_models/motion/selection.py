@@ -16,7 +16,7 @@ from labgi_models.motion.shots import Shots
 
 PACE = 32.0  # shots from one knot to the next, for random patterns
 # A model's fit is judged by the changing image that it leaves, over the one that a still object leaves.
-PROMISING, ACCEPTED = 0.3, 0.1
+PROMISING, ACCEPTED = 0.2, 0.1
 NEGLIGIBLE = 2e-3  # of the buckets' variance
 BETTER = 0.85  # of the noise, under which a larger model must bring it
 CLEARLY = 0.55  # of a still object's noise, under which a path must bring it where the shots are few

@@ -8,7 +8,7 @@ from labgi_models.motion.blobs import Blobs
 from labgi_models.motion.maps import FIELD, units_per_pixel
 from labgi_models.motion.paths import POSE, Path, Smoothness
 
-COARSE, FINEST = 3.5, 2.0  # spacings of the blobs, in units
+COARSE, FINEST = 3.5, 1.7  # spacings of the blobs, in units
 CANVAS = complex(FIELD, FIELD)  # the corner of the plane on which the object may lie
 MOST_BLOBS = 750
 FIRST_KNOTS, YOUNG_KNOTS = 3, 10  # of time: in the first fit, and until the object is roughly known
