@@ -7,6 +7,7 @@ TOPICS = (
     "ghost",
     "bases",
     "photographs",
+    "motion_paths",
     "fringes",
     "interfaces",
     "studies",

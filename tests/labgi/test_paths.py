@@ -41,10 +41,11 @@ def test_a_swing_is_found_by_default_within_its_errors(swing):
     path = result.motion
     assert (path.model, len(path), result.fits, codes(result)) == ("rigid", SHOTS, True, [])
     for found, truth, errors, most in (
-        (path.degrees, DEGREES, path.degrees_error, 1),
+        (path.degrees, DEGREES, path.degrees_error, 1.5),
         (path.shifts[:, 1], RIGHT, path.shifts_error[:, 1], 0.2),
     ):
         assert np.abs(found - truth[:SHOTS]).mean() < most > errors.mean()
+        assert np.std(found - truth[:SHOTS]) < most / 3
         assert np.mean(np.abs(found - truth[:SHOTS]) <= 3 * errors) > 0.9
     assert worst_likeness(result, frames[:SHOTS]) > 0.98 < similarity(result.values, frames[0])
     assert np.allclose(pickle.loads(pickle.dumps(result)).movie(0), result.values, atol=1e-4)

@@ -20,6 +20,7 @@ PROMISING, ACCEPTED = 0.2, 0.1
 NEGLIGIBLE = 2e-3  # of the buckets' variance
 BETTER = 0.85  # of the noise, under which a larger model must bring it
 CLEARLY = 0.55  # of a still object's noise, under which a path must bring it where the shots are few
+BLURRED = 0.2  # of the buckets' variance, at least, is left by the still image of a fast object
 FEW_SHOTS = 800
 SCREENED_SHOTS = 400  # on which a fast steady motion is looked for
 STILL = Outcome(None, "The object is still.", still=True)
@@ -66,7 +67,8 @@ def find_any(shots: Shots, kind: str, centre: Centre, guess: Motion | None = Non
     stretch_at, best, changes, is_followed = cache(partial(Stretch.of, shots)), None, False, False
     for number, (name, model, pace) in enumerate(attempts):
         if name == "steady":
-            if (changes or is_short) and not is_followed and (outcome := _fast_steady(shots, centre)):
+            may_be_fast = changes or (is_short and stretch_at(pace).noise > BLURRED)
+            if may_be_fast and not is_followed and (outcome := _fast_steady(shots, centre)):
                 return outcome
             continue
         if best is not None and _is_enough(best, name):
