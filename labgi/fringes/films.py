@@ -131,7 +131,7 @@ def cycle_length(count: int, read: Read, steps: Steps, reference_count: int) -> 
 
 
 def _between_breaks(frames: Tensor) -> int:
-    """Small loads pass for steps of one state. But then the steps break their stride where each cycle ends."""
+    """Small loads pass for steps of one state, but those steps break their stride where each cycle ends."""
     try:
         strides = np.diff(measured_steps(frames))
     except ModelError:
