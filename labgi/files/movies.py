@@ -71,8 +71,10 @@ def _write_mp4(path: Path, frames: list[NDArray[np.uint8]], settings: str) -> No
 
     with path.open("wb") as file, av.open(file, "w", "mp4") as container:
         container.metadata["comment"] = settings
-        stream = container.add_stream("h264", FRAMES_PER_S, {"crf": "16"})
-        (stream.height, stream.width), stream.pix_fmt = frames[0].shape[:2], "yuv420p"
+        height, width = frames[0].shape[:2]
+        stream = container.add_stream(
+            "h264", FRAMES_PER_S, {"crf": "16"}, height=height, width=width, pix_fmt="yuv420p"
+        )
         for frame in frames:
             container.mux(
                 stream.encode(av.VideoFrame.from_ndarray(frame, "gray" if frame.ndim == 2 else "rgb24"))

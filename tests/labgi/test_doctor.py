@@ -105,4 +105,5 @@ def test_it_catches_a_lag_on_fourier_patterns_and_an_image_that_does_not_fit(mon
 
     assert "2 shots late" in warnings("simulated-dmd", {"patterns.kind": "fourier", "faults.lag_shots": 2})
     turning = {"simulator.degrees_per_shot": 0.3, "timing.rate_hz": 900}
-    assert "does not explain the data" in warnings("simulated", turning)
+    assert "does not explain the data" in warnings("simulated", turning | {"live.motion": "none"})
+    assert not warnings("simulated", turning)

@@ -22,12 +22,18 @@ def channels(picture, count, axis=-1):
     return np.stack([picture] * count, axis)
 
 
+def through_a_palette(grey):
+    picture = Image.fromarray(255 - grey)
+    picture.putpalette(bytes(255 - index for index in range(256) for _ in "RGB"))
+    return picture
+
+
 SAVED = {
     "grey.png": (lambda p: Image.fromarray(GREY).save(p), GREY),
     "deep.png": (lambda p: Image.fromarray(DEEP).save(p), DEEP),
     "deep-colour.png": (lambda p: p.write_bytes(imagecodecs.png_encode(channels(DEEP, 3))), DEEP),
     "alpha.png": (lambda p: Image.fromarray(GREY).convert("LA").save(p), GREY),
-    "palette.png": (lambda p: Image.fromarray(GREY).convert("RGB").quantize(256).save(p), GREY),
+    "palette.png": (lambda p: through_a_palette(GREY).save(p), GREY),
     "mask.png": (lambda p: Image.fromarray(GREY > 99).save(p), (GREY > 99).astype(np.uint8)),
     "no-suffix": (lambda p: Image.fromarray(GREY).save(p, "BMP"), GREY),
     "lzw.tif": (lambda p: tifffile.imwrite(p, DEEP, compression="lzw", byteorder=">"), DEEP),

@@ -116,7 +116,8 @@ def test_a_turning_object_is_sharpened_and_its_speed_read(window, run_rig, until
             and view.shown_image.span.count > 390
         )
     )
-    truth = source.truth(view.shown_image.span.first)
+    span, is_streamed = view.shown_image.span, view.shown_image.is_streamed
+    truth = source.truth(span.last if is_streamed else span.first)
     assert resembles(view.merged, truth, 0.85)
     assert not resembles(view.uncompensated, truth, 0.75)
     assert view.reading.speed == pytest.approx(0.15 * 500, rel=0.1)

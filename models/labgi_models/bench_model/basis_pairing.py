@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from labgi_models.bench_model.plausibility import COARSE_SHOTS, STANDS_OUT, plausibility
+from labgi_models.bench_model.plausibility import COARSE_SHOTS, STANDS_OUT, Plausibility, plausibility
 from labgi_models.bench_model.run import Run, paired
 from labgi_models.bench_model.series import quantiles, robust_deviation, student_cost
 from labgi_models.bench_model.structure import Groups, Structure
@@ -45,6 +45,7 @@ class BasisPairing:
         self._run, self._basis, self._structure, self._usable = run, run.basis, run.structure, usable
         self._readings = readings - quantiles(readings[usable], 0.5)[0]
         self._floor = 1e-4 * float(self._readings[usable].abs().max()) + 1e-30
+        self._disagreements: list[float] = []  # of partners, under each pairing that was tried
 
     @cached_property
     def _is_coarse(self) -> Tensor:
@@ -79,9 +80,13 @@ class BasisPairing:
         )
         folded = _Folded(readings, groups, coefficients, int(is_spoilt.sum()))
         if len(residual := folded.residual()[0]):
-            noise = coefficients.noise + robust_deviation(residual) ** 2
-            folded = folded._replace(coefficients=replace(coefficients, noise=noise))
+            self._disagreements.append(robust_deviation(residual))
         return folded
+
+    def _judged(self, folded: _Folded, with_edges: bool = False) -> Plausibility:
+        """The noise is the least by which partners disagree. A wrong pairing only adds to that."""
+        noise = folded.coefficients.noise + min(self._disagreements, default=0.0) ** 2
+        return plausibility(replace(folded.coefficients, noise=noise), with_edges)
 
     def _agreement(self, folded: _Folded) -> float:
         """The log of how much closer partners are than any two readings, for each degree of freedom."""
@@ -105,7 +110,7 @@ class BasisPairing:
         is_bright = (
             squares[present.coefficients.basis.index == 0].sum() > 0.75 * squares.sum()
         )  # too much to be any other
-        if agrees and (is_bright or plausibility(present.coefficients, with_edges=False).mean_fits):
+        if agrees and (is_bright or self._judged(present).mean_fits):
             return []
         shifts = set(range(-near, near + 1))
         lit = self._run.triggers[(self._basis.index == 0) & (self._basis.weight.real > 0)]
@@ -124,10 +129,8 @@ class BasisPairing:
             aligned = (
                 [0] if 0 in aligned else [each for each in aligned if abs(each + int(lags[-1])) == nearest]
             )
-        # Where a lag alone explains the mean, another lag and a lost mean together are no rival.
-        if fitting := [
-            k for k in aligned if plausibility(folded[k].coefficients, with_edges=False).mean_fits
-        ]:
+        # A mean that is read in every cycle is not lost by chance, so a lag must explain it to be a rival.
+        if len(lit) > 1 and (fitting := [k for k in aligned if self._judged(folded[k]).mean_fits]):
             aligned = [k for k in aligned if k in fitting or not k]
         # Repeats agree under every such lag. What they seem to say against one must not outweigh the image.
         partners = {shift: self._of_partners(folded[shift]) for shift in aligned}
@@ -157,7 +160,7 @@ class BasisPairing:
 
     def _of_image(self, folded: _Folded) -> float:
         found = folded.coefficients
-        judged, is_mean = plausibility(found), torch.from_numpy(found.basis.index == 0)
+        judged, is_mean = self._judged(folded, with_edges=True), torch.from_numpy(found.basis.index == 0)
         # The coefficients' density becomes the readings' by the factor between the two.
         total = judged.log_density + judged.edges - float(found.precision[~is_mean].log().sum()) / 2
         mean = (found.values[0] * found.precision.sqrt())[is_mean]

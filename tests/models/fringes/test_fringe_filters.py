@@ -82,7 +82,7 @@ def test_even_grey_has_no_skeleton(grey):
 def test_a_fringe_that_ends_is_cut_by_the_shortest_way():
     vortex = np.arctan2(ROWS - 20.5, COLUMNS - 70.5)
     assert residues(torch.from_numpy(vortex)).nonzero().tolist() == [[20, 70]]
-    phase, _, torn = unwrapped(vortex, np.ones(vortex.shape, bool))
+    phase, _, torn, _ = unwrapped(vortex, np.ones(vortex.shape, bool))
     assert torn
     assert np.isfinite(phase[30:]).all()
     assert np.nanmax(np.abs(np.diff(phase, axis=0))) < 1 and np.nanmax(np.abs(np.diff(phase, axis=1))) < 1
