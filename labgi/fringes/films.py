@@ -120,7 +120,8 @@ def cycle_length(count: int, read: Read, steps: Steps, reference_count: int) -> 
     elif not is_clear:
         raise LabgiError(
             f"The {count} frames are of more than one state, but the object moves too fast to tell how many "
-            "make one. Give --steps-per-state, or in Python an array (state, step, row, column)."
+            "make one. Give --steps-per-state, or in Python an array (state, step, row, column). If they are "
+            "not stepped, they need a stepped reference to show which way the surface moves."
         )
     if count % repeats[0]:
         raise LabgiError(

@@ -175,7 +175,7 @@ def _with_survey(run: Run, surveyed: Survey, dense: DenseMeasurement) -> Run:
 
 
 def _of_dense(inputs: Inputs, options: Options, fit: BenchFit, surveyed: Survey) -> Preprocessed:
-    run, for_ngi = fit.run, options.method == "ngi"
+    run, for_ngi, as_shown = fit.run, options.method == "ngi", surveyed
     shots = combined = correction.corrected_measurement(fit, inputs.dense)
     structure = (
         run.structure[fit.source[fit.used]] if run.structure and (run.is_grouped or fit.is_plain) else None
@@ -194,7 +194,13 @@ def _of_dense(inputs: Inputs, options: Options, fit: BenchFit, surveyed: Survey)
         )
     light, readings = coarse.light, coarse.cleaned[:, None]
     assert isinstance(light, LowRankLight)
-    lead = coarse.cleaned if run.is_heavy_tailed else winsorised(coarse.cleaned)
+    witness, lead = surveyed, coarse.cleaned
+    if not run.is_grouped and (smear := replace(fit.bench.response, ac_coupling=0.0)):
+        # The correction leaves smeared buckets so smooth that they would pass for slow noise.
+        rows = fit.source[fit.used]
+        witness = replace(as_shown, modes=as_shown.modes[rows], quadrants=as_shown.quadrants[rows])
+        lead = (smear.undo(fit.cleaned * fit.used) / fit.gain)[fit.used]
+    lead = lead if run.is_heavy_tailed else winsorised(lead)
     predicted = max(1, min(len(combined) // 5, PREDICTED_SHOTS))
     errors = light.held_out_errors(coarse.residual, predicted)
     residual = float(errors.norm() / readings[-predicted:].norm().clamp_min(1e-30))
@@ -205,7 +211,7 @@ def _of_dense(inputs: Inputs, options: Options, fit: BenchFit, surveyed: Survey)
         surveyed,
         sums=lambda: (surveyed if combined is shots else survey(shots, 1, for_ngi)).sums,
         sign=-1 if light.mean_in_deviations(readings) < -SIGN_DEVIATIONS else 1,
-        has_signal=fit.partners_agree or has_signal(surveyed, lead, run.is_heavy_tailed),
+        has_signal=fit.partners_agree or has_signal(witness, lead, run.is_heavy_tailed),
         may_have_signal=len(shots) < PROVING_SHOTS or light.image_odds(readings) > LIKELY,
         trust=dense_trust(surveyed, residual, structure.distinct_shots if structure else int(fit.used.sum())),
         fit=fit,

@@ -167,6 +167,15 @@ def test_a_diffuser_that_repeats_gets_no_lag():
         assert result.trust.independent_shots == pytest.approx(25, rel=0.1)
 
 
+@pytest.mark.parametrize("share", [0.65, 0.85])
+def test_a_very_slow_detector_is_neither_noise_nor_drift(share):
+    result = solved("speckle", noisy(slow(LIGHT["speckle"], share), spread=spread("speckle") / 4))
+    assert result.flaws == {"slow_detector": pytest.approx(share, abs=0.04)}
+    assert_mended("speckle", result, 3)
+    unrelated = slow(np.random.default_rng(0).permutation(LIGHT["speckle"]), share)
+    assert not solved("speckle", unrelated).has_signal
+
+
 def test_a_small_object_under_fringes_survives_a_slow_detector_and_clipping():
     slit = np.zeros((32, 32))
     slit[8:24, 10:13] = 1

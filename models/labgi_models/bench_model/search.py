@@ -30,7 +30,7 @@ from labgi_models.ghost.tv import gradient
 
 MOST_ROUNDS = 40
 FLAW_SHOTS = 16  # in which a flaw can be told from the image
-LIKELY_COUPLING = 0.05  # from which a second search begins
+LIKELY_COUPLING, LIKELY_SLOWNESS = 0.05, 0.8  # from which a second search begins
 SMOOTHER = 0.9  # of its roughness, under which an image must fall where only the prior speaks for a part
 
 Proposer = Callable[[BenchFit], Iterator[Proposal]]
@@ -89,13 +89,16 @@ def is_flawed(fit: BenchFit, finds_lag: bool) -> bool:
 def find_bench(fit: BenchFit, finds_lag: bool) -> BenchFit:
     """The fit after every part that the evidence asks for."""
     found = _climbed(fit, finds_lag)
-    is_elaborate = found.bench.drift > FIRST_COSINES or len(found.bench.steps) > 2
-    if is_elaborate and fit.predicts and fit.run.flaws.ac_coupling is None:
-        # After each step or gap a coupling capacitor creeps back, which many cosines can imitate.
-        coupled = replace(fit.bench.response, ac_coupling=LIKELY_COUPLING)
-        other = _climbed(fit.changed(response=coupled), finds_lag, found.columns.shape[1])
-        if other.columns.shape[1] < found.columns.shape[1] and other.noise < 1.2 * found.noise:
-            return other
+    if not fit.predicts or (found.bench.drift <= FIRST_COSINES and len(found.bench.steps) <= 2):
+        return found
+    # Many cosines can imitate a very slow detector, or a coupling capacitor that creeps back after each step.
+    smears = found.bench.response.slow_detector or found.bench.response.previous_shot
+    for name, share in (("slow_detector", LIKELY_SLOWNESS * bool(smears)), ("ac_coupling", LIKELY_COUPLING)):
+        if share and getattr(fit.run.flaws, name) is None:
+            start = fit.changed(response=replace(fit.bench.response, **{name: share}))
+            other = _climbed(refined(start) if smears else start, finds_lag, found.columns.shape[1])
+            if other.columns.shape[1] < found.columns.shape[1] and other.noise < 1.2 * found.noise:
+                return other
     return found
 
 
