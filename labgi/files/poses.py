@@ -55,9 +55,7 @@ def read_poses(path: Path, choices: Sequence[str], shots: slice = slice(None)) -
             match[3] or 1
         )
     if not choices:
-        names = {name.strip().lower(): each for name, each in series.items()}
-        columns = {part: names.get(header, names.get(part)) for part, (header, _) in PARTS.items()}
-        found = {part: _values(each) for part, each in columns.items() if each is not None}
+        found = {part: _values(series[name]) for name in series if (part := _part_of(name, path))}
     if not found:
         return Trajectory.of(_unnamed(path, arrays)[shots])
     if len(counts := {len(each) for each in found.values()}) > 1:
@@ -65,6 +63,19 @@ def read_poses(path: Path, choices: Sequence[str], shots: slice = slice(None)) -
     count = counts.pop()
     table = np.stack([found.get(part, np.full(count, rest)) for part, (_, rest) in PARTS.items()], 1)[shots]
     return Trajectory(table[:, 0], table[:, 1:3], table[:, 3], table[:, 4:])
+
+
+def _part_of(name: str, path: Path) -> str | None:
+    """The part of a pose that a column's name gives, in any case and with any punctuation."""
+    words = re.findall(r"[^\W_]+", name.lower())
+    if not words or words[0] not in PARTS or words[-1] == "error":
+        return None
+    if "_".join(words) not in (words[0], PARTS[words[0]][0]):
+        raise LabgiError(
+            f"The column {name!r} of {path} may not be in pixels or degrees. Name it with its factor, as in "
+            f"--pose-column '{words[0]}={name}*1'."
+        )
+    return words[0]
 
 
 def _unnamed(path: Path, arrays: Mapping[str, Stored]) -> Series:

@@ -13,6 +13,7 @@ from PIL import Image
 from scipy import ndimage
 
 import labgi
+from labgi.files.poses import read_poses
 from labgi.live.motion import MotionTracker, PathHistory
 from labgi.rig.simulation import Simulation
 from labgi.simulator.scene import Scene
@@ -210,6 +211,16 @@ def test_the_command_takes_an_encoders_column_and_saves_a_movie_and_a_path(swing
         decoded = [frame.to_ndarray(format="gray") for frame in mp4.decode(video=0)]
         assert gif.n_frames == len(decoded) == 10
     assert similarity(decoded[-1][4::8, 4::8], frames[-1]) > 0.95
+
+
+def test_a_pose_column_is_known_however_it_is_spelt_and_another_unit_is_refused(tmp_path):
+    (path := tmp_path / "stage.csv").write_text("Degrees;Down (px);RIGHT;volts\n1,5;2;3;9\n4,5;5;6;9\n")
+    poses = read_poses(path, [])
+    assert (poses.degrees.tolist(), poses.shifts.tolist()) == ([1.5, 4.5], [[2, 3], [5, 6]])
+    path.write_text("degrees,right (mm)\n1,2\n3,4\n")
+    with pytest.raises(labgi.LabgiError, match="may not be in pixels"):
+        read_poses(path, [])
+    assert read_poses(path, ["right=right (mm)*10"]).shifts[:, 1].tolist() == [20, 40]
 
 
 def test_a_bending_map_is_inverted_and_its_jacobian_is_its_derivative():

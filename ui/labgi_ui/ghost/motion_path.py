@@ -8,6 +8,8 @@ from PyQt6.QtWidgets import QVBoxLayout, QWidget
 from labgi_ui.theme import TONES
 from labgi_ui.widgets.trace import Trace
 
+GAP_SPACINGS = 20  # of the usual ones between rows, across which the path is not known
+
 
 class PathPlots(QWidget):
     def __init__(self) -> None:
@@ -20,7 +22,7 @@ class PathPlots(QWidget):
         self.shift.setToolTip(
             "How far the middle of the object has moved down, and in the other colour to the right."
         )
-        self._right = pg.PlotCurveItem(pen=TONES["warning"])
+        self._right = pg.PlotCurveItem(pen=TONES["warning"], connect="finite")
         self.shift.plot.addItem(self._right)
         self._marks = [pg.InfiniteLine(pen=TONES["plain"]) for _ in range(2)]
         column = QVBoxLayout(self)
@@ -32,7 +34,9 @@ class PathPlots(QWidget):
 
     def set_rows(self, rows: NDArray[np.float64]) -> None:
         """As `PathHistory` keeps them."""
-        shots, degrees, down, right = rows.T
+        spacings = np.diff(rows[:, 0])
+        gaps = np.flatnonzero(spacings > GAP_SPACINGS * np.quantile([1, *spacings], 0.75))
+        shots, degrees, down, right = np.insert(rows, gaps + 1, np.nan, 0).T
         self.angle.set_data(shots, degrees)
         self.shift.set_data(np.tile(shots, 2), np.concatenate([down, right]))  # so that the axes cover both
         self.shift.curve.setData(shots, down)

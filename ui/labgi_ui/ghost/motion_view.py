@@ -165,6 +165,8 @@ class MotionView(Panel):
         motion = image.reconstruction.motion if image else None
         self.trace.setVisible(not isinstance(motion, Trajectory))
         self.path_plots.setVisible(isinstance(motion, Trajectory))
+        for name in _TIPS.keys() - {"Motion"}:
+            self.readings.show_row(name, not isinstance(motion, Trajectory))
         if isinstance(motion, Trajectory):
             self.path_plots.set_rows(self.path.rows)
             self.readings["Motion"].say(_MODELS[motion.model])
