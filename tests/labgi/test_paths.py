@@ -217,7 +217,7 @@ def test_a_pose_column_is_known_however_it_is_spelt_and_another_unit_is_refused(
     (path := tmp_path / "stage.csv").write_text("Degrees;Down (px);RIGHT;volts\n1,5;2;3;9\n4,5;5;6;9\n")
     poses = read_poses(path, [])
     assert (poses.degrees.tolist(), poses.shifts.tolist()) == ([1.5, 4.5], [[2, 3], [5, 6]])
-    path.write_text("degrees,right (mm)\n1,2\n3,4\n")
+    path.write_text("degrees,right (mm)\n1.5,2\n3.5,4\n")
     with pytest.raises(labgi.LabgiError, match="may not be in pixels"):
         read_poses(path, [])
     assert read_poses(path, ["right=right (mm)*10"]).shifts[:, 1].tolist() == [20, 40]
