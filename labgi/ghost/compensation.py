@@ -13,6 +13,7 @@ from labgi.ghost.options import Options
 from labgi.ghost.preprocessing import Preprocessed, WarmStart, preprocess, rough_fit
 from labgi.ghost.timeline import Timeline
 from labgi_models.bench_model import correction
+from labgi_models.bench_model.background import FIRST_COSINES
 from labgi_models.bench_model.change import changing_share
 from labgi_models.bench_model.fit import BenchFit
 from labgi_models.bench_model.flaws import Flaws
@@ -27,7 +28,7 @@ from labgi_models.motion.merging import Warp
 from labgi_models.motion.poses import Poses, SteadyPoses, poses_of, sharpest_time
 from labgi_models.motion.scene import Scene
 from labgi_models.motion.search import Outcome
-from labgi_models.motion.selection import find_any, find_steady
+from labgi_models.motion.selection import explains_more, find_any, find_steady
 from labgi_models.motion.shots import Shots
 
 WORTH_A_SEARCH = 1e-3  # of the buckets' variance, in an image that changes
@@ -79,6 +80,13 @@ def compensated(
     found: Found | Motion | Outcome
     if isinstance(options.motion, str):
         found = _search(shots, options, start, object_frames, inputs, fit)
+        if isinstance(found, Outcome) and fit.bench.drift > FIRST_COSINES and inputs.basis is None:
+            # A fast object can pass for a drift of many cosines, and is lost when that is taken out.
+            plain = fit.changed(drift=0, steps=(), response=fit.run.fixed_response)
+            raw = _shots(inputs, plain, timeline)
+            other = _search(raw, options, start, object_frames, inputs, plain)
+            if isinstance(other, Steady) and explains_more(raw, other, shots):
+                fit, shots, found = plain, raw, other
     else:
         found = options.motion
     if not isinstance(found, Outcome):

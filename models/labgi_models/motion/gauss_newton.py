@@ -19,7 +19,7 @@ from labgi_models.motion.poses import SteadyPoses
 from labgi_models.optics.warp import image_centre
 
 SHOTS = 400
-CAUTION = 1.5  # on the errors, since the prior came from the same buckets; set on simulated runs
+CAUTION = 1.8  # on the errors, since the prior came from the same buckets; set on simulated runs
 DARK = 0.06  # the prior's amplitude where the first image is dark
 
 
@@ -65,7 +65,7 @@ def refine_motion(
     fine[free] = ((covariance.diagonal() * variance).sqrt() / norms[:, 0]).cpu()
     if not (fine[0] < errors[0] and (steps.abs() <= 6 * errors).all()):
         return motion
-    return _stepped(motion, steps.tolist(), (CAUTION * fine).minimum(errors).tolist())
+    return _stepped(motion, steps.tolist(), (CAUTION * fine).tolist())
 
 
 def _errors(motion: Steady) -> Tensor:

@@ -133,8 +133,12 @@ def _fast_steady(shots: Shots, centre: Centre) -> Outcome | None:
         outcome = find_steady(first, kind, centre)
         if outcome.motion is not None and count < len(shots.times):
             outcome = find_steady(shots, kind, centre, outcome.motion)
-        if outcome.motion is not None:
-            moving, still = (shots.quick_fit(shots.coarse, each).noise for each in (outcome.motion, None))
-            if moving < CLEARLY * still or len(shots.times) >= FEW_SHOTS:
-                return outcome
+        if outcome.motion and (len(shots.times) >= FEW_SHOTS or explains_more(shots, outcome.motion, shots)):
+            return outcome
     return None
+
+
+def explains_more(shots: Shots, motion: Steady, still: Shots) -> bool:
+    """Whether a steady motion leaves clearly less of its buckets than a still object leaves of its own."""
+    moving, at_rest = shots.quick_fit(shots.coarse, motion), still.quick_fit(still.coarse)
+    return moving.noise * shots.unit**2 < CLEARLY * at_rest.noise * still.unit**2
