@@ -126,6 +126,7 @@ ROWS = (
     ("2,000 Hadamard of 256×256, sliding", LARGE_DMD, SLIDE),
     ("Speckle, 512×512", partial(speckle, 512, 512, 100, 12), ACCUMULATE),
     ("Speckle, 1280×1024", partial(speckle, 1024, 1280, 20, 24), ACCUMULATE),
+    ("A swinging object, 64×64", partial(simulated, "simulated-swinging"), ACCUMULATE),
 )
 HEADER = [
     "Patterns",
@@ -166,7 +167,7 @@ def watch(window: MainWindow, probe: Probe, duration_s: float) -> list[object]:
         round((time.process_time() - used) / elapsed, 2),
         round(max(memory)),
         image.span.count,
-        psnr(image.reconstruction.values, source.truth(0)),
+        psnr(image.reconstruction.values, source.truth(image.span.last)),
     ]
 
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 import numpy as np
+import scipy
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
@@ -29,6 +30,7 @@ LINE_DEVIATIONS = 5.5  # of the greatest of hundreds
 LINE = 4  # cosines in time
 LONGEST_BLOCK = 16  # shots that are summed, which still resolves the fastest rotation
 COARSE_FUNCTIONS = 24  # of a basis
+CHANCE = 1e-3  # that noise is greater than a bound from a few readings
 
 
 def affine_light(features: Tensor, factors: Tensor, shape: Shape) -> Tensor:
@@ -139,12 +141,14 @@ def _between_cycles(
     """The changes over one cycle and over many, from coarse to fine; how many are coarse; and the noise.
 
     Noise changes the finest coefficients as much as any, and also the sums of inverses or of phase steps.
+    So it does the total light, which a motion within the field leaves alone.
     """
     cycles = len(basis) / Structure.of_basis(basis).distinct_shots
     if cycles < (4.5 if is_raw else 2.5) or basis.kind == "raster":
         return
     pattern = basis.index * 12 + np.rint(np.angle(basis.weight) * (6 / np.pi)).astype(np.int64) % 12
     order, readings = np.argsort(pattern, kind="stable"), series.numpy()
+    of_total = _most_noise(readings[(basis.index == 0) & (basis.weight.real > 0)])
     for apart in {1, 1 if is_raw else max(1, int(cycles / 4))}:
         earlier, is_repeat = np.full(len(order), -1), pattern[order[apart:]] == pattern[order[:-apart]]
         earlier[order[apart:]] = np.where(is_repeat, order[:-apart], -1)
@@ -154,7 +158,7 @@ def _between_cycles(
         if count >= FEWEST_SHOTS // 4:
             changes, noise = _between_partners((readings[rows] - readings[earlier[rows]]) / 2**0.5, functions)
             changes = changes[np.argsort(basis.fineness[rows])]
-            yield changes, count, min(noise, _variance(changes[len(rows) // 2 :]))
+            yield changes, count, min(noise, of_total, _variance(changes[len(rows) // 2 :]))
 
 
 def _between_partners(series: Series, functions: NDArray[np.int64]) -> tuple[Series, float]:
@@ -165,6 +169,14 @@ def _between_partners(series: Series, functions: NDArray[np.int64]) -> tuple[Ser
         return series, math.inf
     means = np.add.reduceat(series, starts) / sizes
     return series - means.repeat(sizes), _variance(np.diff(means)) * float(np.median(sizes))
+
+
+def _most_noise(readings: Series) -> float:
+    """The greatest variance of noise in which a few readings of one value could agree this well."""
+    if len(readings) < 3 or not np.ptp(readings):
+        return math.inf
+    chi_squared = 2 * scipy.special.gammaincinv((len(readings) - 1) / 2, CHANCE)
+    return float(len(readings) * readings.var() / chi_squared)
 
 
 def _variance(series: Series) -> float:
