@@ -146,8 +146,8 @@ def test_cycles_of_a_basis_show_a_motion_and_no_flaw(cycle):
 
 def test_a_slide_that_changes_every_coefficient_is_not_taken_for_noise():
     cycle = labgi.hadamard((32, 32), "sequency", count=64)
-    patterns, right = cycle.take(np.tile(np.arange(64), 14)), 1.5 * wave(896, 600)
-    frames = np.pad(moved(down=right / 2, right=right), ((0, 0), (2, 2), (0, 0)))
+    patterns, right = cycle.take(np.tile(np.arange(64), 14)), 3 * wave(896, 450)
+    frames = np.pad(moved(right=right), ((0, 0), (2, 2), (0, 0)))
     buckets = (patterns[:] * frames).sum((1, 2)) + np.random.default_rng(0).normal(0, 0.1, 896)
     assert np.std(labgi.reconstruct(patterns, buckets, "bayes").path.shifts[:, 1] - right) < 0.3
 

@@ -97,7 +97,8 @@ def find_bench(fit: BenchFit, finds_lag: bool) -> BenchFit:
         if share and getattr(fit.run.flaws, name) is None:
             start = fit.changed(response=replace(fit.bench.response, **{name: share}))
             other = _climbed(refined(start) if smears else start, finds_lag, found.columns.shape[1])
-            if other.columns.shape[1] < found.columns.shape[1] and other.noise < 1.2 * found.noise:
+            is_simpler = other.columns.shape[1] < found.columns.shape[1] and other.noise < 1.2 * found.noise
+            if is_simpler and getattr(other.bench.response, name):
                 return other
     return found
 

@@ -7,7 +7,7 @@ begin from an earlier image.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -24,9 +24,25 @@ CELL = 2
 MOMENTUM = 0.8  # the share of the data's pull that is carried into the next round, as in ADMM
 MEMORY = 0.6  # the share of the cells that is carried over
 OCTAVES = (0.2, 0.4, 0.8, 1.6, 3.2)  # in radians a pixel: the bands whose strength the network is told
-DENSE_ROUNDS, BASIS_ROUNDS, WHOLE_ROUNDS = 12, 6, 2
 DETAILED_SAMPLING = 0.2  # shots a pixel, from which mirrored views of dense patterns repay their time
+NEARLY, SWINGING = 1.2, 2.0  # times the least change so far: a round that counts as good, and one as lost
 SMALLEST = 3e-4  # of the image's peak: a correction below this is not magnified further
+
+
+class Effort(NamedTuple):
+    """How long the rounds go on."""
+
+    most_rounds: int
+    settled: float = 0.0  # they end once one changes the image by less than this share of its error
+    views: int = 1
+
+    @classmethod
+    def of(cls, problem: Problem) -> "Effort":
+        """Beyond it, photographs and masks gain under a tenth of a decibel a round."""
+        sampling = problem.system.count / len(problem.prior.variances)
+        if problem.known_noise is not None:  # a basis
+            return cls(2 if sampling == 1 else 8, 0.25)
+        return cls(12, 0.07, 4) if sampling >= DETAILED_SAMPLING else cls(16, 0.1)
 
 
 @dataclass(frozen=True, slots=True)
@@ -137,17 +153,23 @@ class Recurrent(nn.Module):
     def solve(
         self, problem: Problem, rounds: int | None = None, start: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
-        """The images (B, H, W) and their errors, after as many rounds as the problem needs, or `rounds`."""
-        state, views = Round.first(problem, start), 1
-        if rounds is None:
-            sampling = problem.system.count / len(problem.prior.variances)
-            if problem.known_noise is None:
-                rounds, views = DENSE_ROUNDS, 4 if sampling >= DETAILED_SAMPLING else 1
-            else:
-                rounds = WHOLE_ROUNDS if sampling == 1 else BASIS_ROUNDS
-        for _ in range(rounds):
-            (state,) = self(state, 1, views)
-        return state.images, state.std
+        """The images (B, H, W) and their errors, after as many rounds as each needs, or up to `rounds`.
+
+        Each image is that of the round which changed it least, since on unusual data the rounds can swing.
+        """
+        state, effort = Round.first(problem, start), Effort.of(problem) if rounds is None else Effort(rounds)
+        (state,) = self(state, 1, effort.views)
+        images, std, least = state.images, state.std, torch.full_like(state.guide.peak, math.inf)
+        is_open = torch.ones_like(least, dtype=torch.bool)
+        for _ in range(1, effort.most_rounds):
+            before, (state,) = state.images, self(state, 1, effort.views)
+            change = root_mean_square(state.images - before) / root_mean_square(state.std)
+            is_best, least = is_open & (change < NEARLY * least), least.minimum(change)
+            images, std = state.images.where(is_best, images), state.std.where(is_best, std)
+            is_open &= (change > effort.settled) & (change < SWINGING * least)
+            if not is_open.any():
+                break
+        return images, std
 
     def _round(self, state: Round, mirrors: list[tuple[int, ...]]) -> Round:
         guide, contrast, (height, width) = state.guide, state.guide.contrast, state.drawn.shape[1:]
