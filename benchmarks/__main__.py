@@ -13,6 +13,7 @@ TOPICS = (
     "studies",
     "acquisition",
     "live",
+    "dmd",
     "drivers",
     "sessions",
     "files",

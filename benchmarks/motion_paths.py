@@ -54,7 +54,7 @@ def _frame(mask: Array, pose: Array) -> Array:
     )
 
 
-def _case(kind: str, seed: int, count: int, snr_db: float) -> tuple[Array, Array, Array, Array]:
+def path_case(kind: str, seed: int, count: int, snr_db: float) -> tuple[Array, Array, Array, Array]:
     """Patterns, buckets, poses and the mask."""
     random = np.random.default_rng([seed, len(kind), count])
     patterns, mask, poses = _speckle(random, count), _mask(random), _poses(kind, random, count)
@@ -75,7 +75,7 @@ def _fitted_psnr(image: Array, truth: Array) -> float:
 def _path_row(kind: str, snr_db: float) -> Iterator[object]:
     errors, covered = [], []
     for seed in range(RUNS):
-        patterns, buckets, poses, _ = _case(kind, seed, SHOTS, snr_db)
+        patterns, buckets, poses, _ = path_case(kind, seed, SHOTS, snr_db)
         path = labgi.reconstruct(patterns, buckets, "dgi").path
         assert path is not None
         errors.append(np.c_[path.degrees, path.shifts] - poses)
@@ -88,7 +88,7 @@ def _path_row(kind: str, snr_db: float) -> Iterator[object]:
 
 
 def _window_row(kind: str) -> tuple[object, ...]:
-    patterns, buckets, poses, mask = _case(kind, 0, SHOTS, 20)
+    patterns, buckets, poses, mask = path_case(kind, 0, SHOTS, 20)
     shots = [500, 1000, 1500]
     truths = [_frame(mask, poses[shot]) for shot in shots]
 
@@ -115,7 +115,7 @@ def still() -> None:
     """The time of a still object, with the search and without."""
 
     def row(count: int, method: str) -> tuple[object, ...]:
-        run = partial(labgi.reconstruct, *_case("still", 0, count, 25)[:2], method)
+        run = partial(labgi.reconstruct, *path_case("still", 0, count, 25)[:2], method)
         return (
             count,
             method,
@@ -130,10 +130,10 @@ def speed() -> None:
     """The time of a swing, offline and for each live frame."""
     rows = []
     for count in (SHOTS, 10 * SHOTS):
-        run = partial(labgi.reconstruct, *_case("swing", 0, count, 30)[:2])
+        run = partial(labgi.reconstruct, *path_case("swing", 0, count, 30)[:2])
         rows.append((count, *(f"{seconds(partial(run, method), 1):.2f}" for method in ("dgi", "auto"))))
     table("A rigid path and its image, s", ("shots", "dgi", "auto"), rows)
-    patterns, buckets, *_ = _case("swing", 0, SHOTS, 30)
+    patterns, buckets, *_ = path_case("swing", 0, SHOTS, 30)
     result, triggers = labgi.reconstruct(patterns[:1000], buckets[:1000]), np.arange(SHOTS)
 
     def follow() -> None:

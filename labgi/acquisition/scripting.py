@@ -2,25 +2,25 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from labgi.acquisition.recorder import Recorder
 from labgi.acquisition.run import Acquisition
 from labgi.data.calibration import Calibration, PatternLookup
 from labgi.data.errors import LabgiError, whole_number
-from labgi.data.measurement import Measurement, motion_clock, pairing_notices
+from labgi.data.measurement import Measurement, measured, motion_clock, pairing_notices
 from labgi.data.notices import Notice
 from labgi.data.shots import Shots
 from labgi.data.stacks import BLOCK_BYTES, Stack
 from labgi.rig import Rig, load_rig
 from labgi.sessions.layout import TIME
-from labgi_drivers.channels import CLIPPED, FRAME, MONITOR, OBJECT_FRAME, PATTERN
+from labgi_drivers.channels import FRAME, PATTERN
 from labgi_models.optics.bases import BasisPatterns
 
 MAX_ACQUIRED_BYTES = 4 * 2**30  # of raw shots; calibrated frames can take four times as much again
@@ -112,36 +112,26 @@ def measurement_of(source: Acquisition, raw: Shots) -> Measurement:
         patterns = Stack((len(raw), *sample.shape[1:]), sample.dtype, read)
         if sample.shape[1:] == whole_shape:
             patterns = source.sequence.basis(raw.channels[PATTERN]) or patterns
-    seen = None
-    if OBJECT_FRAME in raw.channels:
-        seen = calibration.object_frames(
-            Stack.of(raw.channels[OBJECT_FRAME]), whole_shape, patterns.shape[1:]
-        )
+    found = measured(patterns, calibration.readings(raw), raw.trigger, raw.channels, calibration, whole_shape)
     notices = pairing_notices(status.gaps, raw.trigger)
     if status.lost:
         text = (
             f"{status.lost:,} triggers gave no shot. Give `triggers` to labgi.reconstruct, to allow for them."
         )
         notices += (Notice("lost_shots", text),)
-    return Measurement(
-        patterns,
-        calibration.buckets(raw),
-        raw.trigger,
-        notices,
-        {
+    return replace(
+        found,
+        notices=notices,
+        origin={
             "rig": source.rig.name,
             "simulated": source.info.simulated,
             "settings": source.info.settings,
             "pixel_size_um": (size := source.info.pixel_size_um) and size * calibration.binning,
         },
-        calibration.lag,
-        None if seen is None else Stack.of(seen[:]),
-        {**raw.channels, TIME: raw.time_s},
+        lag=calibration.lag,
+        object_frames=None if found.object_frames is None else Stack.of(found.object_frames[:]),
+        channels={**raw.channels, TIME: raw.time_s},
         time_s=motion_clock(raw.time_s, source.info.simulated),
-        monitor=calibration.power(raw.channels[MONITOR]) if MONITOR in raw.channels else None,
-        clipped=np.asarray(raw.channels[CLIPPED].reshape(len(raw), -1).any(1))
-        if CLIPPED in raw.channels
-        else None,
     )
 
 

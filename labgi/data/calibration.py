@@ -92,7 +92,7 @@ class Calibration:
             frames = self.registration.apply(frames, shots.channels[OBJECT_FRAME].shape[1:])
         return self.cropped(frames)
 
-    def buckets(self, shots: Shots) -> NDArray[np.float64]:
+    def readings(self, shots: Shots) -> NDArray[np.float64]:
         """(N,), or (N, C) from a detector with several channels, less the offset or the dark frame."""
         channels = shots.channels
         if BUCKET in channels:
@@ -105,6 +105,11 @@ class Calibration:
             buckets = self._summed(channels[FRAME]) - (0.0 if self.dark is None else self._summed(self.dark))
         else:
             raise LabgiError("These shots have no bucket. Add a [bucket] or an [object_camera] to the rig.")
+        return np.asarray(buckets, np.float64)
+
+    def buckets(self, shots: Shots) -> NDArray[np.float64]:
+        """The `readings`, steadied by the laser's monitor if there is one."""
+        channels, buckets = shots.channels, self.readings(shots)
         # Measured patterns carry the laser's drift just as the buckets do; computed ones do not.
         if MONITOR in channels and FRAME not in channels:
             power = self.power(channels[MONITOR])

@@ -1,17 +1,20 @@
 """Patterns with their buckets, ready for a reconstruction."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, replace
 from io import BytesIO
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from labgi.data.calibration import Calibration
 from labgi.data.errors import LabgiError
+from labgi.data.monitor import steadied
 from labgi.data.notices import Notice
 from labgi.data.runs import Gap
 from labgi.data.stacks import Stack
+from labgi_drivers.channels import CLIPPED, FRAME, MONITOR, OBJECT_FRAME
 from labgi_models.optics.bases import BasisPatterns
 
 _SHOWN_BUCKETS = 1000  # more would fill the plot solid
@@ -57,6 +60,22 @@ class Measurement:
     def __len__(self) -> int:
         return len(self.buckets)
 
+    def part(self, rows: range) -> "Measurement":
+        """The shots in these rows."""
+        if len(rows) == len(self):
+            return self
+        shots = slice(rows.start, rows.stop, rows.step)
+        parts: dict[str, Any] = {"channels": {name: each[shots] for name, each in self.channels.items()}}
+        for name in (each.name for each in fields(self)):
+            match getattr(self, name):
+                case Stack() as stack:
+                    parts[name] = stack.part(rows)
+                case BasisPatterns() as basis:
+                    parts[name] = basis.take(shots)
+                case np.ndarray() as array:
+                    parts[name] = array[shots]
+        return replace(self, **parts)
+
     def __repr__(self) -> str:
         _, rows, columns = self.patterns.shape
         shots = "simulated shots" if self.origin.get("simulated") else "shots"
@@ -75,6 +94,31 @@ class Measurement:
         figure.suptitle(repr(self), fontsize="medium")
         figure.savefig(png, format="png")
         return png.getvalue()
+
+
+def measured(
+    patterns: Stack | BasisPatterns | NDArray[Any],
+    readings: NDArray[np.float64],
+    triggers: NDArray[np.int64],
+    channels: Mapping[str, Stack | NDArray[Any]],
+    calibration: Calibration,
+    field_shape: tuple[int, ...] | None,
+) -> Measurement:
+    """A bench's shots, with what its monitor, its object camera and its detector's limit add to them.
+
+    `field_shape` is that of the patterns before any region or binning. Without it there are no object frames.
+    """
+    power = seen = clipped = None
+    if MONITOR in channels:
+        power = calibration.power(channels[MONITOR][:])
+        readings = readings if FRAME in channels else steadied(readings, power)
+    if OBJECT_FRAME in channels and field_shape is not None:
+        raw = frames if isinstance(frames := channels[OBJECT_FRAME], Stack) else Stack.of(frames)
+        seen = calibration.object_frames(raw, field_shape, patterns.shape[1:])
+    if CLIPPED in channels:
+        flags = channels[CLIPPED][:]
+        clipped = np.asarray(flags.any(tuple(range(1, flags.ndim))))
+    return Measurement(patterns, readings, triggers, object_frames=seen, monitor=power, clipped=clipped)
 
 
 def pairing_notices(gaps: Iterable[Gap], triggers: NDArray[np.int64]) -> tuple[Notice, ...]:

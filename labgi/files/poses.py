@@ -67,7 +67,7 @@ def read_poses(path: Path, choices: Sequence[str], shots: slice = slice(None)) -
 
 def _part_of(name: str, path: Path) -> str | None:
     """The part of a pose that a column's name gives, in any case and with any punctuation."""
-    words = re.findall(r"[^\W_]+", name.lower())
+    words: list[str] = re.findall(r"[^\W_]+", name.lower())
     if not words or words[0] not in PARTS or words[-1] == "error":
         return None
     if "_".join(words) not in (words[0], PARTS[words[0]][0]):

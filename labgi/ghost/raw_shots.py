@@ -7,12 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labgi.data.calibration import Calibration, PatternLookup
-from labgi.data.measurement import Measurement
-from labgi.data.monitor import steadied
+from labgi.data.measurement import Measurement, measured
 from labgi.data.notices import Notice
 from labgi.data.shots import Shots
 from labgi.data.stacks import Stack
-from labgi_drivers.channels import CLIPPED, FRAME, MONITOR, OBJECT_FRAME, PATTERN
+from labgi_drivers.channels import FRAME, PATTERN
 from labgi_models.optics.bases import BasisPatterns
 from labgi_models.optics.patterns import PatternSequence
 from labgi_models.optics.recognition import recognise_basis
@@ -70,24 +69,12 @@ class ShownPatterns:
         )
         if self.cycle is not None and self.is_operator(shots, calibration):
             patterns = self.cycle.take(self.places(shots))
-        unmonitored = {name: values for name, values in channels.items() if name != MONITOR}
-        buckets, power, seen = calibration.buckets(replace(shots, channels=unmonitored)), None, None
-        if MONITOR in channels:
-            power = calibration.power(channels[MONITOR])
-            buckets = buckets if FRAME in channels else steadied(buckets, power)
-        if OBJECT_FRAME in channels and FRAME in channels:
-            raw = Stack.of(channels[OBJECT_FRAME])
-            seen = calibration.object_frames(raw, channels[FRAME].shape[1:], sample.shape[1:])
-        clipped = channels.get(CLIPPED)
-        return Measurement(
-            patterns,
-            buckets,
-            shots.trigger,
-            _dark_reference(channels[FRAME]) if FRAME in channels and len(shots) else (),
-            object_frames=seen,
+        frames = channels.get(FRAME)
+        readings, field_shape = calibration.readings(shots), None if frames is None else frames.shape[1:]
+        return replace(
+            measured(patterns, readings, shots.trigger, channels, calibration, field_shape),
+            notices=_dark_reference(frames) if frames is not None and len(shots) else (),
             channels={PATTERN: channels[PATTERN]} if PATTERN in channels else {},
-            monitor=power,
-            clipped=None if clipped is None else np.asarray(clipped.reshape(len(shots), -1).any(1)),
         )
 
 

@@ -4,7 +4,6 @@ import time
 from dataclasses import replace
 
 from labgi.data.measurement import Measurement
-from labgi.data.stacks import Stack
 from labgi.ghost.accumulation import CheckedSums
 from labgi.ghost.options import Options
 from labgi.ghost.preprocessing import WarmStart
@@ -57,7 +56,7 @@ class StreamingReconstructor:
     def update(self, measurement: Measurement) -> Reconstruction:
         """The image of these shots, oldest first, and of any that were retired."""
         if self._budget_s is not None and not isinstance(measurement.patterns, BasisPatterns):
-            measurement = _newest(measurement, self.affordable_shots)
+            measurement = measurement.part(range(len(measurement))[-self.affordable_shots :])
         count, start, began = len(measurement), self.warm_start, time.perf_counter()
         total = count + (self._retired.shots if self._retired else 0)
         # Choose again only when the number of shots has doubled or halved, so the method cannot flicker.
@@ -87,16 +86,3 @@ class StreamingReconstructor:
         known = {notice.code for notice in result.notices}
         more = [notice for notice in measurement.notices if notice.code not in known]
         return replace(result, notices=(*result.notices, *more))
-
-
-def _newest(whole: Measurement, count: int) -> Measurement:
-    rows = range(len(whole))[-count:]
-    series = {
-        name: getattr(whole, name) for name in ("patterns", "object_frames", "monitor", "clipped", "time_s")
-    }
-    parts = {
-        name: each.part(rows) if isinstance(each, Stack) else each[-count:]
-        for name, each in series.items()
-        if each is not None
-    }
-    return replace(whole, buckets=whole.buckets[-count:], triggers=whole.triggers[-count:], **parts)  # type: ignore[arg-type]

@@ -15,7 +15,6 @@ from labgi.ghost.result import Reconstruction, for_viewing
 from labgi.live.conditioning import KnownFlaws
 from labgi.live.results import LiveImage
 from labgi.live.state import LiveState, Request
-from labgi_drivers.channels import MONITOR
 from labgi_models.compute import find_device
 
 SURPRISE = Notice("changed", "The newest shots do not fit it. The beam is blocked, or the scene has changed.")
@@ -92,8 +91,7 @@ class Stream(ABC):
 
     def _buckets(self, shots: Shots) -> NDArray[np.float64]:
         """With their sign, but not divided by a monitor's readings."""
-        channels = {name: values for name, values in shots.channels.items() if name != MONITOR}
-        buckets = self._calibration.buckets(replace(shots, channels=channels))
+        buckets = self._calibration.readings(shots)
         return -buckets if self.inverted else buckets
 
 

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from labgi.acquisition.replay import Replay
 from labgi.data.errors import LabgiError
+from labgi.data.measurement import motion_clock
 from labgi.data.shots import Shots
 from labgi.ghost.estimating import hurried
 from labgi.ghost.options import Options
@@ -203,6 +204,9 @@ class Worker:
         if options.lag != "auto":
             self._search_lag(request, int(options.lag))
         measurement = state.shown.measurement(shots, request.calibration)
+        if is_last:  # between two live images, a tracker can only count triggers
+            time_s = motion_clock(shots.time_s, state.source.info.simulated)
+            measurement = replace(measurement, time_s=time_s)
         result = (reconstructor.finish if is_last else reconstructor.update)(measurement)
         if options.lag == "auto" and not self._is_unwanted(request):
             state.watch_found_lag(result)

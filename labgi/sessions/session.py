@@ -15,15 +15,14 @@ from numpy.typing import NDArray
 
 from labgi.data.calibration import Calibration, PatternLookup
 from labgi.data.errors import LabgiError, translated
-from labgi.data.measurement import Measurement, motion_clock, pairing_notices, shot_range
-from labgi.data.monitor import steadied
+from labgi.data.measurement import Measurement, measured, motion_clock, pairing_notices, shot_range
 from labgi.data.shots import Shots
 from labgi.data.stacks import BLOCK_BYTES, Stack
 from labgi.sessions.checksums import Checksums, crc32
 from labgi.sessions.chunks import MAX_ARRAY_BYTES, ChunkedArray
 from labgi.sessions.layout import PATTERN_STACK, TIME, TRIGGER, TRUTH, Record, read_record, reading_session
 from labgi.sessions.references import Reference
-from labgi_drivers.channels import BUCKET, CLIPPED, FRAME, MONITOR, OBJECT_FRAME, PATTERN
+from labgi_drivers.channels import BUCKET, FRAME, OBJECT_FRAME, PATTERN
 from labgi_models.optics.patterns import PatternSequence
 
 SILENCE_S = 10.0  # a recorder commits several times a second, with or without new shots
@@ -223,30 +222,19 @@ class Session:
             "calibration": calibration.to_record()[0],
         }
         patterns, buckets = self._patterns(calibration).part(rows), self._buckets(calibration, rows)
-        seen = None
-        if OBJECT_FRAME in self._arrays:
-            raw = self.channels[OBJECT_FRAME].part(rows)
-            seen = calibration.object_frames(raw, self.frames.shape[1:], patterns.shape[1:])
-        basis = power = clipped = None
+        basis = None
         if FRAME not in self._arrays and self.sequence and patterns.shape[1:] == self.sequence.image_shape:
             basis = self.sequence.basis(self.channels[PATTERN][shots])
-        if MONITOR in self._arrays:
-            power = calibration.power(self.channels[MONITOR][shots])
-            buckets = buckets if FRAME in self._arrays else steadied(buckets, power)
-        if CLIPPED in self._arrays:
-            clipped = np.asarray(self.channels[CLIPPED][shots].reshape(len(rows), -1).any(axis=1))
-        return Measurement(
+        found = measured(
             patterns if basis is None else replace(basis, dtype=patterns.dtype),
             buckets,
             triggers,
-            notices,
-            origin,
-            calibration.lag,
-            seen,
-            monitor=power,
-            clipped=clipped,
-            time_s=motion_clock(self.channels[TIME][shots], self.record.simulated),
+            {name: each.part(rows) for name, each in self.channels.items()},
+            calibration,
+            self.frames.shape[1:],
         )
+        time_s = motion_clock(self.channels[TIME][shots], self.record.simulated)
+        return replace(found, notices=notices, origin=origin, lag=calibration.lag, time_s=time_s)
 
     def _open(self) -> tuple[Record, dict[str, Stack]]:
         """The record, and every array that has a row for each shot."""
@@ -273,7 +261,7 @@ class Session:
 
     def _buckets(self, calibration: Calibration, rows: range) -> NDArray[np.float64]:
         needed = {next(name for name in (BUCKET, OBJECT_FRAME, FRAME) if name in self._arrays)}
-        return self._derived(needed, calibration.buckets).part(rows)[:]
+        return self._derived(needed, calibration.readings).part(rows)[:]
 
     def _derived(self, channels: set[str], derive: Callable[[Shots], NDArray[Any]]) -> Stack:
         """A stack computed from some channels, in blocks sized by what they take raw."""

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,6 @@ from numpy.typing import ArrayLike, NDArray
 
 from labgi.data.errors import LabgiError
 from labgi.data.measurement import Measurement
-from labgi.data.stacks import Stack
 from labgi.files.limits import sized
 from labgi.ghost.options import Options
 from labgi.ghost.reconstruction import reconstruct_with
@@ -88,7 +87,7 @@ class Scorer:
 
     def trial(self, name: str, options: Options, shots: int) -> Trial:
         """Of the first `shots`. A failure is part of the result, so that a study goes on."""
-        part, began = part_of(self.measurement, range(shots)), time.perf_counter()
+        part, began = self.measurement.part(range(shots)), time.perf_counter()
         made = Trial(name, shots, options, pixel_size_um=part.origin.get("pixel_size_um"))
         try:
             result = reconstruct_with(options, part)
@@ -140,21 +139,6 @@ class Scorer:
                     scenes = result.movie(triggers[rows] - result.first_trigger).reshape(BLOCK, *images.shape)
                     block[:, :-1] = np.einsum("nhw,nchw->nc", patterns[rows[0] : rows[-1] + 1], scenes)
         return predicted
-
-
-def part_of(measurement: Measurement, rows: range) -> Measurement:
-    if len(rows) == len(measurement):
-        return measurement
-    parts: dict[str, Any] = {"channels": {}}
-    for name in (each.name for each in fields(measurement)):
-        match getattr(measurement, name):
-            case Stack() as stack:
-                parts[name] = stack.part(rows)
-            case BasisPatterns() as basis:
-                parts[name] = basis.take(slice(rows.start, rows.stop, rows.step))
-            case np.ndarray() as array:
-                parts[name] = array[rows.start : rows.stop : rows.step]
-    return replace(measurement, **parts)
 
 
 def _buckets_of(patterns: Any, blocks: NDArray[np.intp], images: NDArray[np.float64]) -> NDArray[np.float64]:

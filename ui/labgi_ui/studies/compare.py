@@ -20,7 +20,6 @@ from labgi.sessions.session import Session
 from labgi.studies.comparing import compare, save_comparison
 from labgi.studies.own_methods import functions_in
 from labgi.studies.report import Study, StudyFolder, Watch
-from labgi.studies.scoring import part_of
 from labgi_ui.context import Context
 from labgi_ui.sessions.path_field import PathField
 from labgi_ui.studies.view import StudyView
@@ -167,7 +166,7 @@ def _replayed(replay: Replay) -> tuple[Measurement, None]:
     recording, calibration = replay.recording, replay.calibration
     if isinstance(recording, Session):
         return recording.measurement(replay.span, calibration), None
-    part = part_of(recording.measurement, shot_range(replay.span, len(recording.measurement)))
+    part = recording.measurement.part(shot_range(replay.span, len(recording.measurement)))
     if calibration.region or calibration.binning > 1:
         origin = {**part.origin, "region": calibration.region, "binning": calibration.binning}
         patterns = as_stack(part.patterns).map(calibration.cropped)
