@@ -13,7 +13,6 @@ from labgi.ghost.options import Options
 from labgi.ghost.preprocessing import Preprocessed, WarmStart, preprocess, rough_fit
 from labgi.ghost.timeline import Timeline
 from labgi_models.bench_model import correction
-from labgi_models.bench_model.background import FIRST_COSINES
 from labgi_models.bench_model.change import changing_share
 from labgi_models.bench_model.fit import BenchFit
 from labgi_models.bench_model.flaws import Flaws
@@ -80,12 +79,13 @@ def compensated(
     found: Found | Motion | Outcome
     if isinstance(options.motion, str):
         found = _search(shots, options, start, object_frames, inputs, fit)
-        if isinstance(found, Outcome) and fit.bench.drift > FIRST_COSINES and inputs.basis is None:
-            # A fast object can pass for a drift of many cosines, and is lost when that is taken out.
+        has_background = inputs.basis is None and (fit.bench.drift or fit.bench.steps)
+        if has_background and options.estimator == "likelihood" and not isinstance(found, Found):
+            # A steady motion can pass for a background, and taking that out bends the motion or hides it.
             plain = fit.changed(drift=0, steps=(), response=fit.run.fixed_response)
-            raw = _shots(inputs, plain, timeline)
-            other = _search(raw, options, start, object_frames, inputs, plain)
-            if isinstance(other, Steady) and explains_more(raw, other, shots):
+            raw, first = _shots(inputs, plain, timeline), found if isinstance(found, Steady) else None
+            other = _search(raw, options, replace(start, motion=first), None, inputs, plain)
+            if isinstance(other, Steady) and explains_more(raw, other, shots, first):
                 fit, shots, found = plain, raw, other
     else:
         found = options.motion

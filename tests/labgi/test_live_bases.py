@@ -33,7 +33,7 @@ class Modulator:
     def __init__(self, sequence=None, colours=(), capacity=64):
         channels = {"pattern": Channel((), "i8"), "bucket": Channel(colours, "f8")}
         self.ring, self.calibration, self.status = Ring(channels, capacity), Calibration(), Status()
-        self.info = SimpleNamespace(rate_hz=100.0, channels=channels, shot_bytes=64)
+        self.info = SimpleNamespace(simulated=True, rate_hz=100.0, channels=channels, shot_bytes=64)
         self.sequence = sequence or PatternSequence("hadamard", (16, 16))
         self.truth, self.next, self.buckets = lambda trigger: None, 0, []
         self._random = np.random.default_rng(0)

@@ -36,7 +36,11 @@ class HandFed:
 
     def __init__(self, capacity=4096):
         self.ring = Ring({"frame": Channel(OBJECT.shape, "f4"), "bucket": Channel((), "f8")}, capacity)
-        self.calibration, self.status, self.info = Calibration(), Status(), SimpleNamespace(rate_hz=100.0)
+        self.calibration, self.status, self.info = (
+            Calibration(),
+            Status(),
+            SimpleNamespace(simulated=True, rate_hz=100.0),
+        )
         self.patterns = np.random.default_rng(1).exponential(size=(4000, *OBJECT.shape)).astype("f4")
         self.signal = np.tensordot(self.patterns, OBJECT, 2)
         self.sequence = None

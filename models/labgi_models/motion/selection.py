@@ -138,7 +138,7 @@ def _fast_steady(shots: Shots, centre: Centre) -> Outcome | None:
     return None
 
 
-def explains_more(shots: Shots, motion: Steady, still: Shots) -> bool:
-    """Whether a steady motion leaves clearly less of its buckets than a still object leaves of its own."""
-    moving, at_rest = shots.quick_fit(shots.coarse, motion), still.quick_fit(still.coarse)
-    return moving.noise * shots.unit**2 < CLEARLY * at_rest.noise * still.unit**2
+def explains_more(shots: Shots, motion: Steady, others: Shots, rival: Steady | None = None) -> bool:
+    """Whether a motion leaves no more of its buckets than a rival of its own, or far less than rest does."""
+    ours, theirs = shots.quick_fit(shots.coarse, motion), others.quick_fit(others.coarse, rival)
+    return ours.noise * shots.unit**2 < (1 / BETTER if rival else CLEARLY) * theirs.noise * others.unit**2
