@@ -25,6 +25,8 @@ MOMENTUM = 0.8  # the share of the data's pull that is carried into the next rou
 MEMORY = 0.6  # the share of the cells that is carried over
 OCTAVES = (0.2, 0.4, 0.8, 1.6, 3.2)  # in radians a pixel: the bands whose strength the network is told
 DETAILED_SAMPLING = 0.2  # shots a pixel, from which mirrored views of dense patterns repay their time
+SMALL_PIXELS = 64**2  # up to which they do so for a basis
+TRUSTED_PULL = 0.1  # of the image's error; a last correction that is larger is mostly noise
 NEARLY, SWINGING = 1.2, 2.0  # times the least change so far: a round that counts as good, and one as lost
 SMALLEST = 3e-4  # of the image's peak: a correction below this is not magnified further
 
@@ -38,11 +40,12 @@ class Effort(NamedTuple):
 
     @classmethod
     def of(cls, problem: Problem) -> "Effort":
-        """Beyond it, photographs and masks gain under a tenth of a decibel a round."""
-        sampling = problem.system.count / len(problem.prior.variances)
-        if problem.known_noise is not None:  # a basis
-            return cls(2 if sampling == 1 else 8, 0.25)
-        return cls(12, 0.07, 4) if sampling >= DETAILED_SAMPLING else cls(16, 0.1)
+        """Beyond it, photographs and masks gain little for their time."""
+        pixels = len(problem.prior.variances)
+        sampling = problem.system.count / pixels
+        if problem.known_noise is None:
+            return cls(16, 0.04, 4) if sampling >= DETAILED_SAMPLING else cls(16, 0.07)
+        return cls(2) if sampling == 1 else cls(8, 0.12, 4 if pixels <= SMALL_PIXELS else 1)
 
 
 @dataclass(frozen=True, slots=True)
@@ -169,6 +172,10 @@ class Recurrent(nn.Module):
             is_open &= (change > effort.settled) & (change < SWINGING * least)
             if not is_open.any():
                 break
+        if rounds is None:
+            pull = state.guide.pull(images / state.guide.peak) * state.guide.peak
+            share = (TRUSTED_PULL * root_mean_square(std) / root_mean_square(pull)).square().clamp_max(1)
+            images = (images + share * pull).relu()
         return images, std
 
     def _round(self, state: Round, mirrors: list[tuple[int, ...]]) -> Round:
