@@ -167,6 +167,14 @@ def test_a_diffuser_that_repeats_gets_no_lag():
         assert result.trust.independent_shots == pytest.approx(25, rel=0.1)
 
 
+def test_two_dropouts_among_three_phase_steps_are_both_left_out():
+    patterns = fringes(120, 3)
+    light = light_of(patterns, TRUTH)
+    buckets = noisy(light, spread=light[8:].std())
+    buckets[[144, 146]] = 0
+    assert labgi.reconstruct(patterns, buckets, "lsq").outliers == (144, 146)
+
+
 @pytest.mark.parametrize("share", [0.65, 0.85])
 def test_a_very_slow_detector_is_neither_noise_nor_drift(share):
     result = solved("speckle", noisy(slow(LIGHT["speckle"], share), spread=spread("speckle") / 4))

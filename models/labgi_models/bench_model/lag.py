@@ -53,7 +53,8 @@ def _best_pairing(
     )
     if (surplus := score - judge.evidence(fit.bench.lags)) > 0:
         # What was found under the wrong lag has to be found again.
-        fresh = replace(fit.bench, lags=lags, spikes=torch.zeros_like(fit.bench.spikes), gamma=None)
+        none = torch.zeros_like(fit.bench.spikes)
+        fresh = replace(fit.bench, lags=lags, spikes=none, blocked=none, gamma=None)
         fixed = fit.run.fixed_response
         overlap = replace(fit.bench.response, previous_shot=fixed.previous_shot, next_shot=fixed.next_shot)
         yield Proposal(

@@ -104,7 +104,7 @@ def find_bench(fit: BenchFit, finds_lag: bool) -> BenchFit:
 
 
 def _climbed(fit: BenchFit, finds_lag: bool, most_columns: float = math.inf) -> BenchFit:
-    seen = {_outline(fit.bench)}
+    seen = set[int]()  # without the start, to which a wrong lag may have to return
     for _ in range(MOST_ROUNDS):
         for proposer, proposal in _proposals(fit, finds_lag):
             stop_if_cancelled()

@@ -72,7 +72,7 @@ def _end_of_tail(sizes: Tensor) -> float:
 
 
 def _culprits(fit: BenchFit, light: GroupLight, sizes: Tensor) -> Tensor:
-    """One reading of each group that contradicts itself: of the doubtful, the farthest from the level."""
+    """Of the doubtful readings of each group that contradicts itself, the farthest from the level."""
     greatest = light.groups.greatest
     distance = fit.cleaned.abs() * (sizes > 0.8 * greatest(sizes))
     if (basis := fit.run.basis) is not None:
@@ -80,7 +80,9 @@ def _culprits(fit: BenchFit, light: GroupLight, sizes: Tensor) -> Tensor:
         is_lit = torch.from_numpy((basis.index == 0) & (basis.weight.real > 0))[fit.source]
         falls_short = (fit.cleaned * fit.signal > 0) & (fit.cleaned.abs() < fit.signal.abs())
         distance *= 1 + is_lit * torch.where(falls_short, 3.0, 0.3)
-    return (distance > 0) & (distance == greatest(distance))
+    # A second reading as far off on the same side could not be checked once the first is gone.
+    above, farthest = fit.cleaned > 0, greatest(distance)
+    return (distance > 0.95 * farthest) & (above == (greatest(distance * above) == farthest))
 
 
 def propose_clipping(fit: BenchFit) -> Iterator[Proposal]:

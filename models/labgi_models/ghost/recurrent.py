@@ -22,11 +22,13 @@ from labgi_models.ghost.unrolled import shifted_to_nonnegative
 
 CELL = 2
 MOMENTUM = 0.8  # the share of the data's pull that is carried into the next round, as in ADMM
+CALMER = 0.6  # in its place for dense patterns, whose many rounds then settle on a better image
 MEMORY = 0.6  # the share of the cells that is carried over
 OCTAVES = (0.2, 0.4, 0.8, 1.6, 3.2)  # in radians a pixel: the bands whose strength the network is told
 DETAILED_SAMPLING = 0.2  # shots a pixel, from which mirrored views of dense patterns repay their time
 SMALL_PIXELS = 64**2  # up to which they do so for a basis
-TRUSTED_PULL = 0.1  # of the image's error; a last correction that is larger is mostly noise
+TRUSTED_PULL = 0.12  # of the image's usual error; a correction that is larger is mostly noise
+SURE = 0.6  # of that error, under which a pixel takes less of a correction
 NEARLY, SWINGING = 1.2, 2.0  # times the least change so far: a round that counts as good, and one as lost
 SMALLEST = 3e-4  # of the image's peak: a correction below this is not magnified further
 
@@ -36,7 +38,8 @@ class Effort(NamedTuple):
 
     most_rounds: int
     settled: float = 0.0  # they end once one changes the image by less than this share of its error
-    views: int = 1
+    views: int = 1  # up to 4 mirror images, which each round averages
+    momentum: float = MOMENTUM
 
     @classmethod
     def of(cls, problem: Problem) -> "Effort":
@@ -44,7 +47,7 @@ class Effort(NamedTuple):
         pixels = len(problem.prior.variances)
         sampling = problem.system.count / pixels
         if problem.known_noise is None:
-            return cls(16, 0.04, 4) if sampling >= DETAILED_SAMPLING else cls(16, 0.07)
+            return cls(16, 0.04, 4, CALMER) if sampling >= DETAILED_SAMPLING else cls(16, 0.07, 1, CALMER)
         return cls(2) if sampling == 1 else cls(8, 0.12, 4 if pixels <= SMALL_PIXELS else 1)
 
 
@@ -121,6 +124,11 @@ class Round:
         return self.estimate * self.guide.peak
 
     @property
+    def best_images(self) -> Tensor:
+        """The same, with the data's correction only where it is not mostly noise."""
+        return _corrected(self.drawn, self.estimate - self.drawn, self.log_std.exp()) * self.guide.peak
+
+    @property
     def std(self) -> Tensor:
         """(B, H, W): the error of each pixel, in the data's units."""
         return self.log_std.exp() * self.guide.peak
@@ -130,6 +138,13 @@ class Round:
         cells = None if self.cells is None else self.cells.detach()
         drawn, pull, change = (each.detach() for each in (self.drawn, self.pull, self.change))
         return replace(self, drawn=drawn, pull=pull, change=change, cells=cells)
+
+
+def _corrected(images: Tensor, correction: Tensor, std: Tensor) -> Tensor:
+    """A correction is spread over the whole field, but a sure pixel, such as a dark one, needs none."""
+    usual = root_mean_square(std)
+    share = (TRUSTED_PULL * usual / root_mean_square(correction)).square().clamp_max(1)
+    return (images + correction * share * (std / (SURE * usual)).square().clamp_max(1)).relu()
 
 
 class Recurrent(nn.Module):
@@ -144,14 +159,12 @@ class Recurrent(nn.Module):
         self.head = nn.Conv2d(self.width, 4 * CELL**2, 3, padding=1, bias=False)
         nn.init.zeros_(self.head.weight)  # an untrained network passes its input on
 
-    def forward(self, state: Round, rounds: int, views: int = 1) -> list[Round]:
-        """The states after each further round. Each averages up to 4 mirrored `views` of the image."""
-        states = []
+    def forward(self, state: Round, rounds: int) -> list[Round]:
+        """The states after each further round."""
+        states = [state]
         for _ in range(rounds):
-            stop_if_cancelled()
-            state = self._round(state, [(), (-2, -1), (-1,), (-2,)][:views])
-            states.append(state)
-        return states
+            states.append(self._round(states[-1], Effort(rounds)))
+        return states[1:]
 
     def solve(
         self, problem: Problem, rounds: int | None = None, start: Tensor | None = None
@@ -161,24 +174,24 @@ class Recurrent(nn.Module):
         Each image is that of the round which changed it least, since on unusual data the rounds can swing.
         """
         state, effort = Round.first(problem, start), Effort.of(problem) if rounds is None else Effort(rounds)
-        (state,) = self(state, 1, effort.views)
-        images, std, least = state.images, state.std, torch.full_like(state.guide.peak, math.inf)
+        state = self._round(state, effort)
+        images, std, least = state.best_images, state.std, torch.full_like(state.guide.peak, math.inf)
         is_open = torch.ones_like(least, dtype=torch.bool)
         for _ in range(1, effort.most_rounds):
-            before, (state,) = state.images, self(state, 1, effort.views)
+            before, state = state.images, self._round(state, effort)
             change = root_mean_square(state.images - before) / root_mean_square(state.std)
             is_best, least = is_open & (change < NEARLY * least), least.minimum(change)
-            images, std = state.images.where(is_best, images), state.std.where(is_best, std)
+            images, std = state.best_images.where(is_best, images), state.std.where(is_best, std)
             is_open &= (change > effort.settled) & (change < SWINGING * least)
             if not is_open.any():
                 break
         if rounds is None:
-            pull = state.guide.pull(images / state.guide.peak) * state.guide.peak
-            share = (TRUSTED_PULL * root_mean_square(std) / root_mean_square(pull)).square().clamp_max(1)
-            images = (images + share * pull).relu()
+            images = _corrected(images, state.guide.pull(images / state.guide.peak) * state.guide.peak, std)
         return images, std
 
-    def _round(self, state: Round, mirrors: list[tuple[int, ...]]) -> Round:
+    def _round(self, state: Round, effort: Effort) -> Round:
+        stop_if_cancelled()
+        mirrors = [(), (-2, -1), (-1,), (-2,)][: effort.views]
         guide, contrast, (height, width) = state.guide, state.guide.contrast, state.drawn.shape[1:]
         size, step = (root_mean_square(each.detach()) + SMALLEST for each in (state.pull, state.change))
         progress = [(each / contrast).log() / 2 + 1 for each in (size, step)]
@@ -205,7 +218,7 @@ class Recurrent(nn.Module):
         trust, small, large, doubt = seen[..., :height, :width].unbind(1)
         reach, faith, usual_doubt = levels.unbind(1)
         drawn = (image + trust * state.change + small * size + large * (0.2 * contrast * reach.exp())).relu()
-        carried = MOMENTUM * state.pull
+        carried = effort.momentum * state.pull
         pull = guide.pull(drawn - carried)
         change = pull - carried
         estimate = (drawn + torch.sigmoid(2 * faith + 1) * change).relu()
