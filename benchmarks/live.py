@@ -154,6 +154,7 @@ def watch(window: MainWindow, probe: Probe, duration_s: float) -> list[object]:
     probe.reset()
     began, used, shots = time.perf_counter(), time.process_time(), source.status.shots
     while (elapsed := time.perf_counter() - began) < duration_s:
+        window.panels["Ghost image"].bring_forward()  # a motion brings its own view forward
         run_for(0.1)
         memory.append(memory_mb())
     image = window.context.pipeline.image

@@ -1,10 +1,12 @@
 """Checking the arrays that users hand to the fringe functions."""
 
-from collections.abc import Sequence, Sized
+from collections.abc import Iterator, Sequence, Sized
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from threadpoolctl import threadpool_limits
 
 from labgi.data.errors import LabgiError
 from labgi.files.images import grey
@@ -89,3 +91,10 @@ def check_same_size(shapes: dict[str, tuple[int, ...]]) -> None:
                 f"Different sizes: {first} is {sized(expected)} and {name} is {sized(shape)}. "
                 "They are compared pixel by pixel, so take them with the same camera region."
             )
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """For work that alternates between SciPy and torch, whose idle threads would slow each other sixfold."""
+    with threadpool_limits(1, "blas"):
+        yield

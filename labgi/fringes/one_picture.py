@@ -12,7 +12,7 @@ from torch import Tensor
 
 from labgi.data.errors import LabgiError, translated
 from labgi.data.notices import Notice
-from labgi.fringes.arrays import stack
+from labgi.fringes.arrays import one_blas_thread, stack
 from labgi.fringes.denoising import Denoiser
 from labgi.fringes.maps import WrappedPhase
 from labgi.fringes.phase import UNRELATED, check_resolution, filtered, is_coherent
@@ -84,6 +84,7 @@ def phase_from_carrier(
 
 @translated()
 @inference()
+@one_blas_thread()
 def phase_from_fringes(
     image: ArrayLike,
     shape: Literal["hill", "valley"],

@@ -13,7 +13,7 @@ from torch import Tensor
 from labgi.data.errors import LabgiError, translated
 from labgi.data.notices import Notice
 from labgi.files.limits import listed
-from labgi.fringes.arrays import Frames, area, check_same_size, stack
+from labgi.fringes.arrays import Frames, area, check_same_size, one_blas_thread, stack
 from labgi.fringes.derivatives import Axis, derived
 from labgi.fringes.films import cycle_length
 from labgi.fringes.geometry import Geometry
@@ -172,6 +172,7 @@ def phase_series(
 
 @translated()
 @inference()
+@one_blas_thread()
 def follow_loads(
     loads: Iterable[Load], steps: Steps, mask: ArrayLike | None, resolution_px: float | None
 ) -> PhaseSeries:

@@ -36,7 +36,7 @@ def test_an_image_builds_up_and_follows_the_controls(window, run_rig, until):
             and (shown(view).method, shown(view).prior, shown(view).shots) == ("bayes", "digits", 128)
         )
     )
-    assert view.shown_correlation.span.count == 128
+    until(lambda: view.shown_correlation and view.shown_correlation.span.count == 128)
     controls.method.setCurrentText("gi")
     assert not controls.prior.isEnabled()
 

@@ -47,7 +47,7 @@ class Effort(NamedTuple):
         pixels = len(problem.prior.variances)
         sampling = problem.system.count / pixels
         if problem.known_noise is None:
-            return cls(20, 0.02, 4, CALMER) if sampling >= DETAILED_SAMPLING else cls(16, 0.07, 1, CALMER)
+            return cls(24, 0.015, 4, CALMER) if sampling >= DETAILED_SAMPLING else cls(16, 0.07, 1, CALMER)
         return cls(2) if sampling == 1 else cls(8, 0.12, 4 if pixels <= SMALL_PIXELS else 1)
 
 
@@ -175,6 +175,8 @@ class Recurrent(nn.Module):
         """
         state, effort = Round.first(problem, start), Effort.of(problem) if rounds is None else Effort(rounds)
         state = self._round(state, effort)
+        if start is not None and rounds == 1:  # the next image begins from this one, which must keep its pull
+            return state.images, state.std
         images, std, least = state.best_images, state.std, torch.full_like(state.guide.peak, math.inf)
         is_open = torch.ones_like(least, dtype=torch.bool)
         for _ in range(1, effort.most_rounds):
