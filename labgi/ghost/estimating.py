@@ -115,16 +115,17 @@ class Estimator:
 
     def _with_best_noise(self, data: Coefficients) -> Estimate:
         """A chart's fine bars look like noise in the spectrum. Unlike noise, they can be predicted."""
-        best = self
-        with hurried():  # the small network is enough to judge by
-            least = self.run("unrolled", is_contest=True).errors
-            for share in LESSER_NOISE:
-                quieter = data.with_values(data.values, share * data.noise)
-                rival = Estimator(self._preprocessed, self._options, quieter)
-                if not self.check.prefers(errors := rival.run("unrolled", is_contest=True).errors, least):
-                    break
-                best, least = rival, errors
-        return best.run("unrolled")
+        best = self.run("unrolled", is_contest=True)
+        for share in LESSER_NOISE:
+            quieter = Estimator(
+                self._preprocessed, self._options, data.with_values(data.values, share * data.noise)
+            )
+            if not self.check.prefers(
+                (rival := quieter.run("unrolled", is_contest=True)).errors, best.errors
+            ):
+                break
+            best = rival
+        return best
 
     def run(self, method: str, is_contest: bool = False) -> Estimate:
         """The images of one of labgi's own methods."""

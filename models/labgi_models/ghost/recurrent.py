@@ -47,7 +47,7 @@ class Effort(NamedTuple):
         pixels = len(problem.prior.variances)
         sampling = problem.system.count / pixels
         if problem.known_noise is None:
-            return cls(24, 0.015, 4, CALMER) if sampling >= DETAILED_SAMPLING else cls(16, 0.07, 1, CALMER)
+            return cls(16, 0.04, 4, CALMER) if sampling >= DETAILED_SAMPLING else cls(16, 0.07, 1, CALMER)
         return cls(2) if sampling == 1 else cls(8, 0.12, 4 if pixels <= SMALL_PIXELS else 1)
 
 
